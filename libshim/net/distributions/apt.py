@@ -5,7 +5,8 @@ import subprocess
 from collections.abc import Iterator, Sequence
 from functools import cached_property
 from pathlib import Path
-from tempfile import TemporaryDirectory
+from tempfile import TemporaryDirectory, TemporaryFile
+from typing import IO
 from urllib.parse import unquote
 
 from libshim.host.folders import matching
@@ -71,9 +72,12 @@ class Apt(Manager):
 
     def _records(self) -> list[Record]:
         files = (line for file in self._contents() for line in file.read_text("utf-8").splitlines())
-        available = stanzas(self._output("apt-cache", "dumpavail"))
-        ours = (s for s in available if s.get("Architecture") in (self._architecture, "all"))
-        return debian_index.records(ours, files)
+        with TemporaryFile("w+", encoding="utf-8", errors="replace", dir=self._state) as index:
+            self._output("apt-cache", "dumpavail", into=index)
+            index.seek(0)
+            available = debian_index.packages_in(index)
+            ours = (s for s in available if s.get("Architecture") in (self._architecture, "all"))
+            return debian_index.records(ours, files)
 
     def _download(self, records: Sequence[Record], folder: Path) -> list[Path]:
         wanted = [f"{record.name}={record.version}" for record in records]
@@ -134,24 +138,30 @@ class Apt(Manager):
     def _architecture(self) -> str:
         return self._output("apt-config", "dump", "--format", "%v", "APT::Architecture")
 
-    def _output(self, *command: str, cwd: Path | None = None) -> str:
-        if (done := self._apt(*command, cwd=cwd)).returncode:
+    def _output(self, *command: str, cwd: Path | None = None, into: IO[str] | None = None) -> str:
+        if (done := self._apt(*command, cwd=cwd, into=into)).returncode:
             raise _failure(done)
         return done.stdout
 
     def _apt(
-        self, program: str, *arguments: str | Path, cwd: Path | None = None
+        self,
+        program: str,
+        *arguments: str | Path,
+        cwd: Path | None = None,
+        into: IO[str] | None = None,
     ) -> subprocess.CompletedProcess[str]:
         state = self._state
         options = ["-o", f"Dir::State::Lists={state}/lists", "-o", f"Dir::Cache={state}"]
         is_moved = self._host.root != Path("/")
         root = {"APT_CONFIG": str(state / "root.conf")} if is_moved else {}
-        return self._run(program, "-c", state / "apt.conf", *options, *arguments, cwd=cwd, **root)
+        return self._run(
+            program, "-c", state / "apt.conf", *options, *arguments, cwd=cwd, into=into, **root
+        )
 
 
 def _complaints(done: subprocess.CompletedProcess[str]) -> list[str]:
     """A source that cannot be reached is only an `Err` among the progress, with status 0."""
-    found = re.findall(r"(?m)^Err:\d+ (.*\n.*)", done.stdout)
+    found = re.findall(r"(?m)^Err:\d+ (.*\n.*)", done.stdout or "")
     found = [re.sub(r"\s*\n\s*", ": ", lines) for lines in dict.fromkeys(found)]
     errors = re.findall(r"(?m)^E: (?!Failed to fetch|Some index|Download Failed)(.*)", done.stderr)
     return [" ".join(line.split()) for line in found + errors]

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections.abc import Callable, Container, Iterable
 
 import msgspec
 
@@ -12,6 +12,7 @@ from libshim.model.versions import parse_version
 LIBRARY_PACKAGE = re.compile(r"z?lib.*\d[a-z]{0,2}")
 # Debian adds these to a package's name when its library changes and the soname does not.
 _TRANSITION = re.compile(r"(?<=\d)(t64|v5|c2a?|gf|[a-z])$")
+_PUNCTUATION = str.maketrans("", "", "-_.")
 
 
 class Record(msgspec.Struct, frozen=True, array_like=True):
@@ -86,6 +87,19 @@ class Catalogue:
         return (re.sub(r"-?(\d+)$", r".so.\1", _TRANSITION.sub("", record.name)),)
 
 
+def reached_from(
+    libraries: Iterable[str], available: Container[str], record: Callable[[str], Record]
+) -> list[Record]:
+    """Those packages and whatever they may bring, which is a sixth of a distribution."""
+    found = {name: record(name) for name in libraries}
+    waiting = list(found.values())
+    for known in waiting:
+        for name in (*known.links, *known.companions):
+            if name in available and name not in found:
+                waiting.append(found.setdefault(name, record(name)))
+    return waiting
+
+
 def is_named_for(package: str, soname: str) -> bool:
     """Debian's rule: `libfoo.so.1` is in `libfoo1`, and `libglib-2.0.so.0` in `libglib2.0-0`."""
     return _plain(package) == _plain(soname)
@@ -103,4 +117,4 @@ def main_library(package: str, names: Iterable[str]) -> str:
 
 def _plain(name: str) -> str:
     name = name.replace(".so", "") if ".so" in name else _TRANSITION.sub("", name)
-    return re.sub(r"[-_.]", "", name.lower())
+    return name.lower().translate(_PUNCTUATION)

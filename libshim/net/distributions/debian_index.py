@@ -8,13 +8,27 @@ import posixpath
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
+from functools import cache
 from pathlib import Path
+from typing import IO
 
-from libshim.net.distributions.catalogue import LIBRARY_PACKAGE, Record, is_named_for, main_library
+from libshim.net.distributions.catalogue import (
+    LIBRARY_PACKAGE,
+    Record,
+    is_named_for,
+    main_library,
+    reached_from,
+)
 
 Stanza = dict[str, str]
 
-_FIELD = re.compile(r"(?m)^([\w-]+): *(.*)")
+_FIELD = re.compile(r"\n([\w-]+): *(.*)")
+# The rest, such as descriptions, would take several times the memory.
+_PACKAGE_FIELD = re.compile(
+    r"\n(Package|Version|Source|Architecture|Section|Filename|Size|SHA256|Provides"
+    r"|Depends|Pre-Depends): *(.*)"
+)
+_RELATION = re.compile(r"(?:^|\|)\s*([\w.+-]+)")
 _LIBRARY = re.compile(
     r"(?:usr/)?lib(?:64)?/(?:\w+-linux-gnu\w*/(?P<below>(?:[\w.+-]+/){1,2})?)?"
     r"(?P<name>lib[\w.+-]*\.so(?:\.[\w.]+)?)\s+(?P<packages>\S+)$"
@@ -22,9 +36,17 @@ _LIBRARY = re.compile(
 _LIBRARY_SECTIONS = ("libs", "oldlibs")
 
 
-def stanzas(text: str) -> Iterator[Stanza]:
+def stanzas(text: str, field: re.Pattern[str] = _FIELD) -> Iterator[Stanza]:
     """Only the first line of each field."""
-    return filter(None, (dict(_FIELD.findall(stanza)) for stanza in text.split("\n\n")))
+    return filter(None, (dict(field.findall("\n" + stanza)) for stanza in text.split("\n\n")))
+
+
+def packages_in(index: IO[str]) -> Iterator[Stanza]:
+    rest = ""
+    while piece := index.read(1 << 20):
+        whole, _, rest = (rest + piece).rpartition("\n\n")
+        yield from stanzas(whole, _PACKAGE_FIELD)
+    yield from stanzas(rest, _PACKAGE_FIELD)
 
 
 def library_lines(contents: Path) -> Iterator[str]:
@@ -33,23 +55,31 @@ def library_lines(contents: Path) -> Iterator[str]:
 
 
 def records(available: Iterable[Stanza], contents: Iterable[str]) -> list[Record]:
+    """Of the libraries, and whatever they may bring."""
     packages = {stanza["Package"]: stanza for stanza in available if "SHA256" in stanza}
     public, private = _libraries(packages, contents)
-    providers = {name: name for name in packages}
-    for name, stanza in packages.items():
-        for (virtual,) in _relations(stanza.get("Provides", "")):
-            providers.setdefault(virtual, name)
+    aliases = {
+        name: tuple(names[0] for names in _relations(stanza.get("Provides", "")))
+        for name, stanza in packages.items()
+    }
+    providers = {alias: name for name in reversed(packages) for alias in aliases[name]}
+    providers |= {name: name for name in packages}
 
-    def record(name: str, stanza: Stanza) -> Record:
-        links, companions = [], []
-        for choices in _relations(f"{stanza.get('Pre-Depends', '')}, {stanza.get('Depends', '')}"):
-            for other in [providers[choice] for choice in choices if choice in providers][:1]:
-                if other in public:
-                    links.append(main_library(other, public[other]))
-                elif other not in private and _seems_a_library(packages[other]):
-                    links.append(other)
-                else:
-                    companions.append(other)
+    def is_named_as_library(name: str) -> bool:
+        return any(map(LIBRARY_PACKAGE.fullmatch, (name, *aliases[name])))
+
+    @cache
+    def as_link(name: str) -> str | None:
+        if name in public:
+            return main_library(name, public[name])
+        has_code = packages[name]["Architecture"] != "all"
+        return name if name not in private and has_code and is_named_as_library(name) else None
+
+    def record(name: str) -> Record:
+        stanza = packages[name]
+        relations = _relations(f"{stanza.get('Pre-Depends', '')}, {stanza.get('Depends', '')}")
+        met = (next(filter(None, map(providers.get, choices)), None) for choices in relations)
+        others = list(dict.fromkeys(filter(None, met)))
         return Record(
             name=name,
             version=stanza["Version"],
@@ -60,12 +90,13 @@ def records(available: Iterable[Stanza], contents: Iterable[str]) -> list[Record
             sha256=stanza["SHA256"],
             libraries=tuple(sorted(public.get(name, ()))),
             private=tuple(sorted(private.get(name, ()))),
-            links=tuple(dict.fromkeys(links)),
-            companions=tuple(dict.fromkeys(companions)),
-            aliases=tuple(names[0] for names in _relations(stanza.get("Provides", ""))),
+            links=tuple(dict.fromkeys(filter(None, map(as_link, others)))),
+            companions=tuple(other for other in others if not as_link(other)),
+            aliases=aliases[name],
         )
 
-    return [record(name, stanza) for name, stanza in packages.items()]
+    libraries = [n for n in packages if n in public or n in private or is_named_as_library(n)]
+    return reached_from(libraries, packages, record)
 
 
 def _libraries(
@@ -87,13 +118,7 @@ def _libraries(
 
 def _relations(field: str) -> list[list[str]]:
     """`a (>= 1) | b:any, c` is `[[a, b], [c]]`."""
-    groups = (re.findall(r"(?:^|\|)\s*([\w.+-]+)", group) for group in field.split(","))
-    return [group for group in groups if group]
-
-
-def _seems_a_library(stanza: Stanza) -> bool:
-    names = [stanza["Package"], *(names[0] for names in _relations(stanza.get("Provides", "")))]
-    return stanza["Architecture"] != "all" and any(map(LIBRARY_PACKAGE.fullmatch, names))
+    return list(filter(None, map(_RELATION.findall, field.split(",")))) if field else []
 
 
 def _section(stanza: Stanza) -> str:

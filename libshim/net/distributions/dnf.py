@@ -8,7 +8,7 @@ from pathlib import Path
 
 from libshim.host.folders import matching
 from libshim.host.text import text_or_nothing
-from libshim.net.distributions.catalogue import Record
+from libshim.net.distributions.catalogue import LIBRARY_PACKAGE, Record, reached_from
 from libshim.net.distributions.manager import Manager, ManagerFailed
 from libshim.net.session import local_path
 
@@ -56,7 +56,13 @@ class Dnf(Manager):
         ]
         rows.sort(key=lambda row: -int(row["downloadsize"]))  # The smallest provider wins.
         providers = {name: row for row in rows for name in _CAPABILITY.findall(row["provides"])}
-        return [_record(row, providers) for row in rows]
+        records = {row["name"]: _record(row, providers) for row in rows}
+        libraries = [
+            name
+            for name, r in records.items()
+            if r.libraries or r.private or any(map(LIBRARY_PACKAGE.fullmatch, (name, *r.aliases)))
+        ]
+        return reached_from(libraries, records, records.__getitem__)
 
     def _download(self, records: Sequence[Record], folder: Path) -> list[Path]:
         # dnf 4 leaves `download` to a plugin, which slim images lack.

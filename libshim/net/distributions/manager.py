@@ -10,7 +10,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Literal
+from typing import IO, Literal
 
 import msgspec
 
@@ -18,7 +18,7 @@ from libshim.host import Host
 from libshim.host.locks import locked
 from libshim.host.text import text_or_nothing
 from libshim.model.errors import reason
-from libshim.net.distributions.catalogue import LIBRARY_PACKAGE, Catalogue, Record
+from libshim.net.distributions.catalogue import Catalogue, Record
 from libshim.net.session import redact
 
 LONGEST_RUN = 900  # Seconds. The manager has its own, shorter limits for a server that is silent.
@@ -66,7 +66,7 @@ class Manager(ABC):
             with suppress(OSError, msgspec.MsgspecError):
                 if (kept := msgspec.json.decode(file.read_bytes(), type=_Digest)).key == key:
                     return Catalogue(kept.records, problems, self._gap)
-            records = _about_libraries(self._records())
+            records = self._records()
             file.write_bytes(msgspec.json.encode(_Digest(key, records)))
             return Catalogue(records, problems, self._gap)
 
@@ -94,7 +94,8 @@ class Manager(ABC):
         """It changes whenever `_records` would."""
 
     @abstractmethod
-    def _records(self) -> list[Record]: ...
+    def _records(self) -> list[Record]:
+        """Of the libraries, and whatever they may bring."""
 
     @abstractmethod
     def _download(self, records: Sequence[Record], folder: Path) -> list[Path]: ...
@@ -109,7 +110,11 @@ class Manager(ABC):
             raise ManagerFailed(f"`{self.program}` could not be run ({reason(error)})") from None
 
     def _run(
-        self, *command: str | Path, cwd: Path | None = None, **variables: str
+        self,
+        *command: str | Path,
+        cwd: Path | None = None,
+        into: IO[str] | None = None,
+        **variables: str,
     ) -> subprocess.CompletedProcess[str]:
         passed = {k: v for k, v in self._host.variables.items() if not _NOT_PASSED_ON.fullmatch(k)}
         passed |= {"PATH": os.defpath, "LC_ALL": "C.UTF-8"}
@@ -120,7 +125,8 @@ class Manager(ABC):
                 env=passed | variables,
                 cwd=cwd or self._state,
                 stdin=subprocess.DEVNULL,
-                capture_output=True,
+                stdout=into or subprocess.PIPE,
+                stderr=subprocess.PIPE,
                 encoding="utf-8",
                 errors="replace",
                 timeout=LONGEST_RUN,
@@ -128,19 +134,3 @@ class Manager(ABC):
             )
         except subprocess.TimeoutExpired:
             raise ManagerFailed(f"`{command[0]}` did not finish in {LONGEST_RUN} s") from None
-
-
-def _about_libraries(records: list[Record]) -> list[Record]:
-    """The libraries, and whatever they may bring."""
-    by_name = {record.name: record for record in records}
-    kept = {
-        r.name: r
-        for r in records
-        if r.libraries or r.private or any(map(LIBRARY_PACKAGE.fullmatch, (r.name, *r.aliases)))
-    }
-    waiting = list(kept.values())
-    for record in waiting:
-        for name in (*record.links, *record.companions):
-            if name in by_name and name not in kept:
-                waiting.append(kept.setdefault(name, by_name[name]))
-    return waiting

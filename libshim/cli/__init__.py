@@ -1,5 +1,6 @@
 """The command line: typed arguments in, text or JSON out. The one place that shows errors."""
 
+import gc
 import sys
 from typing import NoReturn
 
@@ -7,6 +8,7 @@ from libshim.model.errors import LibshimError, reason
 
 
 def main() -> NoReturn:
+    gc.set_threshold(50_000)  # By default, collecting takes a fifth of a large `check`.
     from libshim.cli.output import prepare_streams, show_error
 
     prepare_streams()
@@ -33,5 +35,6 @@ def _run(arguments: list[str]) -> int:
     try:
         return dispatch(arguments)
     finally:
+        gc.freeze()  # The process is about to end.
         with writing(sys.stdout):  # typer prints help and completions by itself.
             sys.stdout.flush()

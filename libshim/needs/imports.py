@@ -44,9 +44,13 @@ def dotted_name(file: Path, package: Path) -> _Dotted:
     return folders if file.name == "__init__.py" else (*folders, file.name.partition(".")[0])
 
 
+def _imports_nothing(node: ast.AST) -> bool:
+    return isinstance(node, ast.expr | ast.FunctionDef)
+
+
 def _imported_by(source: Path, parts: _Dotted, system: System) -> Iterator[tuple[_Dotted, bool]]:
     inside, tree = parts if source.name == "__init__.py" else parts[:-1], parse(source)
-    for step in steps_in(tree, system, skip=(ast.expr, ast.FunctionDef)) if tree else ():
+    for step in steps_in(tree, system, _imports_nothing) if tree else ():
         if isinstance(node := step.node, ast.Import):
             yield from ((tuple(alias.name.split(".")), step.is_sure) for alias in node.names)
         elif isinstance(node, ast.ImportFrom):

@@ -2,11 +2,14 @@
 
 import ast
 import re
+from bisect import bisect_left, bisect_right
+from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cache
+from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 from libshim.model.names import library_named
 from libshim.model.platform import System
@@ -14,6 +17,7 @@ from libshim.needs.packages import PythonPackage
 from libshim.needs.source import Step, is_for_another_system, parse, steps_in, texts_in
 
 _OPENERS = re.compile(r"_*(c|py|win)dll|_*(load_?library|dlopen|find_library)", re.IGNORECASE)
+_OPENER_CALL = rb"(?i:dll|library|dlopen)\("
 _FILE_NAMES = {
     "linux": re.compile(r"lib[\w.+-]+\.so(\.\d+)*", re.ASCII),
     "windows": re.compile(r"[\w.+-]+\.dll", re.ASCII | re.IGNORECASE),
@@ -32,27 +36,67 @@ class Opening:
     is_fatal: bool  # That code fails without it.
 
 
-@dataclass(frozen=True)
+@dataclass
 class _File:
+    """Few files open anything, so each is looked at only as far as a question needs."""
+
     path: Path
-    calls: list[Step]
-    values: Mapping[str, list[ast.expr]]  # All that is ever assigned to each variable.
-    raises: bool
+    text: bytes
+    system: System
+
+    def calls(self, expression: bytes) -> list[Step]:
+        """Those around the lines that match."""
+        if not (re.search(expression, self.text) and self._tree):
+            return []
+        is_match = re.compile(expression).search
+        lines = [number for number, line in enumerate(self.text.splitlines(), 1) if is_match(line)]
+
+        def is_elsewhere(node: Any) -> bool:
+            if not hasattr(node, "lineno") or getattr(node, "decorator_list", None):
+                return False
+            return bisect_left(lines, node.lineno) == bisect_right(lines, node.end_lineno)
+
+        steps = steps_in(self._tree, self.system, is_elsewhere)
+        return [step for step in steps if isinstance(step.node, ast.Call)]
+
+    @cached_property
+    def values(self) -> Mapping[str, list[ast.expr]]:
+        """All that is ever assigned to each variable."""
+        values: defaultdict[str, list[ast.expr]] = defaultdict(list)
+        for node in self._nodes:
+            if isinstance(node, ast.Assign) and isinstance(node.targets[0], ast.Name):
+                values[node.targets[0].id].append(node.value)
+            elif isinstance(node, ast.For | ast.comprehension) and isinstance(
+                node.target, ast.Name
+            ):
+                values[node.target.id].append(node.iter)
+        return values
+
+    @cached_property
+    def raises(self) -> bool:
+        return any(isinstance(node, ast.Raise) for node in self._nodes)
+
+    @cached_property
+    def _nodes(self) -> list[ast.AST]:
+        return list(ast.walk(self._tree)) if self._tree else []
+
+    @cached_property
+    def _tree(self) -> ast.Module | None:
+        return parse(self.path)
 
 
 class Openings:
     def __init__(self, package: PythonPackage, system: System) -> None:
-        site, self._system = package.location.parent, system
-        self._texts = {
-            path: text
+        site = package.location.parent
+        self._files = [
+            _File(path, text, system)
             for path, text in foreign_sources(package)
             if not _is_named_for_another(path.relative_to(site), system)
-        }
-        self._read = cache(lambda path: _read(path, system))
+        ]
 
     def __iter__(self) -> Iterator[Opening]:
-        for file in self._files_with(rb"(DLL|Library|_library|dlopen)\("):
-            yield from _openings_in(file, self._system)
+        for file in self._files:
+            yield from _openings_in(file)
 
     def stopped_by(self, opening: Opening) -> set[Path]:
         """The files whose import fails without it. Functions are known by their names alone."""
@@ -61,17 +105,14 @@ class Openings:
         functions, files = [opening.function], set()
         for function in functions:
             name = function.lstrip("_")
-            for file in self._files_with(re.escape(name.encode()) + rb"\("):
-                callers = {s.function for s in file.calls if s.is_sure and _callee(s.node) == name}
+            for file in self._files:
+                calls = file.calls(re.escape(name.encode()) + rb"\(")
+                callers = {s.function for s in calls if s.is_sure and _callee(s.node) == name}
                 files |= {file.path} if None in callers else set()
                 functions += sorted(
                     caller for caller in callers if caller and caller not in functions
                 )
         return files
-
-    def _files_with(self, expression: bytes) -> Iterator[_File]:
-        paths = (path for path, text in self._texts.items() if re.search(expression, text))
-        return filter(None, map(self._read, paths))
 
 
 def foreign_sources(package: PythonPackage) -> Iterator[tuple[Path, bytes]]:
@@ -87,43 +128,28 @@ def _is_named_for_another(path: Path, system: System) -> bool:
     return any(is_for_another_system(word, system) for word in re.split(r"[\W_]+", str(path)))
 
 
-def _read(path: Path, system: System) -> _File | None:
-    if not (tree := parse(path)):
-        return None
-    values: dict[str, list[ast.expr]] = {}
-    raises = False
-    for node in ast.walk(tree):
-        raises |= isinstance(node, ast.Raise)
-        if isinstance(node, ast.Assign) and isinstance(node.targets[0], ast.Name):
-            values.setdefault(node.targets[0].id, []).append(node.value)
-        elif isinstance(node, ast.For | ast.comprehension) and isinstance(node.target, ast.Name):
-            values.setdefault(node.target.id, []).append(node.iter)
-    calls = [step for step in steps_in(tree, system) if isinstance(step.node, ast.Call)]
-    return _File(path, calls, values, raises)
-
-
 def _callee(node: ast.AST) -> str:
     function = getattr(node, "func", None)
     return str(getattr(function, "attr", None) or getattr(function, "id", "")).lstrip("_")
 
 
-def _openings_in(file: _File, system: System) -> Iterator[Opening]:
+def _openings_in(file: _File) -> Iterator[Opening]:
     inner: set[ast.AST] = set()  # `CDLL(find_library("x"))` is one opening, and not two.
-    for step in file.calls:
+    for step in file.calls(_OPENER_CALL):
         call = step.node
         if not (isinstance(call, ast.Call) and _OPENERS.fullmatch(_callee(call))) or call in inner:
             continue
         parts = [node for argument in call.args for node in _leading_to(argument, file.values)]
         inner.update(node for argument in call.args for node in ast.walk(argument))
         names = sorted(
-            dict.fromkeys(_names(call, file.values, system)), key=lambda n: n[-3:] == ".so"
+            dict.fromkeys(_names(call, file.values, file.system)), key=lambda n: n[-3:] == ".so"
         )
         # A wrapper's flag, such as `allow_fail=True`.
         may_fail = any(re.search("fail|optional", keyword.arg or "") for keyword in call.keywords)
         words = frozenset(text.rpartition("/")[2].lower() for text in texts_in(parts))
         # `find_library` answers None, which matters only if somebody then raises an error.
         is_fatal = (
-            step.is_sure and not may_fail and (file.raises or _callee(call) != "find_library")
+            step.is_sure and not may_fail and (_callee(call) != "find_library" or file.raises)
         )
         yield Opening(tuple(names), words, file.path, step.function, is_fatal)
 

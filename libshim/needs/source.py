@@ -3,7 +3,7 @@
 import ast
 import re
 import warnings
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -35,12 +35,12 @@ def parse(path: str | Path) -> ast.Module | None:
         return None
 
 
-def steps_in(tree: ast.Module, system: System, skip: tuple[type, ...] = ()) -> Iterator[Step]:
-    """Those that only another system takes are left out, and so is all inside `skip`."""
+def steps_in(tree: ast.Module, system: System, skips: Callable[[ast.AST], bool]) -> Iterator[Step]:
+    """Those that only another system takes are left out, and so is all inside what it `skips`."""
     pending: list[tuple[ast.AST, str | None, bool]] = [(tree, None, True)]
     while pending:
         node, function, is_sure = pending.pop()
-        if isinstance(node, (*skip, ast.Name, ast.Constant)):
+        if isinstance(node, ast.Name | ast.Constant) or skips(node):
             continue
         if isinstance(node, ast.Call | ast.Import | ast.ImportFrom):
             yield Step(node, function, is_sure)

@@ -64,12 +64,15 @@ class Letters:
         # Logs repeat themselves, so cut at any common letter they leave few distinct pieces.
         self._pieces = b" ".join(set(self._all.split(b"s")))
 
+    def _holds(self, run: bytes) -> bool:
+        return all(piece in self._pieces for piece in run.split(b"s")) and run in self._all
+
     def may_hold(self, phrase: "Phrase") -> bool:
-        return phrase.piece in self._pieces and all(run in self._all for run in phrase.runs)
+        return phrase.piece in self._pieces and all(map(self._holds, phrase.runs))
 
     @cached_property
     def may_name_known_library(self) -> bool:
-        return any(_letters(glob.partition("*")[0].encode()) in self._all for glob in self._globs)
+        return any(self._holds(_letters(glob.partition("*")[0].encode())) for glob in self._globs)
 
 
 class Phrase:

@@ -1,14 +1,14 @@
 """A log, however it was saved or pasted, as overlapping windows of plain UTF-8."""
 
 import codecs
-import contextlib
 import itertools
-import json
 import math
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import BinaryIO
+
+import msgspec
 
 from libshim.model.errors import InputError, reason
 
@@ -112,9 +112,10 @@ def _undecorated(raw: bytes) -> bytes:
 
 
 def _unescaped(string: re.Match[bytes]) -> bytes:
-    with contextlib.suppress(ValueError):
-        return f"\n{json.loads(string[1])}\n".encode(errors="replace")
-    return string[0]
+    try:
+        return f"\n{msgspec.json.decode(string[1])}\n".encode()
+    except ValueError:
+        return string[0]
 
 
 def _kept_if_in_name(number: re.Match[bytes]) -> bytes:

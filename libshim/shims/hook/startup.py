@@ -54,12 +54,14 @@ class Finder:
 
 def start() -> None:
     try:
-        if os.environ.get("LIBSHIM_DISABLE", "0") not in ("", "0") or not _is_ours():
+        if Finder in map(type, sys.meta_path):
+            return  # A venv reads its `.pth` files twice.
+        if os.environ.get("LIBSHIM_DISABLE", "0") not in ("", "0") or (ONLY_FOR and not _is_ours()):
             return
         root = os.path.normpath(os.path.join(os.path.dirname(__file__), _native(ROOT)))
         others = [finder for finder in sys.meta_path if hasattr(finder, "libshim_root")]
         if any(vars(finder)["libshim_root"] == root for finder in others):
-            return  # A venv reads its `.pth` files twice.
+            return
         modules = set(_read_pointer(root)[1:])
         for finder in others:
             if ONLY_FOR:  # The user's own fix of this environment beats its administrator's.
@@ -78,14 +80,15 @@ def start() -> None:
 def script_name() -> str:
     """`train.py`, or `__main__` where this Python runs no script with so plain a name."""
     name = os.path.basename("".join(getattr(sys, "argv", [])[:1]))
-    is_plain = all(c < "~" and (c.isalnum() or c in "._-") for c in name) and name[:1] != "-"
-    return name if is_plain and name.endswith(".py") else "__main__"
+    is_script = name.endswith(".py") and name[0] != "-"
+    is_plain = is_script and all(c < "~" and (c.isalnum() or c in "._-") for c in name)
+    return name if is_plain else "__main__"
 
 
 def _is_ours() -> bool:
     prefix = _native(ONLY_FOR)
     try:
-        return prefix in ("", sys.prefix) or os.path.samefile(sys.prefix, prefix)
+        return prefix == sys.prefix or os.path.samefile(sys.prefix, prefix)
     except OSError:  # It has been deleted, or is on another node.
         return False
 

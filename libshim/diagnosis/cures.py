@@ -41,7 +41,11 @@ class Cures:
         if self.is_hopeless:
             return f"put that right first, since no download can help until then. Then `{command}`."
         built_with = self.consumer.toolkit_for(self.knowledge.family_of(name))
-        if self.forgone and self.knowledge.rows_with(name, built_with, self.platform):
+        rows = self.knowledge.rows_with(name, built_with, self.platform)
+        if rows and all(row.elsewhere for row in rows):
+            package = f"{rows[0].name}{rows[0].versions}"
+            return f"install `{package}`, which fetches it from its maker, then run `{command}`."
+        if self.forgone and rows:
             return self.forgone
         if self._may_be_in_an_index(name):
             finds = "looks for it in your distribution and conda-forge, without root"

@@ -6,9 +6,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from libshim.binaries.inspector import Inspector
+from libshim.binaries.record import BadBinary
 from libshim.host.child import run_child
 from libshim.model.errors import reason
-from libshim.model.need import Consumer
+from libshim.model.need import Consumer, Entry
 from libshim.model.target import Interpreter
 from libshim.needs.imports import dotted_name
 from libshim.targets.interpreter import does_not_run
@@ -35,7 +37,7 @@ def try_import(
     """A framework's binaries are loaded only by its own code, since they count on it."""
     entries = [] if consumer.stack else [e for e in consumer.entries if e.required or e.preloaded]
     steps = [(module, "", True) for module in (consumer.modules[0], *consumer.opened_by)]
-    for entry in entries:
+    for entry in (entry for entry in entries if not _is_plugin(entry)):
         is_imported = entry.required and entry.is_module
         module = ".".join(dotted_name(entry.path, consumer.location)) if is_imported else ""
         steps.append((module.removesuffix(".__init__"), str(entry.path), entry.required))
@@ -59,3 +61,13 @@ def try_import(
         output=outcome.output,
         timed_out=outcome.status is None,
     )
+
+
+def _is_plugin(entry: Entry) -> bool:
+    """It is only named like a module. Loaded out of turn, TensorFlow's abort the process."""
+    inspector = Inspector()
+    try:
+        starts = inspector.symbols_matching(inspector.read(entry.path), "PyInit|PyModExport")
+    except BadBinary:
+        return False
+    return entry.is_module and not starts

@@ -28,6 +28,8 @@ class Row(Record, frozen=True, kw_only=True):
     # Patterns for the files that no generation lists. `{major}` and `{minor}` are the toolkit's.
     names: tuple[str, ...] = ()
     opens: tuple[str, ...] = ()  # Libraries that it cannot work without, but does not link.
+    # Only its maker's index has the wheels. The usual one has a source package that fetches them.
+    elsewhere: bool = False
     licence: str | None = None  # For where the index does not say. The default is its toolkit's.
 
     def __post_init__(self) -> None:

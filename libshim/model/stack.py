@@ -71,6 +71,8 @@ class Files(Record, frozen=True):
     kernels: tuple[str, ...] = ()  # The first of these that has any shows which GPUs it is for.
     opener: tuple[str, ...] = ()  # The binary whose code opens libraries by name.
     strings: tuple[str, ...] = ()  # Expressions for the required names that the opener holds whole.
+    # Source that gives names to ctypes. Those of a family that `--with` asks for are optional.
+    named_in: Source | None = None
     # What it opens under names that no binary shows: families of the toolkit, or names in which
     # `{toolkit}` is the toolkit's major, and `{declared}` that of the wheel in its metadata.
     opens: tuple[str, ...] = ()

@@ -56,7 +56,9 @@ def with_linked_names(consumer: Consumer, framework: Stack, loader: Loader) -> C
 
     stack = next((stack for stack in knowledge.used_by(framework) if stack.toolkit), framework)
     toolkit = stack.toolkit or Toolkit()
-    version, notes = built_with(consumer, toolkit, [*linked, *named], _stated(location, framework))
+    spelt = _named_in(location, files.named_in) if files.named_in else []
+    evidence = [*linked, *named, *spelt]
+    version, notes = built_with(consumer, toolkit, evidence, _stated(location, framework))
     kernels = kernels_in(matching_any(location, files.kernels), loader.inspector)
     shows_none = (files.strings and not named) or (framework.falls_back and not kernels.oldest)
     if shows_none and not version and len(binaries) == len(paths):
@@ -64,6 +66,7 @@ def with_linked_names(consumer: Consumer, framework: Stack, loader: Loader) -> C
 
     floors = {family: _lowest(spec) for family, spec in consumer.declared.items()}
     needs = [Need(name, opener=opener) for name in named]
+    needs += [Need(name, not knowledge.family_of(name).feature) for name in spelt]
     needs += [
         Need(name, required, opener=binary.path)
         for binary in binaries
@@ -129,6 +132,12 @@ def _alternatives(location: Path, files: Files, inspector: Inspector) -> Iterato
 def _whole_strings(opener: Path, files: Files) -> list[str]:
     found = (strings_matching(opener, rf"{expression}(?=\0)") for expression in files.strings)
     return sorted(set().union(*found))
+
+
+def _named_in(location: Path, source: Source) -> list[str]:
+    texts = map(text_or_nothing, matching(location, source.file))
+    found = (match[0] for text in texts for match in re.finditer(source.says, text))
+    return list(dict.fromkeys(found))
 
 
 def said_in(location: Path, source: Source) -> re.Match[str] | None:

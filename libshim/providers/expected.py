@@ -17,7 +17,8 @@ class Expected(Provider):
 
     def offer(self, need: Need) -> Iterator[Candidate]:
         knowledge = self.loader.knowledge
-        for row in knowledge.rows_with(need.name, need.toolkit, self.loader.target.platform):
+        rows = knowledge.rows_with(need.name, need.toolkit, self.loader.target.platform)
+        for row in (row for row in rows if not row.elsewhere):
             yield Candidate(
                 name=need.name,
                 family=knowledge.family_of(need.name).id,

@@ -195,9 +195,9 @@ class Choices:
     def _more_parts(self, main: Candidate) -> list[str]:
         """Sub-libraries that a later release added, or whose names vary."""
         major = name_major(main.alias_of or main.name)
-        # Those with a list are asked for as `.so.9`. The others have a minor too: `.so.11.8`.
-        most_dots = 2 if self.rules.knowledge.family_of(main.name).required_parts else 3
-        return [n for n in main.parts if _alike(name_major(n), major) and n.count(".") <= most_dots]
+        parts = [name for name in main.parts if _alike(name_major(name), major)]
+        # It is asked for by its shortest name: `.so.9`, `.so.11.8`, or TensorRT's `.so.10.9.0`.
+        return [n for n in parts if not any(n.startswith(f"{other}.") for other in parts)]
 
     def _uses(self, candidate: Candidate, reach: Reach) -> list[Need]:
         """What a file opens by name and, while it is packed, what it is known to link."""

@@ -126,6 +126,19 @@ assert versions.cudnn_get_version() // 100 >= versions.cudnn_build_version() // 
 print("the plugin reads the version of each of its six libraries")
 """
 
+_TENSORRT = f"""
+import ctypes, runpy, onnxruntime
+model = runpy.run_path({onnxruntime_stages.__file__!r})["model"]("MatMul")
+version = ctypes.CDLL("libnvinfer.so.8").getInferLibVersion()
+try:
+    onnxruntime.InferenceSession(model, providers=["TensorrtExecutionProvider"])
+except RuntimeError as error:
+    assert "CUDA failure" in str(error), error
+loaded = open("/proc/self/maps").read()
+assert "providers_tensorrt" in loaded and "nvinfer_builder_resource" in loaded
+print(f"the TensorRT provider loads, with TensorRT {{version // 1000}}.{{version // 100 % 10}}")
+"""
+
 _TORCH = """
 import ctypes, torch
 ctypes.CDLL(torch.__path__[0] + "/lib/libtorch_cuda_linalg.so")
@@ -165,6 +178,10 @@ PADDLE = Package("paddle", ("paddlepaddle-gpu==2.6.2", "setuptools"), _PADDLE)
 TRITON = Package("triton", ("triton==3.1.0", "setuptools"), _TRITON, shows="compiles")
 BITSANDBYTES = Package("bitsandbytes", ("bitsandbytes==0.51.0",), _BITSANDBYTES)
 TORCHCODEC = Package("torchcodec", ("torchcodec==1.0.0",), _TORCHCODEC, shows="computes on the CPU")
+TENSORRT = Package("ort-tensorrt", ("onnxruntime-gpu==1.14.1", "numpy<2"), _TENSORRT, "3.10")
+THUNDERSVM = Package(
+    "thundersvm", ("thundersvm-cuda10==0.3.5",), "import thundersvm; print('it imports')"
+)
 # On the Python of the bare 2.13.1 environment, so that the two share their files.
 TENSORFLOW = Package(
     "tf2.13-ct2",

@@ -28,6 +28,16 @@ def test_names_that_no_binary_shows_come_from_the_toolkit_and_the_metadata(world
     assert names(world.check()) == {"libcublasLt.so.13", "libcufft.so.12", "libcudnn.so.9"}
 
 
+def test_an_older_onnxruntime_names_its_libraries_only_in_its_source(world):
+    packages.onnxruntime(world)
+    opened = ("libcudart.so.11.0", "libcudnn.so.8", "libnvinfer.so.8")
+    source = "".join(f'CDLL("{name}", mode=RTLD_GLOBAL)\n' for name in opened)
+    packages.write(world.site, {"onnxruntime/capi/_ld_preload.py": source})
+    report = world.check()
+    assert names(report) == {"libcudart.so.11.0", "libcudnn.so.8", "libcufft.so.10"}
+    assert "libnvinfer.so.8" in names(report, required=False)
+
+
 def test_a_dlopen_note_is_a_need(world):
     packages.onnxruntime(world)
     text = b'[{"soname":["libnvrtc.so.12"],"priority":"required"}]\0'

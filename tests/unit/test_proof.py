@@ -147,3 +147,12 @@ def test_verify_imports_any_package(world):
     assert stages() == ({"audio": "ok"}, True)
     assert stages("--package", "plain") == ({"plain": "ok"}, True)
     assert world.cli("verify", world.env, "--package", "absent").returncode == 2
+
+
+def test_a_plugin_that_is_named_like_a_module_is_left_to_its_package(world):
+    install(world, "audio", {"audio/__init__.py": "import ctypes; ctypes.CDLL('libsnd.so.9')"})
+    aborts = "void abort(void); __attribute__((constructor)) void twice(void) { abort(); }"
+    put(world.site / "audio", "_ops.so", source=aborts, needs=[SND])
+    put(world.home / "lib", SND)
+    assert codes(world.fix()) == []
+    assert imports(world, "audio")

@@ -6,7 +6,8 @@ import pytest
 
 from tests.support import toy_packages as packages
 from tests.support import toys
-from tests.support.world import TOOLKITS, codes, cudnn, put, toolkit
+from tests.support.indexes import serve
+from tests.support.world import TOOLKITS, codes, cudnn, put, toolkit, toy
 
 
 def output(world, code, **variables):
@@ -220,3 +221,56 @@ def test_what_arrives_with_pytorch_is_no_rival_to_an_earlier_fix(world):
     for name in ("triton", "bitsandbytes", "torchcodec", "xgboost"):
         world.add_distribution(name, "1.0")
     assert world.has_gpu(advice="packages have changed")
+
+
+def test_jax_with_amds_plugin_is_no_cpu_build(world):
+    packages.write(world.site, {"jax/__init__.py": ""})
+    packages.distribution(world, "jaxlib", "0.10.2")
+    plugin = world.site / "jax_plugins/xla_rocm7"
+    put(plugin, "xla_rocm_plugin.so", needs=("libamdhip64.so.7",))
+    assert codes(world.check()) == ["missing-library", "not-checked"]
+
+
+def tensorrt_10(world):
+    packages.onnxruntime(world, links=("libcudart.so.12", "libcufft.so.11", "libcudnn.so.9"))
+    packages.write(world.site, {"onnxruntime/__init__.py": ""})
+    cudnn(toolkit(world.home / "cuda/lib64", "12.3"), "9.1.0")
+    resource = "libnvinfer_builder_resource.so.10.9.0"
+    builds = f'void *dlopen(char *, int); int build(void) {{ return !!dlopen("{resource}", 2); }}'
+    files = [toy("libnvinfer.so.10", source=builds, runpath="$ORIGIN"), toy(resource)]
+    return {f"tensorrt_libs/{file.name}": file.read_bytes() for file in files}
+
+
+LOADS_TENSORRT = """
+import ctypes, onnxruntime
+provider = ctypes.CDLL(onnxruntime.__path__[0] + "/capi/libonnxruntime_providers_tensorrt.so")
+print(bool(provider.build()))
+"""
+
+
+def test_tensorrt_10_comes_from_an_index_that_has_its_wheels(world):
+    files = tensorrt_10(world)
+    with serve(world.directory / "server") as server:
+        for version in ("10.9.0.34", "11.0.0.114"):
+            server.add_wheel("tensorrt-cu12-libs", version, files)
+        world.variables = server.variables
+        report = world.fix(offline=False, features=["tensorrt"])
+    assert [download.version for download in report.downloads] == ["10.9.0.34"]
+    assert output(world, LOADS_TENSORRT) == "True"
+
+
+def test_tensorrt_10_is_otherwise_installed_as_the_hint_says(world):
+    files = tensorrt_10(world)
+    with serve(world.directory / "server") as server:
+        world.variables = server.variables
+        reports = [world.check(features=["tensorrt"])]
+        reports.append(world.fix(offline=False, features=["tensorrt"]))
+    for report in reports:
+        (hint,) = {f.hint for f in report.findings if "libnvinfer.so.10" in f.message}
+        assert hint.startswith("install `tensorrt-cu12-libs==10.*`")
+    (world.site / "tensorrt_libs").mkdir()
+    for path, data in files.items():
+        (world.site / path).write_bytes(data)
+    world.add_distribution("tensorrt-cu12-libs", "10.9.0.34", [world.site / p for p in files])
+    assert world.fix().ok
+    assert output(world, LOADS_TENSORRT) == "True"

@@ -10,7 +10,7 @@ from libshim.loader.answer import Answer
 from libshim.model.findings import Finding
 from libshim.model.names import name_major
 from libshim.model.report import IN_ARCHIVE, PlannedDownload, PlannedLink, Report
-from libshim.model.versions import dotted
+from libshim.model.versions import dotted, parse_version
 from libshim.model.words import joined, size_text
 from libshim.providers.folder import collection_of
 
@@ -41,7 +41,10 @@ def check_lines(outcome: Outcome) -> Iterator[str]:
         more = f" and {len(extras) - _MOST_EXTRAS} more" if len(extras) > _MOST_EXTRAS else ""
         some = ", ".join(extras[:_MOST_EXTRAS])
         yield f"warning: optional libraries are missing for {some}{more}."
-    yield from dict.fromkeys(d.good_news for d in outcome.diagnoses if d.good_news)
+    news = (
+        (max(d.consumer.built_with.values()), d.good_news) for d in outcome.diagnoses if d.good_news
+    )
+    yield from (line for _, line in sorted(news)[-1:])
     if any(
         finding.code in ("missing-library", "missing-dependency")
         for finding in outcome.report.findings

@@ -56,6 +56,7 @@ def _debtor(
         lookup: inspector.exports(lookup.found.binary)
         for lookup in links
         if lookup.found and lookup.name not in user.wanted_versions
+        if not any(version.startswith("GLIBC_") for version in lookup.found.binary.defined_versions)
     }
     likeness = {lookup: _likeness(symbol, names) for lookup, names in exports.items()}
     best = max(likeness, key=likeness.__getitem__, default=None)

@@ -1,5 +1,6 @@
 """What a package that no manifest describes needs, and which of that it cannot do without."""
 
+import re
 from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
@@ -146,11 +147,14 @@ class Inspection:
     def _nearby(self) -> dict[str, Path]:
         distribution = self.installed.distribution_of(self.package.location)
         near = self.installed.libraries_near(distribution) if distribution else {}
-        # Whatever links a stack's own libraries imports that first, even if it does not say so.
+        # Whatever uses a stack's own libraries imports that first, even if it does not say so.
+        symbols = [s for found in self._at_first.values() for x in found for s in x.undefined]
         for stack in self.loader.knowledge.frameworks:
-            is_its = name_matcher(stack.extensions.libraries if stack.extensions else ()).match
-            site = self.package.location.parent
-            if any(map(is_its, self.lacks)):
+            if not (own := stack.extensions):
+                continue
+            links_it = any(map(name_matcher(own.libraries).match, self.lacks))
+            if links_it or any(re.search(own.symbols, symbol) for symbol in symbols):
+                site = self.package.location.parent
                 host = self.installed.distribution_of(site / stack.modules[0])
                 near |= self.installed.libraries_near(host) if host else {}
         return near | self.package.libraries

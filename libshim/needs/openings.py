@@ -167,7 +167,7 @@ def _leading_to(node: ast.AST, values: Mapping[str, list[ast.expr]]) -> list[ast
 def _names(call: ast.Call, values: Mapping[str, list[ast.expr]], system: System) -> Iterator[str]:
     """Only whole literals, and not those that are joined to a folder or to a version."""
     callee = _callee(call)
-    takes_short = callee == "find_library" or (callee == "dlopen" and len(call.args) == 1)
+    takes_short = callee in ("find_library", "dlopen") and len(call.args) == 1
     pending: list[tuple[ast.AST, bool]] = [(argument, takes_short) for argument in call.args]
     seen = set()
     for node, is_short in pending:

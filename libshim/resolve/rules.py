@@ -209,7 +209,7 @@ class Rules:
 def own_name(candidate: Candidate) -> str | None:
     """Its soname, unless that spells the name: `libfoo.so`, `.so.8` and `.so.8.6.1` may be one."""
     name, soname = candidate.name, candidate.soname
-    if not soname:
+    if not soname or stem_of(soname) == soname:  # As in `do_not_link_against_nvinfer_...`.
         return None
     if name.lower().endswith(".dll"):  # Some DLLs export under a name with no version.
         return None if soname.lower() in (name.lower(), f"{stem_of(soname)}.dll") else soname

@@ -65,6 +65,7 @@ def test_a_probe_is_a_warning_and_is_fixed_only_when_asked_for_by_any_name(world
         {"audio.py": "import ctypes, os\nif os.name == 'nt': ctypes.CDLL('libsnd.so.9')"},
         {"audio.py": "import ctypes.util as u\nimport ctypes\nctypes.CDLL(u.find_library('c'))"},
         {"audio.py": "import ctypes\nctypes.CDLL('libcuda.so.1')"},
+        {"audio.py": "import ctypes\ncompiler.find_library('snd', [])"},
         {"audio/macos.py": "import ctypes\nctypes.CDLL('libsnd.so.9')"},
         {"audio.py": "import ctypes\nctypes.CDLL('libsnd.so.9')", "_audio/libsnd_x86.so": ""},
         {"audio.py": "import ctypes\nctypes.CDLL('libsnd.so.9'", "other.py": "\0"},
@@ -129,6 +130,13 @@ def test_a_symbol_that_another_file_supplies_is_not_missing(world):
     put(world.home / "lib", "libbase.so.9", **ANSWERS)
     assert codes(world.fix()) == []
     assert imports(world, "audio")
+
+
+def test_a_part_of_glibc_that_is_linked_for_nothing_is_not_blamed_for_a_symbol(world):
+    source = "void snd_gone(void), (*used)(void) = snd_gone;"
+    toys.library(world.site / f"lost{SUFFIX}", source=source, needs=[toy("libm.so.6")])
+    (finding,) = world.check().findings
+    assert ("`snd_gone`" in finding.message, "libm" in finding.message) == (True, False)
 
 
 def test_a_symbol_that_python_lacks_is_the_packages_own_fault(world):

@@ -157,6 +157,11 @@ def test_an_extension_that_does_not_declare_pytorch_still_gets_its_libraries(wor
     assert world.check().ok
 
 
+def test_a_module_that_uses_pytorch_without_linking_it_raises_no_alarm(world):
+    extension(world, "_ZN3c103newEv", library="libm.so.6")
+    assert codes(world.check()) == ["cpu-only-build"]
+
+
 @pytest.mark.parametrize(
     ("source", "variable", "expected"),
     [("same major", "", "libcudart.so.12"), ("", "", None), ("", "118", "libcudart.so.11.0")],
@@ -237,8 +242,9 @@ def tensorrt_10(world):
     cudnn(toolkit(world.home / "cuda/lib64", "12.3"), "9.1.0")
     resource = "libnvinfer_builder_resource.so.10.9.0"
     builds = f'void *dlopen(char *, int); int build(void) {{ return !!dlopen("{resource}", 2); }}'
-    files = [toy("libnvinfer.so.10", source=builds, runpath="$ORIGIN"), toy(resource)]
-    return {f"tensorrt_libs/{file.name}": file.read_bytes() for file in files}
+    files = [toy("libnvinfer.so.10", source=builds, runpath="$ORIGIN"), toy("do_not_link")]
+    names = ("libnvinfer.so.10", resource)
+    return {f"tensorrt_libs/{n}": file.read_bytes() for n, file in zip(names, files, strict=True)}
 
 
 LOADS_TENSORRT = """

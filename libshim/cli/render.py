@@ -10,7 +10,7 @@ from libshim.loader.answer import Answer
 from libshim.model.findings import Finding
 from libshim.model.names import name_major
 from libshim.model.report import IN_ARCHIVE, PlannedDownload, PlannedLink, Report
-from libshim.model.versions import dotted, parse_version
+from libshim.model.versions import dotted
 from libshim.model.words import joined, size_text
 from libshim.providers.folder import collection_of
 

@@ -17,17 +17,22 @@ jobs:
           fetch-depth: 0 # One test installs the first release from the history.
       - run: git config --global --add safe.directory "$PWD" && .ci/run
 
-  # The tests that need no compiler or shell. The rest of tests/windows still needs Wine.
+  # All but the tests that download CUDA, need a 32-bit compiler, or use Wine's own settings.
   windows:
     runs-on: windows-latest
-    timeout-minutes: 20
+    timeout-minutes: 60
+    env:
+      LIBSHIM_TEST_CACHE: C:\libshim-tests
     steps:
       - uses: actions/checkout@v4
       - uses: actions/setup-python@v5
         with:
           python-version: "3.11"
+      - uses: mamba-org/setup-micromamba@v2
       - run: python -m pip install --upgrade pip && python -m pip install . --group dev
+      - name: Install the stand-in driver
+        run: gcc -shared tests/fixtures/driver/cuda.c -o C:\Windows\System32\nvcuda.dll
       - run: >-
-          python -m pytest tests/unit/test_explain.py tests/unit/test_explain_pasted.py
-          tests/unit/test_indexes_choice.py tests/unit/test_pe.py
-          tests/unit/test_windows_model.py tests/unit/test_windows_target.py
+          python -m pytest tests/windows -m "not wine"
+          --ignore tests/windows/test_tensorflow.py --ignore tests/windows/test_frameworks.py
+          --ignore tests/windows/test_real_dlls.py --ignore tests/windows/test_loader.py

@@ -1,4 +1,7 @@
-"""Windows programs under Wine: real CPython, TensorFlow and CUDA DLLs, and the stand-in driver."""
+"""Windows programs under Wine: real CPython, TensorFlow and CUDA DLLs, and the stand-in driver.
+
+On Windows itself they run as they are, and the stand-in driver has to be in System32 already.
+"""
 
 import os
 import selectors
@@ -19,6 +22,7 @@ if sys.version_info >= (3, 11):
 else:
     import tomli as tomllib
 
+NATIVE = os.name == "nt"
 CHECKOUT = FIXTURES.parent.parent
 COMPILERS = {"x86_64": "x86_64-w64-mingw32-gcc", "x86": "i686-w64-mingw32-gcc"}
 PYTHONS = {"3.7": "3.7.12", "3.8": "3.8.20", "3.11": "3.11"}
@@ -85,6 +89,8 @@ int wmain(void) {
 
 def run_overriding(overrides, *command, variables=None, **options):
     """`run`, with other values for variables that Wine sets, such as `USERPROFILE`."""
+    if NATIVE:
+        return run(*command, variables=overrides | (variables or {}), **options)
     marked = {f"OVERRIDE_{name}": value for name, value in overrides.items()}
     launcher = compiled("launcher.exe", _LAUNCHER, "-municode")
     return run(launcher, "--", *command, variables=marked | (variables or {}), **options)
@@ -106,17 +112,25 @@ def run(*command, path=(), variables=None, cwd=None, timeout=300, encoding="utf-
     Every `Path` in `command`, `path` and `variables` is converted. The folders in `path` go before
     Windows' own on `PATH`. Wine itself sets `TEMP`, `USERPROFILE` and `LOCALAPPDATA`.
     """
+    chosen = {name: _word(value) for name, value in (variables or {}).items()}
+    if NATIVE:
+        return _run_natively(list(map(_word, command)), path, chosen, cwd, timeout, encoding)
     plain = _variables(prefix())
     # A server that lingers saves the next run from booting. If one is up, this does nothing.
     _run(["wineserver", "-p30"], plain, prefix(), 60)
-    chosen = {name: _word(value) for name, value in (variables or {}).items()}
     if path:
         chosen["WINEPATH"] = ";".join(map(_word, path))
     words = ["wine", *map(_word, command)]
     return _run(words, plain | chosen, cwd or prefix() / "drive_c", timeout, encoding)
 
 
+def windows_folder():
+    return Path(os.environ["SYSTEMROOT"]) if NATIVE else prefix() / "drive_c/windows"
+
+
 def windows_path(path):
+    if NATIVE:
+        return str(Path(path).absolute())
     path, drive_c = Path(path).absolute(), prefix() / "drive_c"
     if path.is_relative_to(drive_c):
         return str(PureWindowsPath("C:/", path.relative_to(drive_c)))
@@ -125,6 +139,8 @@ def windows_path(path):
 
 def linux_path(text):
     path = PureWindowsPath(text.removeprefix("\\\\?\\"))
+    if NATIVE:
+        return Path(path)
     root = {"C:": prefix() / "drive_c", "Z:": Path("/")}[path.drive.upper()]
     return root.joinpath(*path.parts[1:])
 
@@ -139,7 +155,7 @@ def conda_environment(name, python_version, *requirements):
         # On Linux, micromamba puts pure packages where Linux would look for them.
         for misplaced in directory.glob("lib/python*/site-packages"):
             shutil.copytree(misplaced, site, dirs_exist_ok=True, copy_function=_link)
-        shutil.rmtree(directory / "lib", ignore_errors=True)
+            shutil.rmtree(directory / "lib")
         if requirements:
             install_wheels(site, python_version, *requirements)
 
@@ -180,6 +196,8 @@ def cuda_toolkit():
 
 def python_with_libshim(directory):
     """`python.exe` of a new environment with pytest, and the checkout as `Scripts/libshim.exe`."""
+    if NATIVE:
+        return Path(sys.executable)
     project = tomllib.loads((CHECKOUT / "pyproject.toml").read_text(encoding="utf-8"))["project"]
     requirements = (*project["dependencies"], *TEST_TOOLS)
     source = with_bytecode(conda_environment("libshim", "3.11", *requirements), *_COMPILE_ALL)
@@ -236,9 +254,29 @@ def _variables(directory):
     }
 
 
+def _run_natively(command, path, chosen, cwd, timeout, encoding):
+    kept = ("SYSTEMROOT", "SYSTEMDRIVE", "COMSPEC", "PATHEXT", "TEMP", "USERPROFILE", "OS")
+    variables = {name: os.environ[name] for name in kept if name in os.environ}
+    folders = (*path, windows_folder() / "System32", windows_folder())
+    variables["PATH"] = ";".join(map(_word, folders))
+    return subprocess.run(
+        command,
+        env=variables | chosen,
+        cwd=cwd or windows_folder().anchor,
+        stdin=subprocess.DEVNULL,
+        capture_output=True,
+        encoding=encoding,
+        errors="replace",
+        timeout=timeout,
+        check=False,
+    )
+
+
 def _run(command, variables, cwd, timeout, encoding="utf-8"):
     with subprocess.Popen(
-        command,
+        # Debian's Wine has no preloader. A heap at a random address now and then covers a page
+        # that it needs, and the process exits with 1: "failed to map the shared user data".
+        ["setarch", "--addr-no-randomize", *command],
         env=variables,
         cwd=cwd,
         stdin=subprocess.DEVNULL,

@@ -75,7 +75,7 @@ def test_why_and_explain(pc):
     done = pc.cli("why", "CUSOLVER64_10.DLL", "-n", "tf", "--json", path=[cuda])
     answer = json.loads(done.stdout)
     places = [wine.linux_path(item["path"]).parent for item in answer["tried"]]
-    assert places[:2] == [pc.env, wine.prefix() / "drive_c/windows/System32"]
+    assert places[:2] == [pc.env, wine.windows_folder() / "System32"]
     assert cuda in places
     (chosen,) = (item for item in answer["candidates"] if item["chosen"])
     assert wine.linux_path(chosen["path"]) == cuda / "cusolver64_11.dll"

@@ -90,7 +90,7 @@ class Machine:
 
     def __init__(self, root, built):
         self.root, self.built, self.leaf = root, built, built["leaf"].name
-        self.windows = wine.prefix() / "drive_c/windows"
+        self.windows = wine.windows_folder()
         self.system_folders = [self.windows / name for name in WINDOWS_FOLDERS]
         self.path = [root / "one", root / "two"]
         self.host = replace(isolated_host(root), system="windows")

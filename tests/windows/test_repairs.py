@@ -132,6 +132,7 @@ def test_conda_downloads_are_hard_linked_from_the_store(pc, server):
     assert os.listdir(store) == [".keep"]
 
 
+@pytest.mark.wine
 def test_the_visual_cpp_runtime_comes_from_conda(pc, server):
     base = wine.clone(wine.python("3.8").parent, pc.directory / "base")
     runtime = {f"Library/bin/{file.name}": file.read_bytes() for file in base.glob("msvcp140*")}
@@ -187,6 +188,7 @@ def test_a_wrong_dll_beside_python_is_outranked(pc):
     assert pc.loaded()["cudnn64_8.dll"].samefile(cuda / "cudnn64_8.dll")
 
 
+@pytest.mark.wine
 def test_the_load_test_throws_out_only_what_is_at_fault(pc, cuda):
     source = "int DllMain(void *dll, int why, void *more) { return 0; }"
     refusing = pc.directory / "first/cufft64_10.dll"

@@ -3,16 +3,12 @@
 import codecs
 import errno
 import re
-import sys
 from pathlib import Path
 from typing import Any
 
-from libshim.model.words import size_text
+import tomli  # It is compiled, and tomllib is not.
 
-if sys.version_info >= (3, 11):
-    import tomllib
-else:
-    import tomli as tomllib
+from libshim.model.words import size_text
 
 LARGEST_FILE = 1 << 20  # Settings, headers and records are a few kilobytes.
 
@@ -44,4 +40,4 @@ def with_plain_spaces(text: str) -> str:
 
 def parse_toml(text: str) -> dict[str, Any]:
     """Raises `ValueError`."""
-    return tomllib.loads(text)
+    return tomli.loads(text)

@@ -14,13 +14,10 @@ import time
 from functools import cache
 from pathlib import Path, PureWindowsPath
 
+import tomli
+
 from tests.support.cache import FIXTURES, TENSORFLOW_BUILDS, cached, conda_create, uv
 from tests.support.toys import compile_c
-
-if sys.version_info >= (3, 11):
-    import tomllib
-else:
-    import tomli as tomllib
 
 NATIVE = os.name == "nt"
 CHECKOUT = FIXTURES.parent.parent
@@ -198,7 +195,7 @@ def python_with_libshim(directory):
     """`python.exe` of a new environment with pytest, and the checkout as `Scripts/libshim.exe`."""
     if NATIVE:
         return Path(sys.executable)
-    project = tomllib.loads((CHECKOUT / "pyproject.toml").read_text(encoding="utf-8"))["project"]
+    project = tomli.loads((CHECKOUT / "pyproject.toml").read_text(encoding="utf-8"))["project"]
     requirements = (*project["dependencies"], *TEST_TOOLS)
     source = with_bytecode(conda_environment("libshim", "3.11", *requirements), *_COMPILE_ALL)
     executable = clone(source, directory) / "python.exe"

@@ -49,7 +49,9 @@ def _status_lines(standings: Sequence["Standing"], *, in_folders: bool) -> Itera
         yield "There is no environment there." if in_folders else "You have fixed nothing yet."
         return
     ailing = [standing for standing in standings if standing.needs_repair]
-    yield f"Stale or broken: {len(ailing)} of {len(standings)}." if ailing else "All is well."
+    is_all_there = all(standing.state != "gone" for standing in standings)
+    well = "All is well." if is_all_there else "Nothing needs repair."
+    yield f"Stale or broken: {len(ailing)} of {len(standings)}." if ailing else well
     yield ""
     yield from table(
         (s.state, s.target, size_text(s.size) if s.size else "", s.reason or "") for s in standings

@@ -80,7 +80,8 @@ class WheelIndex:
                 return self._links(page, package)
             if not self.is_flat and not path.parent.is_dir():
                 raise IndexFailure(self.url, "is not a folder")
-            return [_Link(file.name, file.as_uri()) for file in path.glob("*.whl")]
+            folder = path if self.is_flat or path.is_dir() else path.parent  # A plain wheelhouse.
+            return [_Link(file.name, file.as_uri()) for file in folder.glob("*.whl")]
         except OSError as error:
             raise IndexFailure(self.url, f"cannot be read ({reason(error)})") from None
 

@@ -88,6 +88,7 @@ def test_a_remote_file_may_have_no_hash(ask, server):
 def test_folders_serve_as_indexes(ask, server, tmp_path):
     download = ask(CUBLAS, PIP_NO_INDEX="1", PIP_FIND_LINKS=str(server.folder / "files"))
     assert (download.url, download.is_local) == ((server.folder / WHEEL).as_uri(), True)
+    assert ask(CUBLAS, Mirrors(python_indexes=(str(server.folder / "files"),))).url == download.url
     channel = (server.folder / "conda-forge").rename(tmp_path / "my é #1 [lab]")
     download = ask(CUDART, Mirrors(conda_channels=(str(channel),)))
     assert local_path(download.url) == channel / "linux-64/cudatoolkit-10.1.243-0.conda"

@@ -142,6 +142,7 @@ def test_the_fix_of_a_deleted_program_can_be_undone(world):
     assert states(world) == {"home/app": "ok"}
     program.unlink()
     assert states(world) == {"home/app": "gone"}
+    assert world.cli("status").stdout.startswith("Nothing needs repair.")
     assert world.cli("undo", program).returncode == 0
     assert states(world) == {}
     assert not list(world.host.data_directory.glob("shims/*"))

@@ -89,7 +89,8 @@ def fix_lines(outcome: Outcome, *, dry_run: bool, plan_shown: bool) -> Iterator[
         yield from finding_lines([f for f in report.findings if f.code == "consent-needed"])
         return
     if dry_run:
-        yield from plan_lines(report, with_hashes=True)
+        yield from plan_lines(report, are_linked=outcome.are_linked)
+        yield from _by_hand(outcome)
         yield "This was a dry run, and nothing was changed."
         if report.links or report.downloads:  # Only what the plan would leave.
             yield from outcome.remarks
@@ -107,9 +108,10 @@ def fix_lines(outcome: Outcome, *, dry_run: bool, plan_shown: bool) -> Iterator[
     yield from check_lines(outcome)
 
 
-def plan_lines(report: Report, *, with_hashes: bool = False) -> Iterator[str]:
+def plan_lines(report: Report, *, are_linked: bool = False) -> Iterator[str]:
     if report.links:
-        yield from ("To link:", "", *_link_table(report.links), "")
+        heading = "Already linked:" if are_linked else "To link:"
+        yield from (heading, "", *_link_table(report.links), "")
     if report.downloads:
         total = size_text(sum(download.size or 0 for download in report.downloads))
         yield from (
@@ -118,11 +120,17 @@ def plan_lines(report: Report, *, with_hashes: bool = False) -> Iterator[str]:
             *table(map(_download_row, report.downloads)),
             "",
         )
-    # A distribution's files travel in a bundle, since `--search` does not know them by name.
-    is_portable = not any(str(d.filename).endswith((".deb", ".rpm")) for d in report.downloads)
-    if report.downloads and with_hashes and is_portable:
-        yield "To carry them in by hand, copy these here and give their folder to `--search`:"
-        yield from ("", *table((d.sha256 or "", d.filename or "") for d in report.downloads), "")
+
+
+def _by_hand(outcome: Outcome) -> Iterator[str]:
+    """In a folder, `--search` knows an archive only by its name. A distribution's files travel in
+    a bundle."""
+    downloads = outcome.report.downloads
+    if downloads and not any(str(d.filename).endswith((".deb", ".rpm")) for d in downloads):
+        are_known = all(outcome.knowledge.families_in(d.package) for d in downloads)
+        what = "their folder" if are_known else "each file"
+        yield f"To carry them in by hand, copy these here and give {what} to `--search`:"
+        yield from ("", *table((d.sha256 or "", d.filename or "") for d in downloads), "")
 
 
 def finding_lines(
@@ -178,8 +186,10 @@ def _verdict(diagnosis: Diagnosis, outcome: Outcome) -> str:
             if all(item.status == "missing" for item in failing)
             else "missing or unusable"
         )
+        count = f"{len(failing)} of {len(required)}" if failing != required else len(failing)
+        noun = "library" if len(required) == 1 else "libraries"
         verb = "is" if len(failing) == 1 else "are"
-        return f"{subject} {cannot}: {len(failing)} of {len(required)} libraries {verb} {state}."
+        return f"{subject} {cannot}: {count} {noun} {verb} {state}."
     if errors := [f for f in (*diagnosis.findings, *_about_all(outcome)) if f.severity == "error"]:
         is_curable = all(error.hint.startswith("`libshim fix") for error in errors)
         return f"{subject} {cannot}{'' if is_curable else ', and no library can help'}."

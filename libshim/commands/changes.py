@@ -19,7 +19,13 @@ from libshim.shims.receipt import Receipt
 
 
 def proposed(plan: Plan, downloads: Sequence[Download], survey: Survey, supply: Supply) -> Outcome:
-    return _outcome(plan, downloads, _planned_links(plan), survey, supply)
+    links, shim = _planned_links(plan), survey.shim
+    outcome = _outcome(plan, downloads, links, survey, supply)
+    if not (shim and shim.receipt) or shim.problems():
+        return outcome
+    made = installed_links(shim.place, shim.receipt)
+    old, new = ({(k.name, k.source, k.wanted_by) for k in each} for each in (made, links))
+    return replace(outcome, are_linked=old == new)
 
 
 def applied(

@@ -1,13 +1,14 @@
 """`verify`: imports packages in child processes, and has each framework compute on the GPU."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 
 from libshim.commands.check import Outcome, examine
 from libshim.commands.request import Request
 from libshim.commands.survey import Survey, take_survey
 from libshim.diagnosis.verify import Verification, verify_consumer
 from libshim.model.errors import InputError
+from libshim.model.findings import Finding
 from libshim.model.need import Consumer
 from libshim.model.progress import Progress
 from libshim.resolve.assessment import is_working
@@ -39,10 +40,25 @@ def verify(
             on_start=announce,
         )
         results.append(Verified(consumer, result))
-    # What the machine shows is surer than what a log suggests.
-    known = {finding.code for finding in outcome.report.findings}
-    findings = [f for item in results for f in item.result.findings if f.code not in known]
+    findings = [finding for item in results for finding in _news(item, outcome)]
     return outcome.with_findings(findings), results
+
+
+def _news(item: Verified, outcome: Outcome) -> Iterator[Finding]:
+    """What the machine shows is surer than what a log suggests, and its hint is the next step."""
+    by_consumer = {diagnosis.consumer.name: diagnosis.findings for diagnosis in outcome.diagnoses}
+    own = by_consumer.pop(item.consumer.name, ())
+    others = set().union(*by_consumer.values()).difference(own)
+    known = [finding for finding in outcome.report.findings if finding not in others]
+    # An error about the driver explains a framework's failure, and no other package's.
+    errors = [f for f in known if f.severity == "error" and (item.consumer.stack or f in own)]
+    codes, names = {f.code for f in known}, {name for f in errors for name in f.names}
+    for finding in item.result.findings:
+        if finding.code == "verify-failed":
+            is_explained = errors and finding.severity == "error"
+            yield replace(finding, hint=errors[0].hint) if is_explained else finding
+        elif finding.code not in codes and names.isdisjoint(finding.names):
+            yield finding
 
 
 def _worth_a_try(survey: Survey) -> list[Consumer]:

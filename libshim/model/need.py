@@ -82,12 +82,13 @@ class Consumer:
     opened_by: tuple[str, ...] = ()  # The Python modules whose import fails without its needs.
     may_fail: bool = False  # An optional need may stop its import after all. Only a run can tell.
     notes: tuple[Finding, ...] = ()
+    called: str = ""  # Its title, where neither its distribution nor its name makes a clear one.
 
     @property
     def title(self) -> str:
-        if self.distribution:
+        if self.distribution and not self.called:
             return f"{self.distribution.name} {self.distribution.version}"
-        return self.name
+        return self.called or self.name
 
     def toolkit_for(self, family: Family) -> Version:
         """The version of that family's toolkit that it was built with, or `()`."""

@@ -1,5 +1,6 @@
 """What in a target needs looking at: its stacks, and the packages that lack something."""
 
+from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
@@ -75,7 +76,16 @@ def take_census(
     )
     saved = {f"{owner}:{n}": n in asked_for(owner) for owner, names in named.items() for n in names}
     evident = tuple(need for need, is_evident in saved.items() if is_evident)
-    return Census(tuple(consumers.values()), tuple(saved), tuple(sound), evident)
+    return Census(_told_apart(consumers.values()), tuple(saved), tuple(sound), evident)
+
+
+def _told_apart(consumers: Collection[Consumer]) -> tuple[Consumer, ...]:
+    """One distribution may hold several packages."""
+    titles = Counter(consumer.title for consumer in consumers)
+    return tuple(
+        replace(c, called=f"{c.name} from {c.title}") if titles[c.title] > 1 and not c.stack else c
+        for c in consumers
+    )
 
 
 def _file_name(word: str, loader: Loader) -> str:

@@ -12,6 +12,7 @@ from libshim.needs.named import also_needing, split_need
 
 ANY_SCRIPT = "__main__"  # The hook serves it whenever Python starts, and `train.py` when that does.
 UNDER_RUN = "__run__"  # The hook never serves it. `run` and `activate` do.
+_CALLED = {ANY_SCRIPT: "your Python code", UNDER_RUN: "your command"}
 
 
 def is_script(name: str) -> bool:
@@ -32,7 +33,9 @@ def with_scripts(census: Census, options: Options, target: Target) -> Census:
     ]
     scripts = [
         also_needing(
-            Consumer(script, target.path / script, modules=(script,)),
+            Consumer(
+                script, target.path / script, modules=(script,), called=_CALLED.get(script, "")
+            ),
             [name for owner, name in asked if owner == script],
         )
         for script in dict.fromkeys(owner for owner, _ in asked)

@@ -11,6 +11,7 @@ import pytest
 
 import libshim
 from tests.support import archives
+from tests.support.audio import install
 from tests.support.cache import FIXTURES
 from tests.support.indexes import serve
 from tests.support.toys import stand_in_driver
@@ -45,6 +46,35 @@ def test_check_leads_with_the_verdict_and_ends_with_what_to_type(active):
     assert row in [" ".join(line.split()) for line in lines]
     assert lines[-1] == "hint: `libshim fix` repairs this without root."
     assert len(lines) < 20
+
+
+def test_each_package_of_one_distribution_has_its_own_verdict(world):
+    sources = {f"{name}.py": f"import ctypes; ctypes.CDLL('lib{name}.so.9')" for name in ("a", "b")}
+    install(world, "both", sources)
+    lines = world.cli("check", world.env).stdout.splitlines()
+    assert [line for line in lines if "cannot load" in line] == [
+        f"{name} from both 1.0 in {world.env} cannot load: 1 library is missing." for name in "ab"
+    ]
+
+
+def test_a_dry_run_tells_links_that_are_there_from_new_ones(active):
+    def heading(*flags):
+        return active.cli("fix", "--offline", "--dry-run", *flags).stdout.splitlines()[0]
+
+    assert heading() == "To link:"
+    active.cli("fix", "--offline")
+    assert heading() == "Already linked:"
+    assert heading("--search", cudnn(active.directory / "other", "7.6.5")) == "To link:"
+
+
+def test_a_download_can_be_carried_in_as_the_dry_run_says(world, tmp_path):
+    install(world, "audio", {"audio.py": "import ctypes; ctypes.CDLL('libsnd.so.9')"})
+    with serve(tmp_path / "server") as server:
+        server.add_conda("snd", "1", {"lib/libsnd.so.9": toy("libsnd.so.9").read_bytes()})
+        plan = world.cli("fix", "--dry-run", world.env, **server.variables).stdout
+    assert "give each file to `--search`" in plan
+    (archive,) = (tmp_path / "server").rglob("snd-1-*")
+    assert world.fix(search=[archive]).ok
 
 
 def test_fix_why_run_activate_and_undo(active):

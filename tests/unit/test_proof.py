@@ -149,6 +149,25 @@ def test_verify_imports_any_package(world):
     assert world.cli("verify", world.env, "--package", "absent").returncode == 2
 
 
+def test_verify_ends_with_the_one_hint_that_check_gives(world):
+    extension(world, "audio")
+    put(world.home / "lib", SND, **ANSWERS)
+    lines = world.cli("verify", world.env).stdout.splitlines()
+    hints = [line for line in lines if line.startswith("hint:")]
+    assert hints == world.cli("check", world.env).stdout.splitlines()[-1:]
+    assert any("could not be imported" in line for line in lines)
+
+
+def test_verify_names_a_cause_that_only_the_import_shows_beside_another_packages(world):
+    extension(world, "audio")
+    hidden = "import ctypes, os; ctypes.CDLL(os.environ.get('NONE', '').join(['libi', 'mg.so.9']))"
+    install(world, "image", {"image.py": hidden})
+    assert [f.names for f in world.check().findings] == [(SND,)]
+    report = json.loads(world.cli("verify", world.env, "--package", "image", "--json").stdout)
+    missing = {f["names"][0] for f in report["findings"] if f["code"] == "missing-library"}
+    assert missing == {SND, "libimg.so.9"}
+
+
 def test_a_plugin_that_is_named_like_a_module_is_left_to_its_package(world):
     install(world, "audio", {"audio/__init__.py": "import ctypes; ctypes.CDLL('libsnd.so.9')"})
     aborts = "void abort(void); __attribute__((constructor)) void twice(void) { abort(); }"

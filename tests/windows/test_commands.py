@@ -66,7 +66,7 @@ def test_output_fits_the_code_page(pc, page, shown):
     python = pc.python.with_suffix("")
     done = pc.cli("check", python, variables={"PYTHONIOENCODING": page}, encoding=page)
     assert (done.returncode, done.stderr) == (1, "")
-    assert f"{shown} cannot use the GPU: 8 of 8 libraries are missing." in done.stdout
+    assert f"{shown} cannot use the GPU: 8 libraries are missing." in done.stdout
 
 
 def test_why_and_explain(pc):

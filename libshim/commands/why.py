@@ -57,7 +57,7 @@ def why(name: str, request: Request) -> tuple[Outcome, list[Story]]:
         every = (answer for answers in survey.answers.values() for answer in answers.values())
         known = [a.need.name for a in every if a.family.kind not in ("general", "system")]
         hint = f"ask about one of {listed(known, most=12)}." if known else "run `libshim check`."
-        message = f"nothing in `{survey.target.path}` asks for `{name}`"
+        message = f"nothing in `{survey.target.path}` asks for `{name}` without bringing a copy"
         raise InputError("unknown-name", message, hint=hint)
     outcome = diagnose(survey, plan, supply)
     names, report = {story.answer.need.name for story in stories}, outcome.report

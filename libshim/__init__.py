@@ -10,7 +10,7 @@ from libshim.model.errors import LibshimError
 from libshim.model.report import Report
 
 __all__ = ["LibshimError", "Report", "check", "fix", "undo"]
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 _Path = str | PathLike[str]
 

@@ -90,6 +90,7 @@ def fix_lines(outcome: Outcome, *, dry_run: bool, plan_shown: bool) -> Iterator[
         return
     if dry_run:
         yield from plan_lines(report, are_linked=outcome.are_linked)
+        yield from _unlinked_lines(report, "To unlink:")
         yield from _by_hand(outcome)
         yield "This was a dry run, and nothing was changed."
         if report.links or report.downloads:  # Only what the plan would leave.
@@ -105,7 +106,20 @@ def fix_lines(outcome: Outcome, *, dry_run: bool, plan_shown: bool) -> Iterator[
         yield "The fix was updated, and links no library."
     else:
         yield "Nothing was changed."
+    if not dry_run:
+        yield from _unlinked_lines(report, "No longer linked:")
     yield from check_lines(outcome)
+
+
+def _unlinked_lines(report: Report, heading: str) -> Iterator[str]:
+    """Names every link that goes, by the package that it was for."""
+    names: dict[str, list[str]] = {}
+    for link in report.unlinked:
+        names.setdefault(", ".join(link.wanted_by), []).append(link.name)
+    if names:
+        yield from (heading, "")
+        yield from (f"  for {owner}: {', '.join(sorted(lost))}" for owner, lost in names.items())
+        yield ""
 
 
 def plan_lines(report: Report, *, are_linked: bool = False) -> Iterator[str]:

@@ -44,7 +44,9 @@ def with_updates(plan: Plan, supply: Supply) -> Supply | None:
     if supply.unmet_before_updates is not None and unmet - supply.unmet_before_updates:
         ruled_out = {key: why for key, why in supply.ruled_out.items() if why != _OUTDATED}
         return replace(supply, ruled_out=ruled_out, unmet_before_updates=None, may_update=False)
-    links = [link for part in plan.parts for link in part.links.values() if supply.may_update]
+    # A link that is kept only for other machines was not chosen, and nothing would replace it.
+    parts = plan.parts if supply.may_update else ()
+    links = [link for p in parts for link in p.links.values() if link == p.choices.get(link.name)]
     old = [c for c in links if c.package and any(p.supersedes(c.package) for p in supply.providers)]
     return replace(supply.without(old, _OUTDATED), unmet_before_updates=unmet) if old else None
 

@@ -34,9 +34,9 @@ def apply(plan: Plan, survey: Survey, place: Placement, progress: Progress) -> t
     if not (receipt.sections or place.generation()) or _is_served(receipt, place, survey):
         return receipt, False
     # On trial, the user's own command is the proof, and may still be on its way to success.
-    proof = (lambda _: None) if place.on_trial else partial(prove, plan, receipt, survey, progress)
+    proof = (lambda _: None) if place.trial else partial(prove, plan, receipt, survey, progress)
     changed = writer.publish(place, receipt, host, proof)
-    if survey.shim and place.is_inside and not (survey.shim.place.is_inside or place.on_trial):
+    if survey.shim and place.is_inside and not (survey.shim.place.is_inside or place.trial):
         writer.retire(survey.shim.place, host)
         changed = True
     registry.register(place, host)
@@ -44,13 +44,19 @@ def apply(plan: Plan, survey: Survey, place: Placement, progress: Progress) -> t
 
 
 def _worth_remembering(plan: Plan, survey: Survey) -> Options:
-    """Not a new `--need` that nothing met, which may be a slip of the hand."""
+    """Returns the options for the receipt.
+
+    A new `--need` that nothing met is left out, since it may be a slip of the hand. The needs of a
+    package that is not installed stay, since it may be back in a minute.
+    """
     unmet = {name for part in plan.parts for name in part.unmet}
     unmet |= {name for part in plan.parts if part.is_held for name in part.choices}
-    saved = survey.shim.options.needs if survey.shim else ()
-    needs = (n for n in survey.census.needs if n in saved or split_need(n)[1] not in unmet)
+    saved = survey.shim.options if survey.shim else Options()
+    needs = [n for n in survey.census.needs if n in saved.needs or split_need(n)[1] not in unmet]
+    waiting = survey.needs_of_absent_packages()
+    evident = [need for need in waiting if need in (saved.evident or ())]
     return msgspec.structs.replace(
-        survey.options, needs=tuple(needs), evident=survey.census.evident
+        survey.options, needs=(*needs, *waiting), evident=(*survey.census.evident, *evident)
     )
 
 

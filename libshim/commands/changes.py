@@ -13,7 +13,11 @@ from libshim.model.findings import Finding
 from libshim.model.package import Download, install_line
 from libshim.model.plan import Plan
 from libshim.model.report import IN_ARCHIVE, PlannedDownload, PlannedLink
-from libshim.model.words import joined, size_text
+from libshim.model.words import joined, listed, size_text
+from libshim.shims.carrying import unseen_sections
+from libshim.shims.checked import record_state
+from libshim.shims.hook.startup import machine_kind
+from libshim.shims.installed import Shim
 from libshim.shims.placement import Placement
 from libshim.shims.receipt import Receipt
 
@@ -21,7 +25,14 @@ from libshim.shims.receipt import Receipt
 def proposed(plan: Plan, downloads: Sequence[Download], survey: Survey, supply: Supply) -> Outcome:
     links, shim = _planned_links(plan), survey.shim
     outcome = _outcome(plan, downloads, links, survey, supply)
-    if not (shim and shim.receipt) or shim.problems():
+    if not (shim and shim.receipt):
+        return outcome
+    staying = {section.consumer for section in unseen_sections(plan, shim)}
+    staying |= {part.consumer for part in plan.parts if part.has_failed}
+    if not any(plan.choices("download")):  # Else its files have yet to say what they link.
+        unlinked = [k for k in _unlinked(shim, links) if staying.isdisjoint(k.wanted_by)]
+        outcome = replace(outcome, report=replace(outcome.report, unlinked=_merged(unlinked)))
+    if shim.problems():
         return outcome
     made = installed_links(shim.place, shim.receipt)
     old, new = ({(k.name, k.source, k.wanted_by) for k in each} for each in (made, links))
@@ -31,9 +42,33 @@ def proposed(plan: Plan, downloads: Sequence[Download], survey: Survey, supply: 
 def applied(
     plan: Plan, receipt: Receipt, place: Placement, survey: Survey, supply: Supply, *, changed: bool
 ) -> Outcome:
+    links = installed_links(place, receipt)
+    unlinked = _merged(_unlinked(survey.shim, links)) if changed else ()
     survey = after_fix(survey) if changed else survey
-    outcome = _outcome(plan, supply.fetched, installed_links(place, receipt), survey, supply)
-    return replace(outcome, report=replace(outcome.report, changed=changed))
+    outcome = _outcome(plan, supply.fetched, links, survey, supply)
+    report = replace(outcome.report, changed=changed, unlinked=unlinked)
+    remarks = [*outcome.remarks, *_about_other_machines(survey.shim if changed else None)]
+    if report.ok and survey.shim and survey.shim.place == place and not place.trial:
+        record_state(survey.shim, survey.loader, survey.answers)
+    return replace(outcome, report=report, remarks=tuple(remarks))
+
+
+def _unlinked(shim: Shim | None, links: Sequence[PlannedLink]) -> list[PlannedLink]:
+    """Returns the last fix's links that have no successor among `links`."""
+    if not (shim and shim.receipt) or shim.is_borrowed:
+        return []
+    now = {(link.name, link.wanted_by) for link in links}
+    before = installed_links(shim.place, shim.receipt)
+    return [link for link in before if (link.name, link.wanted_by) not in now]
+
+
+def _about_other_machines(shim: Shim | None) -> Iterator[str]:
+    others = sorted(shim.pointer.by_kind.keys() - {machine_kind()}) if shim else []
+    if others:
+        yield (
+            f"This fix is for `{machine_kind()}` machines. The one for {listed(others)} is "
+            "unchanged: run `libshim fix` there to update it."
+        )
 
 
 def consent_needed(proposal: Outcome, request: Request, titles: Sequence[str] = ()) -> Finding:
@@ -91,7 +126,7 @@ def _planned_links(plan: Plan) -> list[PlannedLink]:
             name, str(c.file), IN_ARCHIVE if c.is_packed else c.origin, c.alias_of, (part.consumer,)
         )
         for part in plan.parts
-        for name, c in part.choices.items()
+        for name, c in (part.choices | part.links).items()
         if name in part.links or (c.form == "archive" and not part.is_held)
     ]
 

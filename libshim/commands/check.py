@@ -19,8 +19,9 @@ from libshim.diagnosis.cures import Cures
 from libshim.diagnosis.driver import CUDA, hardware_findings
 from libshim.diagnosis.libraries import Cause, causes, library_findings
 from libshim.diagnosis.pollution import pollution_findings
+from libshim.diagnosis.python_version import python_version_findings
 from libshim.diagnosis.reach import reach_findings
-from libshim.diagnosis.sharing import conflict_findings
+from libshim.diagnosis.sharing import clash_findings, conflict_findings
 from libshim.knowledge import Knowledge
 from libshim.loader.answer import Answer
 from libshim.loader.linker import is_unlinkable, linked_against
@@ -60,6 +61,7 @@ class Outcome:
     remarks: tuple[str, ...] = ()  # How to use the fix, where that is not automatic.
     sound: Sequence[PythonPackage] = ()  # Those that lack nothing.
     was_watched: bool = False  # A command was given after `--`.
+    stop_signal: int | None = None  # It stopped that command before it had succeeded.
     are_linked: bool = False  # The links that a dry run plans are those of the last fix.
 
     def with_findings(self, findings: Sequence[Finding]) -> "Outcome":
@@ -87,6 +89,9 @@ def diagnose(survey: Survey, plan: Plan, supply: Supply) -> Outcome:
     diagnoses = [_diagnose(consumer, survey, plan, supply) for consumer in consumers]
     findings = [finding for diagnosis in diagnoses for finding in diagnosis.findings]
     findings += conflict_findings(consumers, survey.answers, survey.shim, knowledge)
+    if survey.shim:
+        command = None if plan.parts else survey.request.as_fix_command()
+        findings += clash_findings(consumers, survey.shim, survey.loader, command)
     findings += _about_the_target(survey)
     report = Report(
         str(survey.target.path),
@@ -187,6 +192,11 @@ def _about_the_target(survey: Survey) -> Iterator[Finding]:
         message = f"`{named}` is part of `{survey.target.path}`, so all of that is the target."
         yield Finding("not-checked", "warning", message, "for one program in it, name its file.")
     yield from pollution_findings(host, survey.loader)
+    yield from python_version_findings(survey.target, survey.shim)
+    if survey.shim and survey.shim.is_harmful:
+        message = "An earlier libshim made the fix on a newer system, and it does not load here."
+        hint = f"`{command}` makes a fix for this kind of machine, and keeps the other."
+        yield Finding("stale-shim", "error", message, hint)
     for problem in survey.shim.problems() if survey.shim else ():
         message = f"The last fix is out of date: {problem}."
         yield Finding("stale-shim", "warning", message, f"`{command}` brings it up to date.")

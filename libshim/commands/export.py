@@ -54,7 +54,7 @@ def export(request: Request, output: str, progress: Progress) -> Export:
             f"the fix of `{survey.target.path}` has no files to export",
             hint=f"run `{survey.request.as_fix_command()}` on the other machine instead.",
         )
-    saved, platform = survey.options, survey.target.platform
+    saved, platform = survey.options_in_effect(), survey.target.platform
     options = Options(features=saved.features, needs=saved.needs, aliases=saved.aliases)
     manifest = Manifest(FORMAT, platform.system, platform.machine, options, builds)
     write_bundle(path, manifest, packer.sources, progress)

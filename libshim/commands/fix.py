@@ -6,12 +6,13 @@ from contextlib import nullcontext
 from libshim.commands import acquire
 from libshim.commands.apply import apply
 from libshim.commands.changes import applied, consent_needed, proposed
-from libshim.commands.check import Outcome
+from libshim.commands.check import Outcome, examine
 from libshim.commands.planning import Supply, cases_of, on_this_machine, with_expected, with_indexes
 from libshim.commands.proof import Disproved, Retrial, with_doubts_settled
 from libshim.commands.request import Request
 from libshim.commands.survey import Survey, held_survey, take_survey
 from libshim.commands.trusting import Trust, passed_over, trusting
+from libshim.diagnosis.python_version import is_emptied, python_version_findings
 from libshim.model.plan import Objection, Plan
 from libshim.model.progress import SILENT, Progress
 from libshim.model.report import Report
@@ -72,6 +73,8 @@ def repair(
 ) -> Outcome:
     """Only real files are applied, so a plan is made again once its packages are unpacked. Each
     turn that does not end takes something out of the supply for good."""
+    if is_emptied(survey.target) and any(python_version_findings(survey.target, survey.shim)):
+        return examine(survey)  # Another machine may still run the earlier Python, with its fix.
     place, retrial = for_writing(survey.target, survey.request.host), Retrial(cases, survey)
     while True:
         plan = review(supply.plan(cases))

@@ -27,7 +27,7 @@ def lock(request: Request, output: str) -> tuple[Path, Lock]:
             hint="give `--output` the name of a new file, such as `libshim.lock`.",
         )
     survey = take_survey(request)
-    shim, options = sound_shim(survey, "lock"), survey.options
+    shim, options = sound_shim(survey, "lock"), survey.options_in_effect()
     named = {split_need(text)[0] for text in options.needs}
     builds = {
         consumer.name: _build(consumer, shim, survey)

@@ -21,6 +21,8 @@ from libshim.providers.walk import Gap
 from libshim.resolve import Case, resolve
 from libshim.resolve.assessment import assess, is_beyond_help
 from libshim.resolve.choices import RuledOut
+from libshim.resolve.retention import EarlierFix
+from libshim.shims.installed import Shim
 
 THOROUGH_WALK, QUICK_WALK = 5, 0.4  # Seconds for the home folder.
 
@@ -102,20 +104,31 @@ def cases_of(survey: Survey, *, is_thorough: bool = True) -> list[Case]:
     kept, cases = survey.shim.kept() if survey.shim else {}, []
     for consumer in (consumer for consumer in survey.census.consumers if not consumer.cpu_only):
         rules = replace(survey.rules(consumer), is_thorough=is_thorough)
+        files = {
+            name: file
+            for name, file in kept.get(consumer.name, {}).items()
+            if not is_forgotten(f"{consumer.name}:{name}", survey.request.forget)
+        }
         case = Case(
             rules,
             answers=assess(rules, survey.loader) if survey.shim else survey.answers[consumer.name],
-            kept={
-                name: file
-                for name, file in kept.get(consumer.name, {}).items()
-                if not is_forgotten(f"{consumer.name}:{name}", survey.request.forget)
-            },
+            kept=files,
+            earlier=_earlier_fix(survey.shim, consumer, files),
             features=survey.options.features,
             is_directed=bool(survey.request.search),
             may_download=not is_hopeless(survey, consumer),
         )
         cases.append(case)
     return cases
+
+
+def _earlier_fix(shim: Shim | None, consumer: Consumer, files: Mapping[str, Path]) -> EarlierFix:
+    section = shim.section(consumer.name) if shim else None
+    if not (shim and section) or shim.is_borrowed:
+        return EarlierFix()
+    dependencies = {group.id for group in section.groups if group.is_dependency}
+    requested = {Path(link.path).name for link in section.links if link.group not in dependencies}
+    return EarlierFix(files, frozenset(requested & files.keys()), shim.is_same_build(section))
 
 
 def is_hopeless(survey: Survey, consumer: Consumer) -> bool:

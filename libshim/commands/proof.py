@@ -18,7 +18,6 @@ from libshim.resolve import Case
 from libshim.resolve.assessment import is_working
 from libshim.shims.hook import startup
 from libshim.shims.receipt import Receipt
-from libshim.shims.wiring import pointer_text
 from libshim.targets.interpreter import child_variables
 
 _SECONDS = 300
@@ -38,7 +37,8 @@ def prove(
     if not (python := survey.target.interpreter):
         return
     variables = child_variables(survey.request.host)
-    hook = (startup.__file__, str(generation), *pointer_text(generation, receipt).split()[1:])
+    modules = [module for section in receipt.sections for module in section.modules]
+    hook = (startup.__file__, str(generation), *modules)
     sections = {section.consumer: section for section in receipt.sections}
     for consumer in survey.census.consumers:
         part, before = plan.part(consumer.name), survey.shim and survey.shim.section(consumer.name)

@@ -23,6 +23,7 @@ class Request:
     features: tuple[str, ...] = ()
     needs: tuple[str, ...] = ()
     observed: tuple[str, ...] = ()  # More needs, which the command after `--` has shown.
+    programs: tuple[str, ...] = ()
     parents: tuple[str, ...] = ()
     aliases: tuple[str, ...] = ()  # WANTED=ACTUAL
     link_mode: str | None = None
@@ -78,6 +79,7 @@ class Request:
             features=tuple(_feature(word, self.knowledge) for word in self.features),
             needs=self.needs + self.observed,
             observed=self.observed,
+            programs=self.programs,
             parents=self.parents,
             aliases=dict(_alias(text, self.knowledge) for text in self.aliases),
             link_mode=cast(LinkMode | None, self.link_mode),

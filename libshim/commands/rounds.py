@@ -10,7 +10,7 @@ from libshim.commands.planning import Supply, cases_of, on_this_machine
 from libshim.commands.reproduce import fix_as_project
 from libshim.commands.request import Request
 from libshim.commands.run import for_command
-from libshim.commands.survey import Survey, held_survey, take_survey
+from libshim.commands.survey import Survey, locked, outside_any_trial, take_survey
 from libshim.commands.verdict import has_error_about, lacks_consent, told
 from libshim.commands.watch import Command, Run, watch
 from libshim.model.findings import Finding
@@ -22,7 +22,7 @@ from libshim.needs.observed import Miss
 from libshim.needs.scripts import UNDER_RUN
 from libshim.providers import Provider
 from libshim.resolve import Case
-from libshim.shims.trying import Trial, trying
+from libshim.shims.trying import Trial
 
 _MOST_RUNS = 20
 _MOST_IDLE_GUESSES = 3
@@ -44,7 +44,7 @@ def fix_command(
     consent: Consent | None,
     progress: Progress,
 ) -> Outcome:
-    request = for_command(request, command.words[0])
+    request = outside_any_trial(for_command(request, command.words[0]))
     target = request.locate()
     progress.note(f"Running `{command}`." + ("" if dry_run else " It may run several times."))
     run = watch(command, request, target)
@@ -54,14 +54,20 @@ def fix_command(
             asked, offline=offline, dry_run=dry_run, consent=consent, progress=progress
         )
         return told(outcome, run, command, request)
-    with held_survey(request, progress) as survey, trying(target, request.host) as trial:
+    target = request.locate()  # The command may have installed packages.
+    with Trial(target, request.host, lambda: locked(request, target, progress)) as trial:
+        survey = take_survey(request, target)
         rounds = _Rounds(survey, trial, command, offline, consent, progress, run)
         return told(rounds.play(), rounds.run, command, request)
 
 
 @dataclass
 class _Rounds:
-    """Each fix is on trial, where only the command sees it, until the command has succeeded."""
+    """Each fix is on trial, where only the command sees it, until the command has succeeded.
+
+    A command that has succeeded has done its work, and is never run again. So each guess is tried
+    alone, and those that did not help are tried together only at the end.
+    """
 
     before: Survey
     trial: Trial
@@ -69,38 +75,50 @@ class _Rounds:
     offline: bool
     consent: Consent | None
     progress: Progress
-    run: Run  # The latest.
+    run: Run  # The latest that showed something new.
     needs: list[Miss] = field(default_factory=list)
     idle: list[list[Miss]] = field(default_factory=list)  # Guesses that took it no further.
+    has_joined_idle: bool = False  # They have been tried together, with the present needs.
     failed: list[Miss] = field(default_factory=list)  # Guesses that could not be provided.
     indexes: list[Provider] = field(default_factory=list)  # Kept, so that each is read once.
+    outcomes: list[Outcome] = field(default_factory=list)
 
     def play(self) -> Outcome:
-        outcomes: list[Outcome] = []
         while not self.run.ok:
-            earlier, blamed = self.run, self._untried(self.run.blamed)
+            blamed = self._untried(self.run.blamed)
             step = self._available(blamed) if blamed else self._guess()
             # A library that is there but unfit is no miss. The survey knows of those.
-            may_be_unfit = not (outcomes or blamed) and any(c.names for c in earlier.causes)
-            if not (step or may_be_unfit) or len(outcomes) == _MOST_RUNS:
+            may_be_unfit = not (self.outcomes or blamed) and any(c.names for c in self.run.causes)
+            if not (step or may_be_unfit) or len(self.outcomes) == _MOST_RUNS:
                 return self._give_up(blamed)
-            self.needs = [m for m in self.needs if replace(m, owner=UNDER_RUN) not in step] + step
-            outcomes.append(self._try(self.needs))
-            report = outcomes[-1].report
-            if lacks_consent(report) and not report.changed:
-                return outcomes[-1]
-            if has_error_about(report, step):
+            needs = _with_step(self.needs, step)
+            outcome = self._try(needs)
+            if lacks_consent(outcome.report) and not outcome.report.changed:
+                return outcome
+            if has_error_about(outcome.report, step):
                 if blamed:
-                    return replace(outcomes[-1], report=replace(report, changed=False, links=()))
-                self.needs, self.failed = self.needs[: -len(step)], self.failed + step
+                    report = replace(outcome.report, changed=False, links=(), unlinked=())
+                    return replace(outcome, report=report)
+                self.failed += step
                 continue
-            if not report.changed:
+            if not outcome.report.changed:
                 return self._give_up(blamed)
-            self._run_again(self.needs, f"with {listed(miss.name for miss in step) or 'the fix'}")
-            if not (blamed or self.run.ok) and {*self.run.misses} <= {*earlier.misses}:
-                self.idle.append(step)
-        outcome = self._without_idle_guesses(outcomes[-1])
-        downloads = dict.fromkeys(d for each in outcomes for d in each.report.downloads)
+            run = self._run_again(needs, step)
+            is_guess = bool(step) and not blamed
+            if is_guess and not run.ok and {*run.misses} <= {*self.run.misses}:
+                self.idle += [] if self.has_joined_idle else [step]
+                continue
+            self.needs = needs
+            self.run = run
+            self.has_joined_idle = False
+        return self._keep()
+
+    def _keep(self) -> Outcome:
+        """Puts the last trial's fix in place."""
+        if self.trial.is_outdated:
+            self._try(self.needs)
+        outcome = self.outcomes[-1]
+        downloads = dict.fromkeys(d for each in self.outcomes for d in each.report.downloads)
         report = replace(outcome.report, changed=self.trial.keep(), downloads=tuple(downloads))
         return replace(outcome, report=report)
 
@@ -124,30 +142,29 @@ class _Rounds:
         return [miss for miss in chosen if miss.name not in unmet]
 
     def _guess(self) -> list[Miss]:
-        """The command does not say what stopped it. It is never a toolkit's extra."""
-        optional = {
-            name
-            for answers in self.before.answers.values()
-            for name, answer in answers.items()
-            if answer.family.kind == "toolkit" and not answer.need.required
-        }
-        doubtful = [miss for miss in self._untried(self.run.doubtful) if miss.name not in optional]
-        may_guess = len(self.idle) < _MOST_IDLE_GUESSES and not self.run.blamed
-        available = self._available(doubtful) if may_guess else []
-        first = next((miss for miss in doubtful if miss in available), None)
-        return [miss for miss in first.with_foreseen() if miss in available] if first else []
+        """Returns what to try for a command that does not say what stopped it."""
+        if self.run.blamed or self.has_joined_idle:
+            return []
+        tried = [miss for guess in self.idle for miss in guess]
+        doubtful = [miss for miss in self._untried(self.run.doubtful) if self._may_matter(miss)]
+        fresh = [miss for miss in doubtful if miss not in tried]
+        available = self._available(fresh) if len(self.idle) < _MOST_IDLE_GUESSES else []
+        for miss in fresh:
+            if miss in available:
+                return [each for each in miss.with_foreseen() if each in available]
+        still_missed = [guess for guess in self.idle if guess[0] in doubtful]
+        if len(still_missed) < (1 if self.needs else 2):
+            return []
+        self.has_joined_idle = True
+        return [miss for guess in still_missed for miss in guess]
 
-    def _without_idle_guesses(self, outcome: Outcome) -> Outcome:
-        """Only a run without it can show that a guess was a probe."""
-        for guess in self.idle:
-            fewer, success = [miss for miss in self.needs if miss not in guess], self.run
-            outcome = self._try(fewer)
-            self._run_again(fewer, f"without {listed(m.name for m in guess)}, to see if it matters")
-            if self.run.ok:
-                self.needs = fewer
-            else:
-                outcome, self.run = self._try(self.needs), success
-        return outcome
+    def _may_matter(self, miss: Miss) -> bool:
+        """Says whether a name is more than one of the extras that a toolkit probes for."""
+        for answers in self.before.answers.values():
+            answer = answers.get(miss.name)
+            if answer and answer.family.kind == "toolkit" and not answer.need.required:
+                return False
+        return True
 
     def _prepare(self, needs: Sequence[Miss]) -> tuple[Survey, list[Case], Supply]:
         """From the state before the first round. What a plain `fix` covers is not remembered."""
@@ -173,25 +190,35 @@ class _Rounds:
         return replace(self.before.request, host=self.trial.host)
 
     def _try(self, needs: Sequence[Miss]) -> Outcome:
-        return repair(*self._prepare(needs), self.progress, consent=self.consent)
+        self.outcomes.append(repair(*self._prepare(needs), self.progress, consent=self.consent))
+        return self.outcomes[-1]
 
-    def _run_again(self, needs: Sequence[Miss], how: str) -> None:
-        self.progress.note(f"Running it again {how}.")
+    def _run_again(self, needs: Sequence[Miss], step: Sequence[Miss]) -> Run:
+        added = listed(miss.name for miss in step) or "the fix"
+        self.progress.note(f"Running it again with {added}.")
         under_run = any(miss.owner == UNDER_RUN for miss in needs)
-        self.run = watch(self.command, self._request, self.before.target, under_run=under_run)
+        with self.trial.unlocked():
+            return watch(self.command, self._request, self.before.target, under_run=under_run)
 
     def _give_up(self, blamed: Sequence[Miss]) -> Outcome:
         if blamed:
             survey, cases, supply = self._prepare([*self.needs, *_one_of_each(blamed)])
             return diagnose(survey, supply.plan(cases), supply)
-        idle = [miss for guess in self.idle for miss in guess]
-        outcome, helped = examine(self.before), [m for m in self.needs if m not in idle]
-        if not helped or self.run.blamed:
+        outcome = examine(self.before)
+        if not self.needs or self.run.blamed:
             return outcome
-        message = f"It got further with {listed(m.name for m in helped)}, but that was taken back."
-        command = replace(self._request, needs=tuple(m.as_need for m in helped)).as_fix_command()
+        names = listed(miss.name for miss in self.needs)
+        message = f"It got further with {names}, but that was taken back."
+        needs = tuple(miss.as_need for miss in self.needs)
+        command = replace(self._request, needs=needs).as_fix_command()
         hint = f"to keep that much, run `{command}`."
         return outcome.with_findings([Finding("missing-library", "warning", message, hint)])
+
+
+def _with_step(needs: Sequence[Miss], step: Sequence[Miss]) -> list[Miss]:
+    """Returns the needs with a step's, which replace those that they give a wider scope."""
+    kept = [miss for miss in needs if {miss, replace(miss, owner=UNDER_RUN)}.isdisjoint(step)]
+    return [*kept, *step]
 
 
 def _one_of_each(misses: Iterable[Miss]) -> list[Miss]:

@@ -25,7 +25,7 @@ from libshim.shims import jobs, layout, shells
 from libshim.shims.generation import activation_of
 from libshim.shims.installed import Shim
 from libshim.shims.placement import in_effect
-from libshim.shims.receipt import Section
+from libshim.shims.receipt import Receipt, Section
 from libshim.shims.registry import registrations
 from libshim.targets.conda import is_conda_prefix
 
@@ -137,20 +137,32 @@ def put_in_effect(shim: Shim, variables: dict[str, str], progress: Progress) -> 
     if not shim.receipt:
         return
     jobs.hold(shim.generation)
-    folders = [shim.folder(section) for section in shim.receipt.sections]
+    sections = list(filter(shim.suits_glibc, shim.receipt.sections))
+    folders = [shim.folder(section) for section in sections]
     if target.interpreter:
-        shared = (shim.generation / name for name in (layout.COMPLETE, layout.EXPORTED))
-        folders = [] if shim.is_stale() else list(filter(Path.is_dir, shared))[:1]
+        folders = [] if shim.is_stale() else _shared_folder(shim, shim.receipt, sections)
         if not shim.place.hook_folder:
             prepend(variables, "PYTHONPATH", shim.place.root / layout.RUN)
     else:  # With no import hook, nothing else sets them.
-        for section in shim.receipt.sections:
+        for section in sections:
             _set_variables(section, shim.folder(section), variables)
     for folder in filter(names_in, folders):
         if any(mark in str(folder) for mark in (os.pathsep, ";")) or TOKEN.search(str(folder)):
             progress.note(f"libshim: `{folder}` has a name that `{variable(target)}` cannot hold.")
         else:
             prepend(variables, variable(target), folder)
+
+
+def _shared_folder(shim: Shim, receipt: Receipt, usable: Sequence[Section]) -> list[Path]:
+    """Returns the fullest folder of links that holds only files of the usable sections."""
+    owners = {
+        layout.COMPLETE: {*receipt.exported.values(), *receipt.on_request.values()},
+        layout.EXPORTED: {*receipt.exported.values()},
+    }
+    for name, folders in owners.items():
+        if folders <= {section.folder for section in usable} and (shim.generation / name).is_dir():
+            return [shim.generation / name]
+    return []
 
 
 def _set_variables(section: Section, folder: Path, variables: dict[str, str]) -> None:

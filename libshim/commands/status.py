@@ -14,6 +14,7 @@ from libshim.host.folders import names_in, real
 from libshim.host.stalls import each
 from libshim.model.errors import InputError, LibshimError, reason
 from libshim.shims import copies, registry
+from libshim.shims.checked import is_as_recorded
 from libshim.shims.installed import Shim
 from libshim.shims.placement import INSIDE
 from libshim.shims.registry import Registration
@@ -43,7 +44,7 @@ class Standing:
 
 
 def status(request: Request, folders: Sequence[str] = ()) -> list[Standing]:
-    """A fix is judged from its receipt, which is quick. The rest take a `check`."""
+    """Judges each target from its receipt, or by a `check` if anything around it has changed."""
     host = request.host
     shims, silent = list(registry.registrations(host)), list[Path]()
     if folders:
@@ -51,10 +52,10 @@ def status(request: Request, folders: Sequence[str] = ()) -> list[Standing]:
         prefixes, silent = _environments_in([host.absolute(folder) for folder in folders])
         shims = [registered.get(str(prefix)) or _unregistered(prefix) for prefix in prefixes]
     glanced = each(partial(_glance, host), shims, GLANCE)
-    unsure = [s for s in glanced.values() if s.state == "ok" and (folders or not s.fixed)]
+    unsure = [s for s, is_sure in glanced.values() if s.state == "ok" and (folders or not is_sure)]
     checked = each(partial(_checked, request), unsure, CHECK)
     standings = [checked.get(s) or _silent(s.target, CHECK) for s in unsure]
-    standings += [standing for standing in glanced.values() if standing not in unsure]
+    standings += [standing for standing, _ in glanced.values() if standing not in unsure]
     standings += [_silent(shim.target, GLANCE) for shim in shims if shim not in glanced]
     standings += [_silent(str(folder), GLANCE) for folder in silent]
     return sorted(standings, key=lambda standing: standing.target)
@@ -69,20 +70,24 @@ def _unregistered(prefix: Path) -> Registration:
     return Registration(registry.FORMAT, "", str(prefix), str(prefix / INSIDE), True)
 
 
-def _glance(host: Host, item: Registration) -> Standing:
+def _glance(host: Host, item: Registration) -> tuple[Standing, bool]:
+    """Returns a target's standing by its shim's records, and whether an `ok` needs no `check`."""
     name = item.target
     try:
         name = registry.name_of(item)
         size = _size(Path(item.root))
         if registry.is_gone(item):
-            return Standing(name, "gone", "it no longer exists", size=size)
+            return Standing(name, "gone", "it no longer exists", size=size), True
         os.stat(item.target)
         if not (shim := Shim.at(registry.placement_of(item, host))):
-            return Standing(name, "ok", "it has no fix, and needs none")
+            return Standing(name, "ok", "it has no fix, and needs none"), False
         state, why = _judged(shim, item)
-        return Standing(name, state, why, True, size + _size_in_store(shim))
-    except (OSError, LibshimError) as error:
-        return Standing(name, "broken", reason(error) if isinstance(error, OSError) else str(error))
+        standing = Standing(name, state, why, True, size + _size_in_store(shim))
+        return standing, is_as_recorded(shim)
+    except OSError as error:
+        return Standing(name, "broken", reason(error)), True
+    except LibshimError as error:
+        return Standing(name, "broken", str(error)), True
 
 
 def _judged(shim: Shim, item: Registration) -> tuple[State, str | None]:

@@ -13,6 +13,7 @@ from libshim.model.progress import Progress
 from libshim.shims import copies, layout, writer
 from libshim.shims.jobs import may_be_in_use
 from libshim.shims.locking import exclusive
+from libshim.shims.pointer import generation_in_use, generations_in_use
 from libshim.shims.registry import Registration, registrations
 from libshim.store import Entry, Pruned, Store
 from libshim.targets import conda
@@ -76,14 +77,18 @@ def _store(host: Host) -> Store:
 
 def _old_generations(shim: Registration) -> list[Path]:
     root = Path(shim.root)
-    current = layout.generation_in_use(root)  # With a damaged pointer, any may be the one in use.
+    current = generation_in_use(root)  # With a damaged pointer, any may be the one in use.
     if not (current and os.path.isdir(current) and os.access(root, os.W_OK)):
         return []
-    return [folder for folder in layout.generations(root) if folder != current]
+    in_use = generations_in_use(root)
+    return [folder for folder in layout.generations(root) if folder not in in_use]
 
 
 def _remove(folders: list[Path], shim: Registration) -> list[Path]:
     try:
+        for trial in layout.trials(Path(shim.root)):  # Its libshim was killed.
+            if generation_in_use(trial.parent, trial.name) in folders:
+                trial.unlink()
         held = writer.remove_generations(folders)
     except OSError as error:
         raise LibshimError(

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 import msgspec
 
@@ -23,13 +24,14 @@ from libshim.model.target import Target
 from libshim.model.versions import Version, parse_version
 from libshim.needs.census import Census, take_census
 from libshim.needs.named import forgetting, split_need
+from libshim.needs.packages import packages_in
 from libshim.needs.scripts import of_packages, with_scripts
 from libshim.providers.provenance import Provenance
 from libshim.resolve.assessment import assess
 from libshim.resolve.rules import Rules
 from libshim.shims.installed import Shim
 from libshim.shims.locking import exclusive
-from libshim.shims.placement import identity, in_effect, placements
+from libshim.shims.placement import TRIAL_VARIABLE, identity, in_effect, placements
 from libshim.store import Store
 
 
@@ -51,6 +53,21 @@ class Survey:
     def rules(self, consumer: Consumer) -> Rules:
         return Rules(consumer, self.provenance, self.limits, self.options.aliases)
 
+    def needs_of_absent_packages(self) -> list[str]:
+        """Returns the remembered needs whose package is not installed."""
+        if not self.target.interpreter:
+            return []
+        present = {"", *dict(packages_in(self.target))}
+        for consumer in self.census.consumers:
+            present |= {consumer.name, *consumer.modules}
+        return [need for need in self.options.needs if split_need(need)[0] not in present]
+
+    def options_in_effect(self) -> Options:
+        """Returns the options without the needs that wait for a package to come back."""
+        waiting = self.needs_of_absent_packages()
+        needs = [need for need in self.options.needs if need not in waiting]
+        return msgspec.structs.replace(self.options, needs=tuple(needs))
+
 
 def take_survey(request: Request, target: Target | None = None, about: str | None = None) -> Survey:
     host, given, settings = request.host, request.options(), Settings.read(request.host)
@@ -60,13 +77,18 @@ def take_survey(request: Request, target: Target | None = None, about: str | Non
     for place in placements(target, host):
         loader = loader.without(place.root)
     shim = Shim.at(in_effect(target, host))
-    saved = forgetting(shim.options if shim else Options(), request.forget)
+    links = list(shim.links()) if shim else []
+    linked = [f"{section.consumer}:{Path(link.path).name}" for section, link in links]
+    saved = forgetting(shim.options if shim else Options(), request.forget, linked)
+    sections = shim.receipt.sections if shim and shim.receipt else ()
+    fixed = {section.consumer for section in sections}
     options = given.over(saved)
     # One that is given again is meant for this build.
     remembered = msgspec.structs.replace(saved, needs=tuple({*saved.needs} - {*given.needs}))
     with ThreadPoolExecutor(1) as meanwhile:
         probe = meanwhile.submit(probe_driver, host, target.platform, described)
-        census = take_census(loader, host, of_packages(options.needs, target), remembered, about)
+        needs = of_packages(options.needs, target)
+        census = take_census(loader, host, needs, remembered, about, fixed)
         census = with_scripts(census, options, target)
     _require_packages(given, census, target)
     driver = probe.result()
@@ -89,18 +111,32 @@ def take_survey(request: Request, target: Target | None = None, about: str | Non
 
 @contextmanager
 def held_survey(request: Request, progress: Progress) -> Iterator[Survey]:
-    """No other libshim changes the target, or prunes the store, until the block ends."""
+    """Takes a survey for a fix, and holds the target until the block ends."""
+    request = outside_any_trial(request)
     target = request.locate()
+    with locked(request, target, progress):
+        yield take_survey(request, target)
+
+
+def outside_any_trial(request: Request) -> Request:
+    """Returns the request for a fix that is meant to last, even if a watched command makes it."""
+    variables = dict(request.host.variables)
+    variables.pop(TRIAL_VARIABLE, None)
+    return replace(request, host=replace(request.host, variables=variables))
+
+
+@contextmanager
+def locked(request: Request, target: Target, progress: Progress) -> Iterator[None]:
+    """Keeps any other libshim from changing the target, or pruning the store, during a block."""
     if request.host.system != target.platform.system:
         raise InputError(
             "unsupported-platform",
             f"`{target.path}` is for {target.platform.system.title()}, and can be fixed only there",
             hint="run `libshim fix` on that system. `libshim check` works from here.",
         )
-    with exclusive(target.path, identity(target), request.host, progress):
-        survey = take_survey(request, target)
-        with survey.store.in_use():
-            yield survey
+    store = Store(real(Settings.read(request.host).store))
+    with exclusive(target.path, identity(target), request.host, progress), store.in_use():
+        yield
 
 
 def after_fix(survey: Survey) -> Survey:

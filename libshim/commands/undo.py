@@ -17,6 +17,7 @@ from libshim.shims import copies, ledger, registry, writer
 from libshim.shims.installed import Shim
 from libshim.shims.locking import exclusive
 from libshim.shims.placement import INSIDE, Placement, identity, is_writable, placements
+from libshim.shims.pointer import generations_in_use
 from libshim.store import Store
 from libshim.targets import conda
 
@@ -102,7 +103,8 @@ def _is_present(place: Placement) -> bool:
 
 def _hand_over_claims(place: Placement) -> None:
     """Copies of this environment have relied on its claims, which are about to be released."""
-    generation = place.generation()
-    for store in map(Store, copies.entries_used(generation) if generation else ()):
+    generations = generations_in_use(place.root)
+    stores = {store for generation in generations for store in copies.entries_used(generation)}
+    for store in map(Store, stores):
         with suppress(LibshimError):  # A full or closed store must not prevent an `undo`.
             copies.claim(store, copies.unclaimed(store, copies.neighbours([place.target.path])))

@@ -6,10 +6,12 @@ from itertools import combinations
 from libshim.host.folders import same_file
 from libshim.knowledge import Knowledge
 from libshim.loader.answer import Answer
+from libshim.loader.systems import Loader
 from libshim.model.findings import Finding
 from libshim.model.need import Consumer
 from libshim.model.plan import Candidate
 from libshim.model.words import listed
+from libshim.resolve.bundled import clashes_of
 from libshim.resolve.sharing import can_keep_own
 from libshim.shims.installed import Shim
 
@@ -37,6 +39,29 @@ def conflict_findings(
                 hint = f"import `{first.modules[-1]}` first, and each keeps its own."
         message = f"{one.title} and {other.title} need different files under {listed(names)}."
         yield Finding("framework-conflict", "warning", f"{message} {cost}", hint, tuple(names))
+
+
+def clash_findings(
+    consumers: Sequence[Consumer], shim: Shim, loader: Loader, fix_command: str | None
+) -> Iterator[Finding]:
+    """Yields a warning for each package that a fix breaks, if it is imported after the fixed one.
+
+    `fix_command` is None if a fix has just looked for a file that suits both.
+    """
+    for consumer in consumers:
+        if not (section := shim.section(consumer.name)):
+            continue
+        links = {link.path: shim.folder(section) / link.path for link in section.links}
+        for clash in clashes_of(links, consumer, loader):
+            other = f"{clash.distribution.name} {clash.distribution.version}"
+            message = (
+                f"{other} cannot load after {consumer.title} in one process: it has its own "
+                f"`{clash.name}`, and the fix's lacks {listed(clash.absent)}."
+            )
+            hint = "use them in separate processes, or name a copy for both with `--search PATH`."
+            if fix_command:
+                hint = f"`{fix_command}` takes a copy that suits both, if there is one."
+            yield Finding("framework-conflict", "warning", message, hint, (clash.name,))
 
 
 def _can_follow(

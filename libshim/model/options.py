@@ -14,7 +14,8 @@ class Options(msgspec.Struct, frozen=True, omit_defaults=True):
     # Those of `needs` that their package could be seen to ask for. Format 1 does not say.
     evident: tuple[str, ...] | None = None
     observed: tuple[str, ...] = ()  # Those of `needs` that a run has shown.
-    parents: tuple[str, ...] = ()  # Consumers that start programs which need their libraries.
+    programs: tuple[str, ...] = ()  # `CONSUMER:PROGRAM`: a child that needs that one's libraries.
+    parents: tuple[str, ...] = ()  # Consumers with such a child that no command line names.
     aliases: dict[str, str] = {}  # From the wanted name to the actual one.
     link_mode: LinkMode | None = None
 
@@ -24,7 +25,12 @@ class Options(msgspec.Struct, frozen=True, omit_defaults=True):
             features=tuple(dict.fromkeys(saved.features + self.features)),
             needs=tuple(dict.fromkeys(saved.needs + self.needs)),
             observed=tuple(dict.fromkeys(saved.observed + self.observed)),
+            programs=tuple(dict.fromkeys(saved.programs + self.programs)),
             parents=tuple(dict.fromkeys(saved.parents + self.parents)),
             aliases={**saved.aliases, **self.aliases},
             link_mode=self.link_mode or saved.link_mode,
         )
+
+    def programs_of(self, consumer: str) -> tuple[str, ...]:
+        start = f"{consumer}:"
+        return tuple(text.removeprefix(start) for text in self.programs if text.startswith(start))

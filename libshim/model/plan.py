@@ -105,6 +105,12 @@ class Part(msgspec.Struct, frozen=True):
     considered: dict[str, tuple[Candidate, ...]]  # By name, each with whatever ruled it out.
     misses: dict[str, tuple[Objection, ...]]  # By name: why a provider had nothing to offer.
     is_held: bool = False  # It cannot be cured, so nothing is downloaded or linked for it.
+    requested: tuple[str, ...] = ()  # The links that it asks for. The rest are their dependencies.
+    replaces_a_file: bool = False  # One of those stands in for a file that is there but unfit.
+
+    @property
+    def has_failed(self) -> bool:
+        return self.is_held or any(self.unmet.values())
 
 
 class Plan(msgspec.Struct, frozen=True):

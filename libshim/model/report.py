@@ -47,6 +47,7 @@ class Report:
     downloads: tuple[PlannedDownload, ...] = ()
     links: tuple[PlannedLink, ...] = ()
     not_covered: tuple[str, ...] = ()  # What only a run of the program can show.
+    unlinked: tuple[PlannedLink, ...] = ()  # The last fix's links that this one has not.
 
     @property
     def ok(self) -> bool:
@@ -57,6 +58,6 @@ class Report:
 def as_document(report: Report, *, with_changes: bool = False) -> dict[str, Any]:
     """For `--json`."""
     fields = asdict(report)
-    for key in () if with_changes else ("changed", "downloads", "links"):
+    for key in () if with_changes else ("changed", "downloads", "links", "unlinked"):
         del fields[key]
     return {"schema": SCHEMA, "ok": report.ok, **fields}

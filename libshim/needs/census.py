@@ -31,9 +31,18 @@ class Census:
 
 
 def take_census(
-    loader: Loader, host: Host, needs: Sequence[str], remembered: Options, about: str | None = None
+    loader: Loader,
+    host: Host,
+    needs: Sequence[str],
+    remembered: Options,
+    about: str | None = None,
+    fixed: Collection[str] = (),
 ) -> Census:
-    """The packages that ask for a library like `about` are consumers even if they lack nothing."""
+    """Finds a target's consumers.
+
+    A package is one even if it lacks nothing here, if it asks for a library like `about` or is
+    among those that have been `fixed`.
+    """
     target = loader.target
     asked = [(package, _file_name(word, loader)) for package, word in map(split_need, needs)]
     if not target.interpreter:
@@ -64,6 +73,7 @@ def take_census(
     consumers = {name: also_needing(stack, named.get(name, ())) for name, stack in stacks.items()}
     for name, inspection in inspections.items():
         always = bool(about and any(is_meant_by(about, own) for own in inspection.asks_for()))
+        always |= name in fixed and name not in lacking and name not in named
         consumer, names = lacking.get(name), named.get(name, [])
         if (names or always) and (consumer := inspection.consumer(names, always=always)):
             consumer = also_needing(consumer, [n for n in names if n not in inspection.lacks])

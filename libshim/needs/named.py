@@ -57,12 +57,16 @@ def has_lapsed(need: str, asked_for: Collection[str], remembered: Options) -> bo
     return need in remembered.evident
 
 
-def forgetting(options: Options, words: Sequence[str]) -> Options:
-    """Without the needs that `--forget` names, in any of the forms that `--need` takes."""
+def forgetting(options: Options, words: Sequence[str], links: Sequence[str] = ()) -> Options:
+    """Returns the options without the needs that `--forget` names, in any form that `--need` takes.
+
+    It may also name one of the last fix's `links`, each of which is `PACKAGE:NAME`.
+    """
     saved = options.needs
+    known = list(dict.fromkeys([*saved, *links]))
     for word in words:
-        if not any(is_forgotten(need, [word]) for need in saved):
-            hint = f"give one of {listed(saved, most=10)}." if saved else "leave `--forget` out."
+        if not any(is_forgotten(need, [word]) for need in known):
+            hint = f"give one of {listed(known, most=10)}." if known else "leave `--forget` out."
             raise InputError("bad-usage", f"no `--need {word}` is remembered", hint=hint)
     left = (need for need in saved if not is_forgotten(need, words))
     return msgspec.structs.replace(options, needs=tuple(left))

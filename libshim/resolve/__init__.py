@@ -10,9 +10,11 @@ from libshim.model.plan import Part, Plan, Rank
 from libshim.providers import Provider
 from libshim.providers.folder import Folder, Folders
 from libshim.resolve.assessment import is_working, rehearse
+from libshim.resolve.bundled import Clash, clashes_of
 from libshim.resolve.choices import Choices, RuledOut
 from libshim.resolve.linking import needing_links
 from libshim.resolve.meeting import meet, with_setback
+from libshim.resolve.retention import EarlierFix, with_retained
 from libshim.resolve.rules import Rules
 from libshim.resolve.solver import Solver
 
@@ -30,28 +32,54 @@ class Case:
     explained: Collection[str] = ()  # Names for which every place on the machine is looked in.
     refuted: RuledOut = field(default_factory=dict)  # For this consumer alone.
     is_held: bool = False
+    earlier: EarlierFix = field(default_factory=EarlierFix)
 
 
 def resolve(cases: Sequence[Case], providers: Sequence[Provider], ruled_out: RuledOut) -> Plan:
     plan = Plan(())
     for case in sorted(cases, key=_precedence, reverse=True):
         is_bystander = len(cases) > 1 and _works_by_itself(case)
-        mine = [*_own_providers(case, plan, is_bystander), *providers]
-        mine = [p for p in mine if case.may_download or p.rank != Rank.DOWNLOAD]
-        mine.sort(key=lambda provider: provider.rank)
-        spellings = {case.rules.loader.search.key(name): name for name in case.answers}
-        coming = list(plan.choices("download"))
-        choices = Choices(case.rules, mine, {**ruled_out, **case.refuted}, spellings, coming)
-        # What merely comes free must not take a name from another package.
-        taken = {name for part in plan.parts for name in part.loads}
-        needs = [choices.complete(need) for need in _open_needs(case, is_bystander)]
-        needs = [need for need in needs if need.reach > Reach.FREE or need.name not in taken]
-        part = _part(case, needs, choices)
-        while refuted := rehearse(part.links, case.rules):
-            choices.rule_out(refuted)
-            part = _part(case, needs, choices)
+        part = _solve(case, plan, providers, ruled_out, is_bystander)
+        if clashes := _clashes(part, case):
+            bundled = _bundled_copies(clashes, case)
+            other = _solve(case, plan, [bundled, *providers], ruled_out, is_bystander)
+            is_as_whole = other.unmet.keys() <= part.unmet.keys()
+            if is_as_whole and len(_clashes(other, case)) < len(clashes):
+                part = other
         plan = Plan((*plan.parts, part))
     return plan
+
+
+def _solve(
+    case: Case, plan: Plan, providers: Sequence[Provider], ruled_out: RuledOut, is_bystander: bool
+) -> Part:
+    """Returns the plan for one consumer, given the `plan` for those before it."""
+    mine = [*_own_providers(case, plan, is_bystander), *providers]
+    mine = [p for p in mine if case.may_download or p.rank != Rank.DOWNLOAD]
+    mine.sort(key=lambda provider: provider.rank)
+    spellings = {case.rules.loader.search.key(name): name for name in case.answers}
+    coming = list(plan.choices("download"))
+    choices = Choices(case.rules, mine, {**ruled_out, **case.refuted}, spellings, coming)
+    # What merely comes free must not take a name from another package.
+    taken = {name for part in plan.parts for name in part.loads}
+    needs = [choices.complete(need) for need in _open_needs(case, is_bystander)]
+    needs = [need for need in needs if need.reach > Reach.FREE or need.name not in taken]
+    part = _part(case, needs, choices)
+    while refuted := rehearse(part.links, case.rules):
+        choices.rule_out(refuted)
+        part = _part(case, needs, choices)
+    return part
+
+
+def _clashes(part: Part, case: Case) -> list[Clash]:
+    files = {name: link.file for name, link in part.links.items()}
+    return clashes_of(files, case.rules.consumer, case.rules.loader)
+
+
+def _bundled_copies(clashes: Sequence[Clash], case: Case) -> Provider:
+    """Offers other packages' own copies ahead of all others, since such a copy may suit both."""
+    folders = [Folder(c.bundled.parent, f"what {c.distribution.name} loads") for c in clashes]
+    return Folders(Rank.BYSTANDER, case.rules.provenance, lambda: folders)
 
 
 def _precedence(case: Case) -> tuple[object, ...]:
@@ -119,7 +147,9 @@ def _part(case: Case, needs: Sequence[Need], choices: Choices) -> Part:
 
     files = {name: choice for name, choice in chosen.items() if not choice.is_packed}
     answers = {name: answer for answer in case.answers.values() for name in answer.need.names}
-    links = needing_links(files, {**answers, **case.answers}, case.kept, case.rules.loader)
+    answers |= case.answers
+    links = needing_links(files, answers, case.kept, case.rules.loader)
+    links = with_retained(links, case.earlier, answers, choices)
     unmet = [need for need in needs if not chosen.keys() & need.names]
     if is_held := case.is_held or any(_stops_the_import(need, case) for need in unmet):
         links, essential = {}, {}
@@ -127,6 +157,8 @@ def _part(case: Case, needs: Sequence[Need], choices: Choices) -> Part:
         n: a.candidate.file for n, a in case.answers.items() if a.candidate and a.status == "ok"
     }
     loads |= {name: candidate.file for name, candidate in links.items()}
+    requested = [name for name in links if _is_requested(name, answers.get(name), case)]
+    objections = [answers[name].objection for name in requested if name in answers]
     return Part(
         consumer=case.rules.consumer.name,
         title=case.rules.consumer.title,
@@ -141,7 +173,16 @@ def _part(case: Case, needs: Sequence[Need], choices: Choices) -> Part:
         },
         misses={name: tuple(misses) for name, misses in choices.misses.items() if misses},
         is_held=is_held,
+        requested=tuple(sorted(requested)),
+        replaces_a_file=any(objections),
     )
+
+
+def _is_requested(name: str, answer: Answer | None, case: Case) -> bool:
+    """Says whether a link is there for the consumer itself, and not only for another link."""
+    if answer and (not answer.is_settled or answer.family.kind != "general"):
+        return True
+    return name in case.earlier.requested
 
 
 def _stops_the_import(need: Need, case: Case) -> bool:

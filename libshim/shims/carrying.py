@@ -1,4 +1,8 @@
-"""A fix that fails takes nothing away: a disk may be unmounted only for now."""
+"""Keeps what the last fix had for a package that this one fails, or cannot see.
+
+A disk may be unmounted only for now, and another shell or machine may have another manifest or
+Python. `resolve/retention.py` keeps the links of the packages that this fix does plan for.
+"""
 
 import os
 from collections.abc import Collection, Iterable
@@ -7,6 +11,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from libshim.model.plan import Plan
+from libshim.needs.scripts import is_script
 from libshim.shims.installed import Shim
 from libshim.shims.receipt import Link, Receipt, Section
 
@@ -17,7 +22,13 @@ def with_what_was_there(receipt: Receipt, plan: Plan, shim: Shim) -> Receipt:
         return receipt
     sections = {section.consumer: section for section in receipt.sections}
     carried: set[tuple[str, str]] = set()
-    for part in (part for part in plan.parts if part.is_held or any(part.unmet.values())):
+    for unseen in unseen_sections(plan, shim):
+        sections[unseen.consumer] = replace(
+            unseen, groups=tuple(replace(group, is_carried=True) for group in unseen.groups)
+        )
+        if receipt.installed == shim.receipt.installed:
+            carried |= {(link.path, unseen.folder) for link in unseen.links}
+    for part in (part for part in plan.parts if part.has_failed):
         if (old := shim.section(part.consumer)) and (new := sections.get(part.consumer)):
             groups = _groups_to_carry(old, new, part.unmet, shim)
             sections[part.consumer] = _joined(old, new, groups)
@@ -33,6 +44,18 @@ def with_what_was_there(receipt: Receipt, plan: Plan, shim: Shim) -> Receipt:
         exported=shared(shim.receipt.exported, receipt.exported),
         on_request=shared(shim.receipt.on_request, receipt.on_request),
     )
+
+
+def unseen_sections(plan: Plan, shim: Shim) -> list[Section]:
+    """Returns the sections whose package is still there, though this plan knows nothing of it."""
+    sections = shim.receipt.sections if shim.receipt and shim.place.target.interpreter else ()
+    return [
+        section
+        for section in sections
+        if not (plan.part(section.consumer) or is_script(section.consumer))
+        and (section.distribution or section.binaries)
+        and shim.is_same_build(section)
+    ]
 
 
 def _groups_to_carry(old: Section, new: Section, unmet: Collection[str], shim: Shim) -> set[str]:
@@ -75,6 +98,8 @@ def _joined(old: Section, new: Section, groups: set[str]) -> Section:
         variables=(*new.variables, *(v for v in old.variables if v.name in names)),
         data=(*new.data, *data),
         texts=(old.texts if data else {}) | new.texts,
+        glibc=max(old.glibc, new.glibc),
+        defers_to_system=new.defers_to_system and not carried,
     )
 
 

@@ -6,8 +6,8 @@ from pathlib import Path
 
 from libshim.host.folders import matching, real
 from libshim.model.errors import InputError
-from libshim.shims import layout
 from libshim.shims.placement import INSIDE
+from libshim.shims.pointer import generations_in_use
 from libshim.shims.receipt import read_receipt
 from libshim.store import Store, entries_holding
 
@@ -23,8 +23,9 @@ def unclaimed(store: Store, prefixes: Iterable[Path]) -> dict[Path, set[Path]]:
     """The generations in use in these environments that `store` serves unawares, and how."""
     claimed, found = store.claimants(), {}
     for root in {real(prefix) / INSIDE for prefix in prefixes}:
-        generation = layout.generation_in_use(root)
-        if generation and generation not in claimed:
+        for generation in generations_in_use(root):
+            if generation in claimed:
+                continue
             with suppress(InputError):  # A newer libshim's.
                 found[generation] = entries_used(generation).get(store.directory, set())
     return {generation: used for generation, used in found.items() if used}

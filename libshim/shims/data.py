@@ -27,6 +27,12 @@ class Furnishing:
             self.texts[f"{FOLDER}/{path}"] = text.replace("{folder}", str(files[first].parent))
         value = row.value.format(file=first, folder=posixpath.dirname(first))
         if row.usual:
-            self.variables.append(Variable(row.variable, row.usual))
-        links, is_list = (f"{FOLDER}/{first}",), row.usual is not None
-        self.variables.append(Variable(row.variable, f"{FOLDER}/{value}", links, prepend=is_list))
+            self.variables.append(Variable(row.variable, row.usual, library=library))
+        variable = Variable(
+            row.variable,
+            f"{FOLDER}/{value}",
+            links=(f"{FOLDER}/{first}",),
+            prepend=row.usual is not None,
+            library=library,
+        )
+        self.variables.append(variable)

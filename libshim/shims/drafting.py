@@ -20,11 +20,11 @@ from libshim.model.options import Options
 from libshim.model.plan import Candidate, Part, Plan, Rank
 from libshim.providers.data import data_of
 from libshim.resolve.sharing import own_copies, safe_on_request, safe_to_export
-from libshim.shims import layout
 from libshim.shims.carrying import with_what_was_there
 from libshim.shims.data import Furnishing
 from libshim.shims.hook.loading import fingerprint
 from libshim.shims.installed import Shim
+from libshim.shims.machines import glibc_needed_by
 from libshim.shims.placement import Placement
 from libshim.shims.receipt import (
     FORMAT,
@@ -52,7 +52,7 @@ class Drafter:
 
     def receipt(self, plan: Plan) -> Receipt:
         receipt = self._planned(plan)
-        if self.previous and self.previous.place == self.place:
+        if self.previous and self.previous.place == self.place and not self.previous.is_borrowed:
             receipt = with_what_was_there(receipt, plan, self.previous)
         sections = tuple(s for s in receipt.sections if s.links or s.variables)
         return msgspec.structs.replace(receipt, sections=sections)
@@ -104,6 +104,10 @@ class Drafter:
             for row, data in data_of(name, link.file, knowledge):
                 own.add(name, row, data)
         scripts = self._linker_scripts(consumer)
+        requested = [file for name, file in files.items() if name in part.requested]
+        is_replaceable = is_linux and not (consumer.stack or part.replaces_a_file)
+        is_distributions = all(file.is_distributions for file in requested)
+        own_files = [file.file for file in files.values() if file.rank != Rank.RUNTIME]
         if scripts:
             own.variables.append(Variable("LIBRARY_PATH", linker.FOLDER, (*scripts,), prepend=True))
         return Section(
@@ -117,17 +121,29 @@ class Drafter:
             fingerprint=fingerprint([str(file) for file in consumer.evidence]),
             binaries={place.record(file): file.stat().st_size for file in _own_binaries(consumer)},
             links=links,
-            groups=tuple(_groups(files, knowledge)),
+            groups=tuple(_groups(files, _requested(part, consumer), knowledge)),
             forwarders=dict(_forwarders(files, knowledge)) if is_linux else {},
             variables=() if part.is_held else (*self._variables(consumer, links), *own.variables),
             guests=tuple(self._guests(part, plan)) if is_linux and links else (),
-            short_names=dict(_short_names(part.links, consumer)) if is_linux else {},
+            short_names=dict(_short_names(part.links, self._opened(consumer))) if is_linux else {},
             data=tuple(
                 Link(path, place.record(file), file.stat().st_size, group, self._method(file))
                 for path, (file, group) in own.files.items()
             ),
             texts=own.texts | scripts,
+            glibc=glibc_needed_by(own_files, self.loader.inspector),
+            lacked=tuple(sorted(file.name for file in requested)) if is_replaceable else (),
+            defers_to_system=is_replaceable and is_distributions,
+            programs=self.options.programs_of(consumer.name),
+            is_parent=consumer.name in self.options.parents,
         )
+
+    def _opened(self, consumer: Consumer) -> set[str]:
+        """Returns the names that the consumer's code opens, on this machine or an earlier one."""
+        names = {need.name for need in consumer.needs}
+        if section := self.previous and self.previous.section(consumer.name):
+            names |= {name.library for name in section.short_names.values() if not name.is_fallback}
+        return names
 
     def _link(self, candidate: Candidate) -> Link:
         knowledge, file = self.loader.knowledge, self.rescued.get(candidate.file, candidate.file)
@@ -174,10 +190,7 @@ class Drafter:
         for toolkit in consumer.built_with if consumer.name in self.compiling else ():
             values = knowledge.toolkits[toolkit].jit_variables
             yield from (Variable(name, value) for name, value in values.items())
-        is_linux = self.place.target.platform.system == "linux"  # The hook extends `PATH` anyway.
-        if consumer.name in self.options.parents and links and is_linux:
-            paths = tuple(link.path for link in links)
-            yield Variable("LD_LIBRARY_PATH", f"../../{layout.COMPLETE}", paths, prepend=True)
+        yield from self._variables_of_absent_manifest(consumer)
         if not (consumer.tools and (tools := consumer.tools.tools)):
             return
         if paths := tuple(link.path for link in links if link.group in tools.families):
@@ -185,6 +198,15 @@ class Drafter:
         for link in (link for link in links if link.path in paths):
             if (family := knowledge.families[link.group]).kind == "tool":
                 yield Variable("PATH", family.folder, (link.path,), prepend=True)
+
+    def _variables_of_absent_manifest(self, consumer: Consumer) -> Iterator[Variable]:
+        """Yields what the last fix took from a manifest that this shell does not have."""
+        shim = self.previous
+        if not shim or consumer.stack or consumer.built_with:
+            return
+        section = shim.section(consumer.name)
+        if section and shim.is_same_build(section):
+            yield from (v for v in section.variables if not (v.links or v.library))
 
     def _linker_scripts(self, consumer: Consumer) -> dict[str, str]:
         """They name the library and not its path. A node with no driver keeps what it finds."""
@@ -214,6 +236,11 @@ def _with_bare_names(links: Mapping[str, Candidate], consumer: Consumer) -> dict
     return {name: msgspec.structs.replace(c, name=name) for name, c in (bare | {**links}).items()}
 
 
+def _requested(part: Part, consumer: Consumer) -> set[str]:
+    bare = {need.asked_as for need in consumer.needs if need.asked_as}
+    return {*part.requested, *bare}
+
+
 def _folder_name(consumer: str) -> str:
     return re.sub(r"[^\w-]+", "_", consumer, flags=re.ASCII)[:60]
 
@@ -223,7 +250,9 @@ def _group_of(link: Candidate, knowledge: Knowledge) -> str:
     return link.name if knowledge.family_of(link.name).kind == "general" else link.family
 
 
-def _groups(links: Mapping[str, Candidate], knowledge: Knowledge) -> Iterator[Group]:
+def _groups(
+    links: Mapping[str, Candidate], requested: set[str], knowledge: Knowledge
+) -> Iterator[Group]:
     """Each after those that it needs, which it then finds among the loaded names."""
     members: dict[str, list[Candidate]] = {}
     positions = {family: position for position, family in enumerate(knowledge.families)}
@@ -248,7 +277,15 @@ def _groups(links: Mapping[str, Candidate], knowledge: Knowledge) -> Iterator[Gr
         names = tuple(link.name for link in members[group])
         can_repeat = knowledge.family_of(names[0]).can_repeat
         is_needed = group in links and any(group in link.needed for link in links.values())
-        yield Group(group, f"load-{group}.so", names, tuple(after), can_repeat, is_needed=is_needed)
+        yield Group(
+            id=group,
+            loader=f"load-{group}.so",
+            names=names,
+            after=tuple(after),
+            can_repeat=can_repeat,
+            is_needed=is_needed,
+            is_dependency=requested.isdisjoint(names),
+        )
 
     for group in members:
         yield from visit(group)
@@ -263,9 +300,8 @@ def _forwarders(links: Collection[str], knowledge: Knowledge) -> Iterator[tuple[
             yield name, behind[0]
 
 
-def _short_names(links: Collection[str], consumer: Consumer) -> Iterator[tuple[str, ShortName]]:
+def _short_names(links: Collection[str], opened: set[str]) -> Iterator[tuple[str, ShortName]]:
     """The best comes last. On Windows `find_library` searches `PATH`, which the hook extends."""
-    opened = {need.name for need in consumer.needs}
     for name in sorted(links, key=lambda name: (name in opened, name_major(name), name)):
         if name.startswith("lib") and (stem := stem_of(name)) != name:
             yield stem.removeprefix("lib"), ShortName(name, is_fallback=name not in opened)

@@ -12,10 +12,12 @@ import msgspec
 
 from libshim.host.disk import encode
 from libshim.host.folders import names_in, real
+from libshim.model.versions import Version
 from libshim.shims import files, layout
-from libshim.shims.hook import finding, loading
+from libshim.shims.hook import children, deferring, finding, loading
 from libshim.shims.loader_library import loader_library
 from libshim.shims.placement import Placement
+from libshim.shims.pointer import last_generation
 from libshim.shims.receipt import Group, Link, Method, Receipt, read_receipt, receipt_in
 from libshim.shims.shells import Activation, generation_files
 from libshim.store import Store
@@ -112,7 +114,7 @@ class Generation:
 
     def _earlier_copies(self) -> dict[tuple[str, int, bool], Path]:
         """A copy that the generation in use has made is shared, and not made again."""
-        folder = layout.last_generation(self.place.root)
+        folder = last_generation(self.place.root)
         receipt = read_receipt(folder) if folder else None
         if not (folder and receipt):
             return {}
@@ -174,7 +176,13 @@ def _listed_for(group: Group, groups: Sequence[Group]) -> tuple[str, ...]:
 
 
 def hook_files() -> dict[str, bytes]:
-    sources = {layout.HOOK: loading.__file__, layout.FINDING: finding.__file__}
+    """Returns the Python files of a generation, by name."""
+    sources = {
+        layout.HOOK: loading.__file__,
+        layout.FINDING: finding.__file__,
+        "children.py": children.__file__,
+        "deferring.py": deferring.__file__,
+    }
     return {name: Path(source).read_bytes() for name, source in sources.items()}
 
 
@@ -208,4 +216,13 @@ def activation_of(place: Placement, receipt: Receipt) -> Activation:
         watched=(*receipt.watched, *(f"{name.lower().partition('-')[0]}-" for name in others)),
         installed=(*receipt.installed, *others),
         starts_hook=bool(place.target.interpreter and not place.hook_folder),
+        glibc={
+            layout.EXPORTED: _glibc_for(receipt, {*receipt.exported.values()}),
+            layout.COMPLETE: _glibc_for(receipt, folders),
+        },
     )
+
+
+def _glibc_for(receipt: Receipt, folders: set[str]) -> Version:
+    versions = [section.glibc for section in receipt.sections if section.folder in folders]
+    return max(versions, default=())

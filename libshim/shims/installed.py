@@ -17,7 +17,9 @@ from libshim.model.options import Options
 from libshim.providers.provenance import Provenance
 from libshim.shims import layout, ledger, wiring
 from libshim.shims.hook import loading
+from libshim.shims.machines import is_too_new
 from libshim.shims.placement import Placement, is_outgrown
+from libshim.shims.pointer import Pointer, last_generation
 from libshim.shims.receipt import Group, Link, Receipt, Section, read_receipt, receipt_in
 
 
@@ -42,7 +44,7 @@ class Shim:
         if not place:
             return None
         ledger.read(place)
-        generation = layout.last_generation(place.root, place.pointer)
+        generation = last_generation(place.root, place.pointer)
         return cls(place, generation, read_receipt(generation)) if generation else None
 
     @property
@@ -53,6 +55,27 @@ class Shim:
         files = matching(self.generation, f"{layout.PRIVATE}/*/*")
         alone = [file for file in files if file.with_name(f"load-{file.name}.so") in files]
         return Options(needs=tuple(f"{file.parent.name}:{file.name}" for file in alone))
+
+    @cached_property
+    def is_borrowed(self) -> bool:
+        """Says whether it was made on another kind of machine, and this kind has no fix yet."""
+        return self.pointer.is_borrowed or self.is_harmful
+
+    @cached_property
+    def is_harmful(self) -> bool:
+        """Says whether it cannot load here, and has a hook from before hooks could stand aside."""
+        return bool(self.receipt and self.receipt.format < 3 and is_too_new(self.generation))
+
+    @property
+    def pointer(self) -> Pointer:
+        return Pointer.read(self.place.root / self.place.pointer)
+
+    def is_same_build(self, section: Section) -> bool:
+        """Says whether the package that a section was made for is still installed."""
+        return not loading.replacement(str(self.generation), msgspec.to_builtins(section))
+
+    def suits_glibc(self, section: Section) -> bool:
+        return not loading.needs_newer_glibc(msgspec.to_builtins(section))
 
     def section(self, consumer: str) -> Section | None:
         sections = self.receipt.sections if self.receipt else ()
@@ -77,6 +100,8 @@ class Shim:
         """By consumer, the file behind each name. With no receipt, the links themselves tell."""
         kept: dict[str, dict[str, Path]] = {}
         for section, link in self.links():
+            if link.package and link.package.is_distributions and self.is_borrowed:
+                continue
             source, copy = self.place.resolve(link.source), self.folder(section) / link.path
             is_whole = os.path.exists(source) and source.stat().st_size >= link.size
             file = source if is_whole or copy.is_symlink() else copy
@@ -147,7 +172,8 @@ class Shim:
                 shadowed = [g for g in groups if any(is_shadowed(process, n) for n in g.names)]
                 names = (name for group in shadowed for name in group.names)
                 return [process.import_module(folder / n) for n in names if not process.loaded(n)]
-            return [process.open(str(folder / group.loader)) for group in groups]
+            opened = [g for g in groups if loading.loaded_alone(msgspec.to_builtins(g))]
+            return [process.open(str(folder / group.loader)) for group in opened]
 
         has_tools = any(link.path in v.links for v in section.variables for link in section.links)
         return Hook(prepare, folder if has_tools else None)

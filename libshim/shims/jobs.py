@@ -3,7 +3,8 @@
 import os
 import sys
 import time
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from libshim.host import Host
@@ -25,6 +26,19 @@ def hold(generation: Path) -> None:
 
             os.set_inheritable(descriptor, True)
             fcntl.flock(descriptor, fcntl.LOCK_SH)
+
+
+@contextmanager
+def holding(generation: Path) -> Iterator[None]:
+    """Marks a generation as in use during a block. No child inherits the descriptor."""
+    with ExitStack() as stack:
+        with suppress(OSError):
+            file = stack.enter_context((generation / layout.HOOK).open("rb"))
+            if sys.platform != "win32":
+                import fcntl
+
+                fcntl.flock(file, fcntl.LOCK_SH)
+        yield
 
 
 def may_be_in_use(generation: Path, host: Host) -> bool:

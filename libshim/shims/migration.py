@@ -6,7 +6,36 @@ from typing import Any
 HOOK_ENDINGS = (b" else shlex.quote(path)\n", b'; run `libshim fix`.\\n")\n')
 
 
-def from_format_1(receipt: dict[str, Any]) -> dict[str, Any]:
+def migrate(receipt: dict[str, Any]) -> dict[str, Any]:
+    """Returns a receipt in today's shape. Its `format` still says what wrote it."""
+    if receipt["format"] < 2:
+        receipt = _from_format_1(receipt)
+    if receipt["format"] < 3:
+        for section in receipt["sections"]:
+            _from_format_2(section)
+    return receipt
+
+
+def _from_format_2(section: dict[str, Any]) -> None:
+    """Marks a section's dependencies, and gives its variables the scope that they now have."""
+    dependencies = {name for group in section["groups"] for name in group["after"]}
+    for group in section["groups"]:
+        group["is_dependency"] = group["id"] in dependencies
+    libraries = {link["path"]: link["group"] for link in section.get("data", ())}
+    owners = {}
+    for variable in section["variables"]:
+        for path in libraries.keys() & variable.get("links", ()):
+            owners[variable["name"]] = libraries[path]
+    variables = []
+    for variable in section["variables"]:
+        if variable["name"] == "LD_LIBRARY_PATH" and variable.get("links"):
+            section["is_parent"] = True
+        else:
+            variables.append({**variable, "library": owners.get(variable["name"], "")})
+    section["variables"] = variables
+
+
+def _from_format_1(receipt: dict[str, Any]) -> dict[str, Any]:
     """What the hook of that format knew by itself becomes data."""
     for section in receipt["sections"]:
         variables = [{"name": name, "value": value} for name, value in section["variables"].items()]

@@ -11,8 +11,10 @@ from libshim.host.folders import real
 from libshim.loader.glibc import TOKEN
 from libshim.model.target import Target
 from libshim.shims import layout
+from libshim.shims.pointer import generation_in_use, last_generation
 
 INSIDE = ".libshim"  # The root of a shim that lies in its environment.
+TRIAL_VARIABLE = "LIBSHIM_TRIAL"  # Holds the ID of the trial that a process follows.
 
 
 @dataclass(frozen=True)
@@ -21,13 +23,14 @@ class Placement:
     root: Path
     hook_folder: Path | None  # None where no import hook can be installed.
     is_inside: bool
-    on_trial: bool = False  # See `trying`.
+    trial: str | None = None  # The name of the pointer of a fix on trial. See `trying`.
 
     @property
     def pointer(self) -> str:
         """The one that is read."""
-        has_trial = self.on_trial and os.path.exists(self.root / layout.TRIAL)
-        return layout.TRIAL if has_trial else layout.POINTER
+        if self.trial and os.path.exists(self.root / self.trial):
+            return self.trial
+        return layout.POINTER
 
     @property
     def hook_name(self) -> str:
@@ -37,7 +40,7 @@ class Placement:
 
     def generation(self) -> Path | None:
         """The one in use."""
-        return layout.generation_in_use(self.root, self.pointer)
+        return generation_in_use(self.root, self.pointer)
 
     def record(self, path: Path) -> str:
         """Relative where both ends move with the environment."""
@@ -67,8 +70,9 @@ def placements(target: Target, host: Host) -> list[Placement]:
     label = re.sub(r"[^\w.-]+", "_", target.path.name, flags=re.ASCII)[:30]
     users_root = real(host.data_directory) / "shims" / f"{label}-{identity(target)[:12]}"
     users = Placement(target, users_root, python.user_site if python else None, is_inside=False)
-    on_trial = "LIBSHIM_TRIAL" in host.variables
-    return [replace(place, on_trial=on_trial) for place in (users, _inside(target)) if place]
+    trial_id = host.variables.get(TRIAL_VARIABLE)
+    trial = f"{layout.TRIAL}-{trial_id}" if trial_id else None
+    return [replace(place, trial=trial) for place in (users, _inside(target)) if place]
 
 
 def _inside(target: Target) -> Placement | None:
@@ -80,9 +84,9 @@ def _inside(target: Target) -> Placement | None:
 
 def in_effect(target: Target, host: Host) -> Placement | None:
     """Or else one that would be, but for a damaged pointer."""
-    places = sorted(placements(target, host), key=lambda place: place.pointer != layout.TRIAL)
+    places = sorted(placements(target, host), key=lambda place: place.pointer == layout.POINTER)
     whole = (place for place in places if place.generation())
-    damaged = (place for place in places if layout.last_generation(place.root))
+    damaged = (place for place in places if last_generation(place.root))
     return next(whole, None) or next(damaged, None)
 
 

@@ -12,9 +12,9 @@ from libshim.model.errors import InputError
 from libshim.model.options import Options
 from libshim.model.package import Package
 from libshim.shims import layout
-from libshim.shims.migration import from_format_1
+from libshim.shims.migration import migrate
 
-FORMAT = 2
+FORMAT = 3
 _LARGEST = 16 << 20
 
 Method = Literal["symlink", "hardlink", "copy"]
@@ -48,6 +48,7 @@ class Group(msgspec.Struct, frozen=True):
     can_repeat: bool = False  # Another package's copy can be loaded beside it.
     is_carried: bool = False  # From the last fix, since this one failed. It is not tested again.
     is_needed: bool = False  # By a later group, which may define symbols that this one uses.
+    is_dependency: bool = False  # Only other links ask for it, and the consumer does not.
 
 
 class Guest(msgspec.Struct, frozen=True):
@@ -67,6 +68,9 @@ class Variable(msgspec.Struct, frozen=True):
     links: tuple[str, ...] = ()
     flag: str = ""  # The variable holds flags, and the value is added as this one's.
     prepend: bool = False  # The variable is a search path.
+    # If given, it tells this link where its data is. It is set only once that is loaded, and child
+    # programs do not inherit it.
+    library: str = ""
 
 
 class ShortName(msgspec.Struct, frozen=True):
@@ -95,6 +99,11 @@ class Section(msgspec.Struct, frozen=True):
     short_names: dict[str, ShortName] = {}
     data: tuple[Link, ...] = ()  # Files that its libraries look for.
     texts: dict[str, str] = msgspec.field(default_factory=dict)  # Others, to be written. By path.
+    glibc: tuple[int, ...] = ()  # The oldest that can load its links.
+    lacked: tuple[str, ...] = ()  # A system that has these libraries needs none of the links.
+    defers_to_system: bool = False  # Such a system's own are used, as these are a distribution's.
+    programs: tuple[str, ...] = ()  # The child programs that get its links.
+    is_parent: bool = False  # Every program that the consumer starts gets them.
 
 
 class Receipt(msgspec.Struct, frozen=True):
@@ -126,7 +135,7 @@ def receipt_in(path: Path) -> Receipt | None:
     try:
         document = json.loads(read_text(path, _LARGEST))
         refuse_newer(path, document["format"], FORMAT)
-        document = from_format_1(document) if document["format"] == 1 else document
+        document = migrate(document)
         return msgspec.convert(document, Receipt) if _could_be_ours(document) else None
     except (OSError, ValueError, LookupError, TypeError, AttributeError, RecursionError):
         return None

@@ -17,8 +17,9 @@ from libshim.host.folders import matching, same_file
 from libshim.host.text import text_or_nothing
 from libshim.model.platform import Platform
 from libshim.model.target import Target
-from libshim.shims import files, layout, ledger
+from libshim.shims import files, ledger
 from libshim.shims.placement import INSIDE, Placement, identity
+from libshim.shims.pointer import generation_in_use
 from libshim.shims.receipt import read_receipt
 from libshim.targets.interpreter import python_in
 
@@ -75,7 +76,7 @@ def name_of(item: Registration) -> str:
     target = Path(item.target)
     if not item.is_environment or Path(item.root) == target / INSIDE:
         return item.target
-    generation = layout.generation_in_use(Path(item.root))
+    generation = generation_in_use(Path(item.root))
     receipt = read_receipt(generation) if generation else None
     names = re.findall(r"python3\.\d+t?", receipt.sites[0] if receipt and receipt.sites else "")
     python, usual = target / "bin" / "".join(names[-1:]), python_in(target)

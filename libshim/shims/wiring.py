@@ -11,12 +11,12 @@ from pathlib import Path
 
 from libshim.host import Host
 from libshim.host.folders import matching
-from libshim.host.text import text_or_nothing
 from libshim.shims import layout
 from libshim.shims.generation import activation_of, hook_files
 from libshim.shims.hook import finding, startup, watcher
 from libshim.shims.migration import HOOK_ENDINGS
 from libshim.shims.placement import Placement
+from libshim.shims.pointer import Pointer
 from libshim.shims.receipt import Receipt
 from libshim.shims.shells import conda_scripts
 from libshim.targets.interpreter import child_variables
@@ -24,6 +24,7 @@ from libshim.targets.interpreter import child_variables
 # From here Python ignores the import lines of `.pth` files (PEP 829). 3.15 reads `.start` files
 # already, but imports `pkgutil` to do so, which slows every start.
 _START_FILES = (3, 18)
+_SCRIPTS_BY_FORMAT = {1: (layout.HOOK,), 2: (layout.HOOK, layout.FINDING)}  # In a generation.
 
 # For `libshim run`, which puts its folder on PYTHONPATH. It then gives way to the real one.
 _SITECUSTOMIZE = """\
@@ -54,11 +55,6 @@ def wiring_files(place: Placement, receipt: Receipt) -> dict[Path, bytes]:
     return {**contents, module: _hook_module(place), **_starters(place, place.hook_name)}
 
 
-def pointer_text(generation: Path, receipt: Receipt) -> str:
-    modules = sorted(module for section in receipt.sections for module in section.modules)
-    return f"{generation.name}\n{' '.join(modules)}\n"
-
-
 def hook_sums(place: Placement) -> tuple[str, ...]:
     return tuple(map(_sum, (_hook_module(place), *hook_files().values())))
 
@@ -68,19 +64,22 @@ def is_wired(place: Placement, generation: Path, receipt: Receipt) -> bool:
 
     def is_whole(path: Path) -> bool:
         data = _bytes_in(path)
+        if data == _hook_module(place):  # A later fix, on another kind of machine, has written it.
+            return True
         return _sum(data) in receipt.sums if receipt.sums else data.endswith(HOOK_ENDINGS)
 
     def is_started(module: Path) -> bool:
         return all(_bytes_in(path) == data for path, data in _starters(place, module.stem).items())
 
-    pointer = text_or_nothing(place.root / place.pointer)
-    if pointer.split() != pointer_text(generation, receipt).split():
+    pointer = Pointer.read(place.root / place.pointer)
+    served = {module for section in receipt.sections for module in section.modules}
+    if pointer.for_this_machine != generation.name or not served.issubset(pointer.modules):
         return False
+    scripts = _SCRIPTS_BY_FORMAT.get(receipt.format) or hook_files()
     modules = matching(_folder(place), "_libshim_*.py")  # A moved environment's has the old name.
     return not (place.hook_folder or place.target.interpreter) or (
         any(is_whole(module) and is_started(module) for module in modules)
-        and is_whole(generation / layout.HOOK)
-        and (not receipt.sums or is_whole(generation / layout.FINDING))
+        and all(is_whole(generation / name) for name in scripts)
     )
 
 

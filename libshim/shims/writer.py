@@ -19,6 +19,7 @@ from libshim.shims import files, layout, ledger, wiring
 from libshim.shims.generation import Generation, private_links
 from libshim.shims.hook import trial
 from libshim.shims.jobs import may_be_in_use
+from libshim.shims.machines import pointer_with
 from libshim.shims.placement import Placement
 from libshim.shims.receipt import Receipt, read_receipt
 from libshim.store import Store, entries_holding
@@ -54,9 +55,8 @@ def publish(place: Placement, receipt: Receipt, host: Host, prove: Callable[[Pat
         rewired = ledger.install(place, wiring.wiring_files(place, receipt))
         if rewired:
             wiring.compile_hook(place, host)
-        pointer = wiring.pointer_text(folder, receipt).encode()
-        name = layout.TRIAL if place.on_trial else layout.POINTER
-        return files.write_atomically(place.root / name, pointer) or rewired
+        pointer = place.root / (place.trial or layout.POINTER)
+        return files.write_atomically(pointer, pointer_with(folder, receipt).encode()) or rewired
     except BaseException as error:
         if place.generation() != folder:
             with suppress(OSError, LibshimError):
@@ -76,8 +76,9 @@ def publish(place: Placement, receipt: Receipt, host: Host, prove: Callable[[Pat
 def remove(place: Placement) -> list[Path]:
     """Gives the folders that a running program still holds open. They do nothing any more."""
     try:
-        for pointer in (layout.POINTER, layout.TRIAL):
-            files.remove_file(place.root / pointer)
+        for pointer in (place.root / layout.POINTER, *layout.trials(place.root)):
+            files.remove_file(pointer)
+        files.remove_file(place.root / layout.CHECKED)
         ledger.uninstall(place)
         files.remove_tree(place.root / layout.RUN)
         held = remove_generations(layout.generations(place.root))

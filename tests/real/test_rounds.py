@@ -55,7 +55,7 @@ def test_a_scripts_own_need_reaches_no_other_script(session, world):
 
 
 @pytest.mark.parametrize("flags", [[], ["-I"]])
-def test_code_with_no_script_is_served_as_python_starts(session, world, flags):
+def test_code_with_no_script_is_served_too(session, world, flags):
     session.command = [world.python, *flags, "-c", HEAD + ROUTES["ctypes"]]
     assert (links(session.fix()), session.works()) == ({"libanswer.so.1": ("__main__",)}, True)
 
@@ -87,7 +87,7 @@ def test_a_program_given_by_its_path_is_the_target(session, world):
     [
         ("probe('absent'); probe('extra'); ctypes.CDLL(named('answer'))", 2),
         ("probe('extra'); probe('absent'); sys.exit(not probe('answer'))", 2),
-        ("found = probe('answer'); probe('extra'); sys.exit(not found)", 4),
+        ("found = probe('answer'); probe('extra'); sys.exit(not found)", 3),
     ],
 )
 def test_a_probe_beside_the_real_failure_is_not_provided(session, work, runs):

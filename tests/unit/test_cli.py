@@ -89,6 +89,7 @@ def test_fix_why_run_activate_and_undo(active):
         "downloads",
         "links",
         "not_covered",
+        "unlinked",
     ]
     assert {
         "name": "libcudnn.so.7",

@@ -16,7 +16,8 @@ def fixed(tmp_path_factory):
     world = World(tmp_path_factory.mktemp("world"))
     package(world, "scanner", {})
     package(world, "old", {"core": ("libz.so.0", "libextra.so.2")})
-    write(world.site, {"squeeze/__init__.py": ""})
+    asks = "import ctypes.util\ndef ask(name): return ctypes.util.find_library(name)\n"
+    write(world.site, {"squeeze/__init__.py": asks, "bystander/__init__.py": asks})
     put(world.home / "lib", "libbar.so.0", **ANSWER)
     for name in ("libz.so.0", "libextra.so.2"):
         put(world.home / "lib", name)
@@ -54,11 +55,16 @@ def test_the_answer_can_be_loaded(fixed, imports):
         ("scanner", "absent", "None"),
         ("old", "extra", "libextra.so.2"),
         ("old", "z", SYSTEM_ZLIB),
-        ("squeeze", "z", "libz.so.0"),
+        ("squeeze", "z", SYSTEM_ZLIB),
     ],
 )
-def test_the_system_is_overruled_only_for_a_package_that_asks(fixed, module, name, answer):
+def test_the_users_own_code_gets_the_systems_answer_first(fixed, module, name, answer):
     assert python(fixed, f"import {module}; print(util.find_library({name!r}))") == answer
+
+
+def test_another_package_gets_the_answers_that_it_had(fixed):
+    code = "import squeeze, scanner, bystander as b; print(squeeze.ask('z'), *map(b.ask, NAMES))"
+    assert python(fixed, f"NAMES = 'z', 'bar'; {code}") == f"libz.so.0 {SYSTEM_ZLIB} None"
 
 
 def test_a_file_that_is_gone_is_no_answer(world):

@@ -1,5 +1,6 @@
 """Code that runs in the target's Python, which may be 3.6: the standard library only.
 
-`startup` is installed in site-packages and `loading` and `finding` in each generation, so that a
-fix outlives libshim. `trial` is the load test, and `watcher` observes a command.
+`startup` is installed in site-packages, and `loading`, `finding`, `children` and `deferring` in
+each generation, so that a fix outlives libshim. `trial` is the load test, and `watcher` observes a
+command.
 """

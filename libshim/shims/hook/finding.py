@@ -11,15 +11,33 @@ if MYPY:
     FindLibrary = Callable[[str], str | None]
 
 
-def answer_with(short_names: "dict[str, Any]") -> None:
-    """Each answer is a name that is loaded by now, which is all that `dlopen` needs."""
+def answer_with(
+    short_names: "dict[str, Any]",
+    relation: "Callable[[], str]",
+    provide: "Callable[[str], bool]",
+) -> None:
+    """Has `find_library` answer these names, for the package that the fix is for.
+
+    `relation` says who is calling: the `consumer`, a `helper` that it has called, the `user`, or a
+    `stranger`. Only the consumer's answer may replace the system's. `provide` says whether a
+    library is loaded, which is all that `dlopen` needs.
+    """
     import ctypes.util
 
     def answer(name: str, original: "FindLibrary") -> "str | None":
         if name not in short_names:
             return original(name)
-        ours = short_names[name]
-        return (ours["is_fallback"] and original(name)) or str(ours["library"])
+        library = str(short_names[name]["library"])
+        is_fallback = short_names[name]["is_fallback"]
+        caller = relation()
+        if caller == "stranger" or (caller == "helper" and is_fallback):
+            return original(name)
+        if caller == "consumer" and not is_fallback and provide(library):
+            return library
+        found = original(name)
+        if found is None and provide(library):
+            return library
+        return found
 
     intercept(ctypes.util, answer)
 

@@ -8,10 +8,13 @@ from importlib.machinery import PathFinder
 
 MYPY = False
 if MYPY:  # Importing `typing` would cost more than all the rest.
+    from collections.abc import Callable
     from typing import Any
 
     Record = dict[str, Any]
     Guests = dict[str, list[str]]  # By import: the files to open for it.
+
+ANY_SCRIPT = "__main__"
 
 
 def serve(generation: str, module: str) -> None:
@@ -23,17 +26,49 @@ def serve(generation: str, module: str) -> None:
             if site and not _is_same(site, place(generation, section["site"])):
                 return  # Another copy of the package, such as a venv's own.
             problem, groups, guests = examine(generation, receipt, section)
-            remark = None
-            if groups is not None:
-                set_variables(generation, section)
+            if groups is not None and module == ANY_SCRIPT and sys.platform != "win32":
+                _serve_when_lacked(generation, receipt, section, groups)
+            elif groups is not None:
                 problem = _load(generation, section, groups, receipt["driver"]) or problem
-                remark = _too_late(generation, receipt, section)
+                set_variables(generation, section)
+                _set_child_policy(generation, section)
                 _expect(guests)
-                _answer_short_names(generation, section, groups)
-            if problem:
-                remark = f"{problem}; run `libshim fix {_quoted(sys.prefix)}`"
-            if remark and sys.stderr:
-                sys.stderr.write(f"libshim: {remark}.\n")
+                _answer_short_names(generation, section, _is_loaded)
+                if not problem:
+                    _say(_too_late(generation, receipt, section))
+            _advise_fix(problem)
+
+
+def _serve_when_lacked(
+    generation: str, receipt: "Record", section: "Record", groups: "list[Record]"
+) -> None:
+    """Loads the libraries of code that has no name only once it asks for one."""
+    policy = _set_child_policy(generation, section)
+
+    def load() -> None:
+        _advise_fix(_load(generation, section, groups, receipt["driver"]))
+        _set_data_variables(generation, section, policy)
+
+    def provide(name: str) -> bool:
+        load_once()
+        return _is_loaded(name)
+
+    set_variables(generation, section)
+    names = [name for group in groups for name in group["names"]]
+    for name in names:  # cffi asks `find_library` for a whole name that it could not open.
+        section["short_names"][name] = {"library": name, "is_fallback": False}
+    load_once = _module(generation, "deferring")["defer"](load, [*names, *section["forwarders"]])
+    _answer_short_names(generation, section, provide)
+
+
+def _advise_fix(problem: "str | None") -> None:
+    if problem:
+        _say(f"{problem}; run `libshim fix {_quoted(sys.prefix)}`")
+
+
+def _say(remark: "str | None") -> None:
+    if remark and sys.stderr:
+        sys.stderr.write(f"libshim: {remark}.\n")
 
 
 class _Doorman:
@@ -85,6 +120,12 @@ def examine(
             return problem, None, {}
         if fingerprint(files) != section["fingerprint"]:
             return f"{section['title']} was replaced by a build with other needs", None, {}
+    if section["defers_to_system"] and system_has(folder, section["lacked"]):
+        return None, None, {}
+    if needs_newer_glibc(section):
+        if system_has(folder, section["lacked"], any_version=True):
+            return None, None, {}
+        return f"the fix for {section['title']} was made on a newer system", None, {}
     guests = {
         guest["module"]: [place(generation, file) for file in guest["files"]]
         for guest in section.get("guests", ())
@@ -118,6 +159,50 @@ def examine(
     return problem, groups, guests
 
 
+def needs_newer_glibc(section: "Record") -> bool:
+    """Says whether this machine's glibc is too old for any of a section's files."""
+    if not section["glibc"] or sys.platform == "win32":
+        return False
+    version = (os.confstr("CS_GNU_LIBC_VERSION") or "").rpartition(" ")[2]
+    return bool([int(number) for number in version.split(".")[:2]] < list(section["glibc"][:2]))
+
+
+def system_has(folder: str, names: "list[str]", any_version: bool = False) -> bool:
+    """Says whether ld.so.cache leads to a library for each of these links, and loads none."""
+    try:
+        with open("/etc/ld.so.cache", "rb", buffering=0) as file:
+            cache = file.read()
+    except OSError:
+        return False
+    for name in names:
+        ending = b"/" + os.fsencode(name)
+        if not (any_version and name.endswith(".so")):
+            ending += b"\0"
+        ours = _architecture(os.path.join(folder, name)) or _architecture("/proc/self/exe")
+        if not any(_architecture(path) == ours for path in _paths_in(cache, ending)):
+            return False
+    return bool(names)
+
+
+def _paths_in(cache: bytes, part: bytes) -> "list[bytes]":
+    paths = []
+    position = cache.find(part)
+    while position >= 0:
+        paths.append(cache[cache.rfind(b"\0", 0, position) + 1 : cache.find(b"\0", position)])
+        position = cache.find(part, position + 1)
+    return paths
+
+
+def _architecture(path: "str | bytes") -> bytes:
+    """Returns an ELF file's word size and machine, or nothing if it cannot be read."""
+    try:
+        with open(path, "rb", buffering=0) as file:
+            header = file.read(20)
+    except OSError:
+        return b""
+    return header[4:5] + header[18:20]
+
+
 def replacement(generation: str, section: "Record") -> "str | None":
     """Says so if the consumer is not the build that was fixed."""
     metadata = os.path.join(place(generation, section["site"]), section["distribution"] or "")
@@ -142,24 +227,62 @@ def fingerprint(files: "list[str]") -> str:
 
 
 def set_variables(generation: str, section: "Record") -> None:
-    """Only variables that are read later, and never in place of the user's own values."""
+    """Sets the variables that children inherit too, never in place of the user's own values."""
     folder = private_folder(generation, section)
     if sys.platform == "win32":
         _prepend("PATH", folder)
         if hasattr(os, "add_dll_directory"):
             os.add_dll_directory(folder)
     for variable in section["variables"]:
-        name, value = variable["name"], variable["value"]
-        if variable["links"]:
-            if not any(os.path.exists(os.path.join(folder, link)) for link in variable["links"]):
-                continue
-            value = os.path.normpath(os.path.join(folder, value))
+        name = variable["name"]
+        value = _value_of(variable, folder)
+        if value is None or variable["library"]:
+            continue
         if variable["flag"]:
             _add_flag(name, variable["flag"], value)
         elif variable["prepend"]:
             _prepend(name, value)
         else:
             os.environ.setdefault(name, value)
+
+
+def _value_of(variable: "Record", folder: str) -> "str | None":
+    """Returns None if the value would be the path of files that are gone."""
+    if not variable["links"]:
+        return str(variable["value"])
+    if any(os.path.exists(os.path.join(folder, link)) for link in variable["links"]):
+        return str(os.path.normpath(os.path.join(folder, variable["value"])))
+    return None
+
+
+def _set_child_policy(generation: str, section: "Record") -> "Any":
+    """Keeps a section's data variables from child programs, and gives its links to some."""
+    has_data = any(variable["library"] for variable in section["variables"])
+    if sys.platform == "win32" or not (has_data or section["programs"] or section["is_parent"]):
+        return None
+    folder = private_folder(generation, section)
+
+    def is_parent() -> bool:
+        return bool(section["is_parent"]) and _relation_of_caller(section) == "consumer"
+
+    make_policy = _module(generation, "children")["ChildPolicy"]
+    policy = make_policy(os.path.dirname(generation), folder, section["programs"], is_parent)
+    policy.install()
+    if section["is_parent"] and os.pathsep not in folder:
+        policy.set("LD_LIBRARY_PATH", folder, True)  # C code may start the child.
+    _set_data_variables(generation, section, policy)
+    return policy
+
+
+def _set_data_variables(generation: str, section: "Record", policy: "Any") -> None:
+    """Tells each library where its data is, if the copy that is loaded is ours."""
+    folder = private_folder(generation, section)
+    for variable in section["variables"]:
+        if not (policy and variable["library"]):
+            continue
+        value = _value_of(variable, folder)
+        if value is not None and _is_loaded(os.path.join(folder, variable["library"])):
+            policy.set(variable["name"], value, variable["prepend"])
 
 
 def load_group(folder: str, group: "Record", driver: "list[str]") -> "str | None":
@@ -174,15 +297,55 @@ def load_group(folder: str, group: "Record", driver: "list[str]") -> "str | None
     return None
 
 
-def _answer_short_names(generation: str, section: "Record", groups: "list[Record]") -> None:
-    loaded = {name for group in groups for name in group["names"]}
-    ours = {k: v for k, v in section.get("short_names", {}).items() if v["library"] in loaded}
-    if ours:
-        script = os.path.join(generation, "finding.py")
-        scope = {"__name__": "_libshim_finding"}  # type: Record
-        with open(script, "rb") as file:
-            exec(compile(file.read(), script, "exec"), scope)
-        scope["answer_with"](ours)
+def _answer_short_names(
+    generation: str, section: "Record", provide: "Callable[[str], bool]"
+) -> None:
+    if section["short_names"]:
+        answer_with = _module(generation, "finding")["answer_with"]
+        answer_with(section["short_names"], lambda: _relation_of_caller(section), provide)
+
+
+def _relation_of_caller(section: "Record") -> str:
+    """Says whose code is running: the `consumer`, a `helper`, the `user` or a `stranger`.
+
+    A helper is another package that the consumer has called.
+    """
+    is_script = section["consumer"] == ANY_SCRIPT or section["consumer"].endswith(".py")
+    standard = ("<frozen", os.path.dirname(os.__file__) + os.sep)
+    relation = ""
+    frame = sys._getframe()  # type: Any
+    while frame:
+        package = str(frame.f_globals.get("__name__")).partition(".")[0]
+        file = frame.f_code.co_filename
+        frame = frame.f_back
+        is_installed = "-packages" + os.sep in file
+        if package in ("cffi", "ctypes") or package.startswith(("libshim_hook", "_libshim_")):
+            continue
+        if file.startswith(standard) and not is_installed:
+            continue
+        if package in section["modules"] or (is_script and not is_installed):
+            return "helper" if relation else "consumer"
+        if not (relation or is_installed):
+            return "user"
+        relation = "stranger"
+    return "stranger"
+
+
+def _module(generation: str, name: str) -> "Record":
+    """Runs one of the generation's other Python files, and returns its names."""
+    script = os.path.join(generation, name + ".py")
+    scope = {"__name__": "_libshim_" + name}  # type: Record
+    with open(script, "rb") as file:
+        exec(compile(file.read(), script, "exec"), scope)
+    return scope
+
+
+def loaded_alone(group: "Record") -> bool:
+    """Says whether the hook opens this group's own loader library.
+
+    A mere dependency comes with its user's, so that nothing is left of a user that fails to load.
+    """
+    return not (group["is_dependency"] and group["is_needed"])
 
 
 def _load(
@@ -195,7 +358,10 @@ def _load(
     else:
         # Adding to a family that another package has begun to load would mix two releases.
         groups = [group for group in groups if not any(map(_is_loaded, group["names"]))]
+        groups = list(filter(loaded_alone, groups))
         answers = [load_group(folder, group, driver) for group in groups]
+        if any(answers) and system_has(folder, section["lacked"], any_version=True):
+            return None
     return next((f"a library did not load ({answer})" for answer in answers if answer), None)
 
 

@@ -41,7 +41,8 @@ class Finder:
         try:
             pointer = _read_pointer(self.libshim_root)
             if pointer:
-                generation = os.path.join(os.path.realpath(self.libshim_root), pointer[0])
+                root = os.path.realpath(self.libshim_root)
+                generation = os.path.join(root, generation_for_this_machine(pointer))
                 script = os.path.join(generation, "hook.py")
                 scope = {"__name__": "libshim_hook"}  # type: dict[str, object]
                 with open(script, "rb") as file:
@@ -62,7 +63,7 @@ def start() -> None:
         others = [finder for finder in sys.meta_path if hasattr(finder, "libshim_root")]
         if any(vars(finder)["libshim_root"] == root for finder in others):
             return
-        modules = set(_read_pointer(root)[1:])
+        modules = {word for word in _read_pointer(root)[1:] if "=" not in word}
         for finder in others:
             if ONLY_FOR:  # The user's own fix of this environment beats its administrator's.
                 vars(finder)["modules"] -= modules
@@ -85,6 +86,32 @@ def script_name() -> str:
     return name if is_plain else "__main__"
 
 
+def generation_for_this_machine(pointer: "list[str]") -> str:
+    """Returns the generation that was made on this kind of machine, or else the default one."""
+    by_kind = dict(word.split("=", 1) for word in pointer if "=" in word)
+    if set(by_kind.values()) <= {pointer[0]}:
+        return pointer[0]
+    return by_kind.get(machine_kind(), pointer[0])
+
+
+def machine_kind() -> str:
+    """Returns the distribution and its release, such as `debian-12`. `shells/find.sh` must agree.
+
+    The minor releases and rebuilds of Red Hat's Linux share their libraries, and are all `el9`.
+    """
+    fields = {}
+    try:
+        with open("/etc/os-release", "rb", buffering=0) as file:
+            for line in file.read().decode("ascii", "replace").splitlines():
+                name, _, value = line.partition("=")
+                fields[name] = value.strip("\"' ")
+    except OSError:
+        pass
+    release = fields.get("ID", "") + "-" + fields.get("VERSION_ID", "")
+    kind = fields.get("PLATFORM_ID", "").rpartition(":")[2] or release
+    return "".join(c for c in kind if c < "~" and (c.isalnum() or c in "._-")).strip("-") or "other"
+
+
 def _is_ours() -> bool:
     prefix = _native(ONLY_FOR)
     try:
@@ -99,12 +126,14 @@ def _native(path: str) -> str:
 
 
 def _read_pointer(root: str, tries: int = 5) -> "list[str]":
-    """The generation in use, then the imports that it serves."""
-    is_on_trial = "LIBSHIM_TRIAL" in os.environ and os.path.exists(os.path.join(root, "trial"))
+    """Returns the words of the pointer, which `shims/pointer.py` describes."""
+    path = os.path.join(root, "current")
+    if "LIBSHIM_TRIAL" in os.environ:
+        trial = os.path.join(root, "trial-" + os.environ["LIBSHIM_TRIAL"])
+        if os.path.exists(trial):
+            path = trial
     try:
-        with open(
-            os.path.join(root, "trial" if is_on_trial else "current"), "rb", buffering=0
-        ) as file:
+        with open(path, "rb", buffering=0) as file:
             return file.read().decode("utf-8", "replace").split()
     except FileNotFoundError:
         return []

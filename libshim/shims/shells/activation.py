@@ -1,12 +1,15 @@
 """What every script is made from."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from importlib import resources
 from pathlib import Path
 
 from libshim.model.platform import System
+from libshim.model.versions import Version
 
 NOTICE = "Written by libshim, to put this environment's libraries on the search path."
+_OLDEST_GLIBC = (2, 17)  # Every machine has this, so no shell needs to ask.
 
 
 @dataclass(frozen=True)
@@ -19,6 +22,7 @@ class Activation:
     installed: tuple[str, ...]  # The names that match now.
     starts_hook: bool = False  # It could not be installed, so a second script extends `PYTHONPATH`.
     is_for_python: bool = False  # This is that script.
+    glibc: Mapping[str, Version] = field(default_factory=dict)  # What each shared folder needs.
 
     @property
     def variable(self) -> str:
@@ -41,6 +45,9 @@ def package_list(activation: Activation) -> str:
         lines.append(f"inside {relative}" if relative else f"outside {site.as_posix()}")
     lines += [f"watch {_in_any_case(start)}*" for start in activation.watched]
     lines += [f"expect {name}" for name in sorted(set(activation.installed))]
+    for folder, version in activation.glibc.items():
+        if version > _OLDEST_GLIBC:
+            lines.append(f"glibc {folder} {version[1]}")
     return "".join(f"{line}\n" for line in lines)
 
 

@@ -11,7 +11,33 @@ real() {
   esac
 }
 
-# Whether the GPU packages are those that the file $1 expects. Lists are divided by `/`.
+# Prints the kind of this machine, as `machine_kind` in hook/startup.py does.
+machine_kind() {
+  ID= VERSION_ID= PLATFORM_ID=
+  [ ! -r /etc/os-release ] || . /etc/os-release
+  kind=${PLATFORM_ID##*:}
+  kind=${kind:-$ID-$VERSION_ID}
+  kind=${kind%-}
+  printf %s "${kind:-other}"
+}
+
+# Sets $generation to the one that the pointer names for this kind of machine.
+read_pointer() {
+  read -r generation
+  kind=$(machine_kind)
+  while read -r line; do
+    case $line in "$kind="*) generation=${line#*=} ;; esac
+  done
+}
+
+# Whether this machine's glibc is 2.$1 or newer, or cannot be asked.
+has_glibc() {
+  version=$(command -p getconf GNU_LIBC_VERSION) || return 0
+  version=${version#*.}
+  [ "${version%%.*}" -ge "$1" ]
+}
+
+# Whether glibc and the GPU packages are those that the file $1 expects. Lists are divided by `/`.
 unchanged() {
   list=$1 watched= expected=/ seen=/
   set --
@@ -19,6 +45,7 @@ unchanged() {
     case $line in
       "inside "*) set -- "$@" "$prefix/${line#* }" ;;
       "outside "*) set -- "$@" "${line#* }" ;;
+      "glibc $wanted "*) has_glibc "${line##* }" || return ;;
       "watch "*) watched="$watched ${line#* }" ;;
       "expect "*) expected=$expected${line#* }/ ;;
     esac
@@ -45,7 +72,7 @@ unchanged() {
 # Sets $folder, and succeeds if it should be exported.
 find_folder() {
   [ -f "$root/current" ] || return
-  read -r generation <"$root/current"
+  read_pointer <"$root/current"
   generation=$root/${generation%[[:cntrl:]]}
   folder=$generation/$wanted
   # The first release wrote only this one.

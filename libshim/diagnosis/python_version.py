@@ -1,0 +1,53 @@
+"""Notices packages that were left behind when an environment's Python changed its version."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+from libshim.host.folders import matching, real
+from libshim.model.findings import Finding
+from libshim.model.target import Target
+from libshim.model.versions import dotted
+from libshim.model.words import listed
+from libshim.shims.installed import Shim
+from libshim.targets.installed import distributions_in
+
+_SEEDS = {"pip", "setuptools", "wheel"}  # A new environment may have these, and is empty.
+
+
+def python_version_findings(target: Target, shim: Shim | None) -> Iterator[Finding]:
+    """Yields an error for each other Python's site-packages that holds what this one lacks."""
+    python = target.interpreter
+    if not python:
+        return
+    installed = {distribution.name for distribution in target.distributions}
+    for site in _other_sites(target):
+        left = [d for d in distributions_in([site]) if d.name not in installed | _SEEDS]
+        if not is_emptied(target):  # Some have been installed again, and the rest may be unwanted.
+            sections = shim.receipt.sections if shim and shim.receipt else ()
+            fixed = {section.distribution for section in sections}
+            left = [distribution for distribution in left if distribution.metadata.name in fixed]
+        if not left:
+            continue
+        message = (
+            f"This environment now runs Python {dotted(python.version[:2])}, which cannot import "
+            f"{listed(d.name for d in left)}, installed for `{site.parent.name}`."
+        )
+        hint = (
+            "install the packages again with this Python, then run `libshim fix`. If no machine "
+            f"runs the earlier Python, delete `{site.parent}`."
+        )
+        yield Finding("python-changed", "error", message, hint)
+
+
+def is_emptied(target: Target) -> bool:
+    """Says whether a venv has no packages for its Python, though it has a folder for another."""
+    own = {d.name for d in target.distributions if d.site.is_relative_to(target.path)}
+    return target.kind == "venv" and own <= _SEEDS and bool(_other_sites(target))
+
+
+def _other_sites(target: Target) -> list[Path]:
+    python = target.interpreter
+    if not python or target.kind not in ("venv", "conda"):
+        return []
+    sites = {real(site) for site in matching(target.path, "lib/python3*/site-packages")}
+    return sorted(sites - {python.site, *python.import_path})

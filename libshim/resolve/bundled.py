@@ -1,0 +1,64 @@
+"""Finds the packages that a link would break, because they bundle a library of the same name.
+
+A process holds one file for each name. Whichever is loaded first serves every package after it.
+"""
+
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from libshim.binaries.record import BadBinary, Binary
+from libshim.host.folders import same_file
+from libshim.loader.process import absent_versions
+from libshim.loader.systems import Loader
+from libshim.model.need import Consumer
+from libshim.model.target import Distribution
+
+
+@dataclass(frozen=True)
+class Clash:
+    name: str
+    distribution: Distribution
+    bundled: Path  # That package's own copy.
+    absent: tuple[str, ...]  # The symbols or versions that it uses, and that the link lacks.
+
+
+def clashes_of(links: Mapping[str, Path], consumer: Consumer, loader: Loader) -> list[Clash]:
+    """Returns each package that could not be imported after `consumer` has loaded these links."""
+    general = {}
+    for name, file in links.items():
+        if loader.knowledge.family_of(name).kind == "general":
+            general[name] = file
+    if not general or loader.target.platform.system != "linux":
+        return []
+    clashes: list[Clash] = []
+    for distribution in loader.target.distributions:
+        if distribution != consumer.distribution:
+            clashes += _clashes_with(distribution, general, loader)
+    return clashes
+
+
+def _clashes_with(
+    distribution: Distribution, links: Mapping[str, Path], loader: Loader
+) -> Iterator[Clash]:
+    bundled = {file.name: file for file in distribution.binaries}
+    for name in sorted(links.keys() & bundled.keys()):
+        if same_file(links[name], bundled[name]):
+            continue
+        absent: set[str] = set()
+        for file in distribution.binaries:
+            with suppress(BadBinary):
+                user = loader.inspector.read(file)
+                if name in user.needed:
+                    absent |= _lacking(user, name, links[name], bundled[name], loader)
+        if absent:
+            yield Clash(name, distribution, bundled[name], tuple(sorted(absent)))
+
+
+def _lacking(user: Binary, name: str, link: Path, bundled: Path, loader: Loader) -> set[str]:
+    """Returns what `user` takes from its bundled library, and would not find in the link."""
+    inspector = loader.inspector
+    ours = inspector.read(link)
+    taken = inspector.undefined(user) & inspector.exports(inspector.read(bundled))
+    return {*absent_versions(user, name, ours), *(taken - inspector.exports(ours))}

@@ -1,0 +1,93 @@
+"""Keeps the links of the last fix that this machine or this shell happens not to need.
+
+A login node may have a library that the compute nodes lack, and a shell may lack the manifest that
+asked for one. So a link stays until the package no longer asks for it, the environment itself
+holds the library, or the user has it forgotten.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from libshim.loader.answer import Answer
+from libshim.model.need import Need
+from libshim.model.plan import Candidate, Rank
+from libshim.resolve.choices import Choices
+
+
+@dataclass(frozen=True)
+class EarlierFix:
+    """What the last fix on this kind of machine did for one consumer."""
+
+    files: Mapping[str, Path] = field(default_factory=dict)  # By the name of the link.
+    requested: frozenset[str] = frozenset()  # Those names, without the dependencies.
+    is_same_build: bool = False
+
+
+def with_retained(
+    links: Mapping[str, Candidate],
+    earlier: EarlierFix,
+    answers: Mapping[str, Answer],
+    choices: Choices,
+) -> dict[str, Candidate]:
+    """Returns the planned links, and the last fix's files that another machine may still lack."""
+    if not earlier.files:
+        return dict(links)
+    knowledge = choices.rules.knowledge
+    families = {link.family for link in links.values()}
+    result = dict(links)
+    pending = list(links.values())
+
+    def retain(name: str) -> None:
+        family = knowledge.family_of(name)
+        is_replaced = family.is_taken_whole and family.id in families
+        if name in result or is_replaced or family.is_runtime or family.kind == "system":
+            return
+        kept = _kept(name, earlier, choices)
+        if kept and not _is_in_target(name, answers.get(name), choices):
+            result[name] = kept
+            pending.append(kept)
+
+    for name in sorted(earlier.requested):
+        if _may_be_asked_for(answers.get(name), earlier):
+            retain(name)
+    while pending:
+        link = pending.pop()
+        for need in choices.needs_of(link, Need(link.name)):
+            retain(need.name)
+    return result
+
+
+def _may_be_asked_for(answer: Answer | None, earlier: EarlierFix) -> bool:
+    """Says whether a name may be lacking elsewhere. If it is lacking here, the plan has decided."""
+    if answer:
+        return answer.is_settled and (earlier.is_same_build or answer.family.kind == "general")
+    return earlier.is_same_build
+
+
+def _is_in_target(name: str, answer: Answer | None, choices: Choices) -> bool:
+    """Says whether the environment itself provides a name, and so does on every machine."""
+    loader = choices.rules.loader
+    if not loader.target.interpreter:
+        return False
+    if answer:
+        file = answer.file if answer.is_settled else None
+    else:
+        found = loader.after_login().process().find(name)
+        file = found.binary.path if found else None
+    is_own_prefix = loader.target.kind != "system"
+    return bool(file and is_own_prefix and file.is_relative_to(loader.target.path))
+
+
+def _kept(name: str, earlier: EarlierFix, choices: Choices) -> Candidate | None:
+    """Returns the file that the last fix linked under a name, if it is still sound."""
+    if name not in earlier.files:
+        return None
+    need = choices.complete(Need(name, known_as="named"))
+    for provider in choices.providers:
+        if provider.rank != Rank.KEPT:
+            continue
+        for candidate in choices.offered(need, provider):
+            if candidate.path == earlier.files[name] and not candidate.objection:
+                return candidate
+    return None

@@ -1,0 +1,163 @@
+"""Written by libshim. Decides what a child program inherits from one package's fix.
+
+A variable such as `MAGIC` is meant for the library that the fix loads, and would break a child that
+has its own copy. A folder on `LD_LIBRARY_PATH` is meant for one program. The loader and `getenv`
+know no such scope, so each of Python's ways to start a program is wrapped.
+"""
+
+import _posixsubprocess
+import ctypes
+import os
+import re
+import sys
+
+MYPY = False
+if MYPY:
+    from collections.abc import Callable, Iterable, Mapping
+    from typing import Any
+
+    Environment = dict[str, str]
+
+SEARCH_PATH = "LD_LIBRARY_PATH"
+
+
+class ChildPolicy:
+    """The variables that one package's fix has set, and the children that may have them."""
+
+    def __init__(
+        self, root: str, folder: str, programs: "list[str]", is_parent: "Callable[[], bool]"
+    ) -> None:
+        self.root = root
+        self.folder = folder
+        self.programs = programs
+        self.is_parent = is_parent
+        self.originals = {}  # type: dict[str, str | None]
+        self.values = {}  # type: dict[str, str]
+
+    def set(self, name: str, value: str, prepend: bool) -> None:
+        """Sets a variable for this process, and never in place of the user's own value."""
+        current = os.environ.get(name)
+        if current and current.startswith(self.root + os.sep) and not prepend:
+            current = None  # A parent's, which came through C code.
+        if current is not None and not prepend:
+            return
+        self.originals.setdefault(name, current)
+        if current:
+            value = value + os.pathsep + current
+        os.environ[name] = value
+        self.values[name] = value
+
+    def environment_for(self, words: "Iterable[Any]", inherited: "Environment") -> "Environment":
+        """Returns the variables of a child that is started with this command line."""
+        environment = dict(inherited)
+        if self._is_served(words):
+            folders = environment.get(SEARCH_PATH, "").split(os.pathsep)
+            if self.folder not in folders:
+                environment[SEARCH_PATH] = os.pathsep.join(filter(None, [self.folder, *folders]))
+            return environment
+        for name in self.values.keys() & environment.keys():
+            value = self._without_ours(name, environment.pop(name))
+            if value is not None:
+                environment[name] = value
+        return environment
+
+    def _without_ours(self, name: str, value: str) -> "str | None":
+        if value == self.values[name]:
+            return self.originals[name]
+        entries = []  # The program has changed it since, and may have kept our part.
+        for entry in value.split(os.pathsep):
+            if not (entry + os.sep).startswith(self.folder + os.sep):
+                entries.append(entry)
+        return os.pathsep.join(entries)
+
+    def _is_served(self, words: "Iterable[Any]") -> bool:
+        line = " ".join(map(os.fsdecode, words))
+        for program in self.programs:
+            if re.search(r"(?<![\w.+-])" + re.escape(program) + r"(?![\w.+/-])", line):
+                return True
+        return self.is_parent()
+
+    def install(self) -> None:
+        """Applies this policy to the programs that Python starts from now on."""
+        _wrap_fork_exec(self)
+        _wrap_system(self)
+        _wrap_exec(self)
+
+
+def process_environment() -> "Environment":
+    """Returns the variables that a child inherits. `os.environ` misses those that C code set."""
+    entries = ctypes.POINTER(ctypes.c_char_p).in_dll(ctypes.CDLL(None), "environ")
+    found = []  # type: list[bytes]
+    while entries and entries[len(found)]:
+        found.append(entries[len(found)])
+    return _parse(found)
+
+
+def _parse(entries: "Iterable[bytes]") -> "Environment":
+    environment = {}  # type: Environment
+    for entry in entries:
+        name, _, value = os.fsdecode(entry).partition("=")
+        environment.setdefault(name, value)
+    return environment
+
+
+def _decode(variables: "Mapping[Any, Any] | None") -> "Environment":
+    if variables is None:
+        return process_environment()
+    return {os.fsdecode(name): os.fsdecode(value) for name, value in variables.items()}
+
+
+def _wrap_fork_exec(policy: ChildPolicy) -> None:
+    """Covers `subprocess`, `asyncio` and `multiprocessing`."""
+    original = vars(_posixsubprocess)["fork_exec"]
+
+    def fork_exec(*arguments: "Any") -> "Any":
+        words = arguments[0]
+        entries = arguments[5]
+        inherited = process_environment() if entries is None else _parse(entries)
+        environment = policy.environment_for(words, inherited)
+        if environment != inherited:
+            entries = [os.fsencode(name + "=" + value) for name, value in environment.items()]
+        return original(*arguments[:5], entries, *arguments[6:])
+
+    vars(_posixsubprocess)["fork_exec"] = fork_exec
+    subprocess = sys.modules.get("subprocess")
+    if getattr(subprocess, "_fork_exec", None) is original:  # From 3.11 it keeps its own reference.
+        vars(subprocess)["_fork_exec"] = fork_exec
+
+
+def _wrap_system(policy: ChildPolicy) -> None:
+    """Has the shell change the variables, since another thread may be reading ours."""
+    original = os.system
+
+    def system(command: "Any") -> int:
+        import shlex
+
+        inherited = process_environment()
+        environment = policy.environment_for([command], inherited)
+        steps = ["unset " + name for name in inherited if name not in environment]
+        for name, value in environment.items():
+            if inherited.get(name) != value:
+                steps.append("export " + name + "=" + shlex.quote(value))
+        return original("; ".join([*steps, os.fsdecode(command)]))
+
+    os.system = system
+
+
+def _wrap_exec(policy: ChildPolicy) -> None:
+    """Covers `os.exec*`, `os.spawn*` and `os.posix_spawn*`."""
+
+    def wrap(original: "Any") -> "Any":
+        def start(path: "Any", argv: "Any", env: "Any", **keywords: "Any") -> "Any":
+            return original(path, argv, policy.environment_for(argv, _decode(env)), **keywords)
+
+        return start
+
+    for name in ("execve", "posix_spawn", "posix_spawnp"):
+        if hasattr(os, name):
+            setattr(os, name, wrap(getattr(os, name)))
+
+    def execv(path: "Any", argv: "Any") -> None:
+        os.execve(path, argv, process_environment())
+
+    vars(os)["execv"] = execv

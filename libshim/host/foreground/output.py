@@ -1,0 +1,143 @@
+"""Chooses how each of the command's two streams reaches its destination."""
+
+import os
+import stat
+import sys
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from typing import BinaryIO
+
+from libshim.host.foreground.relay import TAIL_SIZE, Relay
+
+if sys.platform == "win32":
+    from libshim.host.foreground.windows import is_appending, reopen_for_reading
+else:
+    from libshim.host.foreground.linux import is_appending, reopen_for_reading
+
+
+class Output:
+    """The command's standard output and standard error."""
+
+    def __init__(self, output: BinaryIO, errors: BinaryIO) -> None:
+        self.is_stale = False
+        self._streams = [output, errors]
+        self._flush()
+        self._is_shared = _is_same_file(output, errors)
+        self._output = _choose_route(output)
+        # Two descriptors for one file may each have an offset, so only a relay serves both.
+        if self._is_shared and isinstance(self._output, Relay):
+            self._errors: Relay | _File = self._output
+        else:
+            self._errors = _choose_route(errors)
+
+    def _flush(self) -> None:
+        """Write out libshim's own text, so that it comes before the command's."""
+        for stream in self._streams:
+            with suppress(OSError, ValueError):
+                stream.flush()
+
+    def rewind(self) -> None:
+        """Take back the last run's standard output, or note that it stays."""
+        self._flush()
+        if self._is_shared or _is_device(self._streams[0]):
+            return
+        if isinstance(self._output, Relay):
+            self.is_stale |= bool(self._output.tail)
+        elif not self._output.truncate():
+            self.is_stale |= self._output.has_written
+
+    @contextmanager
+    def connect(self) -> Iterator[tuple[int, int]]:
+        """Yield the descriptors for the standard output and standard error of one run."""
+        self._flush()
+        with ExitStack() as stack:
+            output = stack.enter_context(self._output.connect())
+            errors = output
+            if self._errors is not self._output:
+                errors = stack.enter_context(self._errors.connect())
+            yield output, errors
+
+    def tails(self) -> tuple[bytes, bytes]:
+        """Return the end of what the last run wrote to each stream."""
+        return bytes(self._output.tail), bytes(self._errors.tail)
+
+    def copy_window_size(self) -> bool:
+        """Give the command's terminals the size of the real one, and say whether it is new."""
+        has_changed = False
+        for route in (self._output, self._errors):
+            if isinstance(route, Relay) and route.copy_window_size():
+                has_changed = True
+        return has_changed
+
+
+class _File:
+    """A regular file, which the command writes by itself."""
+
+    def __init__(self, descriptor: int) -> None:
+        self.tail = b""
+        self.has_written = False
+        self._descriptor = descriptor
+        is_empty = self._size() == 0 and os.lseek(descriptor, 0, os.SEEK_CUR) == 0
+        self._can_truncate = is_empty and not is_appending(descriptor)
+
+    def _size(self) -> int:
+        return os.fstat(self._descriptor).st_size
+
+    @contextmanager
+    def connect(self) -> Iterator[int]:
+        start = self._size()
+        yield self._descriptor
+        self.tail = b""
+        with suppress(OSError):  # A file may be writable and not readable.
+            end = self._size()
+            self.has_written = end != start
+            if end < start:  # `>/dev/stdout` truncates it.
+                start = 0
+            with reopen_for_reading(self._descriptor) as file:
+                file.seek(max(start, end - TAIL_SIZE))
+                self.tail = file.read(TAIL_SIZE)
+
+    def truncate(self) -> bool:
+        """Empty the file if it began empty, and say whether that was done."""
+        if not self._can_truncate:
+            return False
+        try:
+            os.ftruncate(self._descriptor, 0)
+            os.lseek(self._descriptor, 0, os.SEEK_SET)
+        except OSError:
+            return False
+        return True
+
+
+def _choose_route(stream: BinaryIO) -> Relay | _File:
+    status = _stat(stream)
+    if not status:
+        return Relay(stream, None)
+    if stat.S_ISREG(status.st_mode):
+        return _File(stream.fileno())
+    return Relay(stream, stream.fileno())
+
+
+def _stat(stream: BinaryIO) -> os.stat_result | None:
+    """Return the status of a stream's descriptor, or None if it has none."""
+    try:
+        return os.fstat(stream.fileno())
+    except (OSError, ValueError):
+        return None
+
+
+def _is_device(stream: BinaryIO) -> bool:
+    """Say whether a stream is a terminal or the null device, from which no program takes data."""
+    status = _stat(stream)
+    return status is not None and stat.S_ISCHR(status.st_mode)
+
+
+def _is_same_file(first: BinaryIO, second: BinaryIO) -> bool:
+    if first is second:
+        return True
+    first_status = _stat(first)
+    second_status = _stat(second)
+    if not first_status or not second_status:
+        return False
+    has_identity = first_status.st_ino != 0  # On Windows, pipes and consoles have none.
+    return has_identity and os.path.samestat(first_status, second_status)

@@ -1,0 +1,114 @@
+"""Copies one of the command's streams to its destination, and keeps the end of it."""
+
+import os
+import sys
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from functools import partial
+from typing import BinaryIO
+
+from libshim.host.foreground.threads import running
+
+if sys.platform == "win32":
+    from libshim.host.foreground import windows as system
+else:
+    from libshim.host.foreground import linux as system
+
+TAIL_SIZE = 1 << 20
+_PIECE = 64 << 10
+_UNCOUNTED = 64 << 10  # A pseudo-terminal holds more than it reports as unread.
+
+
+class Relay:
+    """The way to a stream that cannot be read back. `sink` is its descriptor, if it has one."""
+
+    def __init__(self, stream: BinaryIO, sink: int | None) -> None:
+        self.tail = bytearray()
+        self._stream = stream
+        self._sink = sink
+        self._writer: int | None = None
+
+    @contextmanager
+    def connect(self) -> Iterator[int]:
+        """Yield the descriptor that one run writes to, and then deliver all that it wrote."""
+        self.tail = bytearray()
+        source, writer = system.open_channel(self._sink)
+        with running(partial(self._relay, source)):
+            self._writer = writer
+            try:
+                yield writer
+            finally:
+                self._writer = None
+                os.close(writer)
+
+    def copy_window_size(self) -> bool:
+        if self._sink is None or self._writer is None:
+            return False
+        return system.copy_window_size(self._sink, self._writer)
+
+    def _relay(self, source: int, stop: int) -> None:
+        """Copy until `stop`. If the destination fails, close `source`, which tells the command."""
+        try:
+            # The end of a pseudo-terminal is an error too.
+            with suppress(OSError, ValueError):
+                if self._copy_until(stop, source) and self._copy_backlog(source):
+                    self._hand_over(source)
+        finally:
+            os.close(source)
+
+    def _copy_until(self, stop: int, source: int) -> bool:
+        """Copy while the command runs, and say whether both ends are still open."""
+        sinks = []
+        if self._sink is not None:
+            sinks.append(self._sink)
+        while True:
+            ready = system.wait([source, stop], broken=sinks)
+            if stop in ready:
+                return True
+            if source not in ready or not self._copy_piece(source):
+                return False
+
+    def _copy_backlog(self, source: int) -> bool:
+        """Copy what the command left unread, and say whether a background job may write more."""
+        remaining = system.count_unread(source) + _UNCOUNTED  # Such a job may never pause.
+        while remaining > 0 and system.wait([source], timeout=0):
+            size = self._copy_piece(source)
+            if not size:
+                return False
+            remaining -= size
+        return True
+
+    def _copy_piece(self, source: int) -> int:
+        piece = os.read(source, _PIECE)
+        self.tail += piece
+        del self.tail[:-TAIL_SIZE]
+        self._write(piece)
+        return len(piece)
+
+    def _write(self, piece: bytes) -> None:
+        if self._sink is None:
+            self._stream.write(piece)
+            self._stream.flush()
+            return
+        while piece:
+            try:
+                written = os.write(self._sink, piece)
+                piece = piece[written:]
+            except BlockingIOError:
+                system.wait(writable=[self._sink])
+
+    def _hand_over(self, source: int) -> None:
+        """Leave a background job's output to a process, or failing that to a thread."""
+        if self._sink is not None:
+            with suppress(OSError):
+                copier = system.start_copier(source, self._sink)
+                threading.Thread(target=copier.wait, daemon=True).start()
+                return
+        threading.Thread(target=self._copy_to_end, args=[os.dup(source)], daemon=True).start()
+
+    def _copy_to_end(self, source: int) -> None:
+        with suppress(OSError, ValueError):
+            while piece := os.read(source, _PIECE):
+                self._write(piece)
+        os.close(source)

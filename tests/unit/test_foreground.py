@@ -478,8 +478,8 @@ def test_output_is_stale_only_after_a_run_that_follows_one_that_wrote():
 def test_all_output_is_delivered_and_its_end_is_kept():
     output = io.BytesIO()
     with Foreground(output, io.BytesIO()) as foreground:
-        ending = foreground.run(["seq", "300000"], "seq", os.environ)
-    assert list(map(int, output.getvalue().split())) == list(range(1, 300_001))
+        ending = foreground.run(["seq", "400000"], "seq", os.environ)
+    assert list(map(int, output.getvalue().split())) == list(range(1, 400_001))
     assert ending.output == output.getvalue()[-(1 << 20) :]
 
 

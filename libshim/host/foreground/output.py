@@ -59,7 +59,9 @@ class Output:
 
     def tails(self) -> tuple[bytes, bytes]:
         """Return the end of what the last run wrote to each stream."""
-        return bytes(self._output.tail), bytes(self._errors.tail)
+        output = bytes(self._output.tail[-TAIL_SIZE:])
+        errors = bytes(self._errors.tail[-TAIL_SIZE:])
+        return output, errors
 
     def copy_window_size(self) -> bool:
         """Give the command's terminals the size of the real one, and say whether it is new."""

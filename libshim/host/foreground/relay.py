@@ -82,7 +82,8 @@ class Relay:
     def _copy_piece(self, source: int) -> int:
         piece = os.read(source, _PIECE)
         self.tail += piece
-        del self.tail[:-TAIL_SIZE]
+        if len(self.tail) > 2 * TAIL_SIZE:  # Trimming after every piece slows the relay down.
+            del self.tail[:-TAIL_SIZE]
         self._write(piece)
         return len(piece)
 

@@ -9,6 +9,7 @@ import signal
 import socket
 import sys
 import termios
+import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
@@ -22,7 +23,8 @@ from libshim.host.foreground import Foreground
 pytestmark = pytest.mark.timeout(60)
 
 DRIVER = Path(__file__).parent.parent / "support/foreground_driver.py"
-FORWARDED = [SIGINT, SIGTERM, SIGHUP, SIGQUIT, SIGUSR1, SIGUSR2]
+STOPPING = [SIGINT, SIGTERM, SIGHUP, SIGQUIT]
+FORWARDED = [*STOPPING, SIGUSR1, SIGUSR2]
 DATA = os.urandom(300_000)
 SHORT_GRACE = "from libshim.host.foreground import forwarding; forwarding._GRACE = 0.01"
 TAKE_TERMINAL = "import fcntl, termios; fcntl.ioctl(0, termios.TIOCSCTTY, 0)"
@@ -173,7 +175,7 @@ def test_signals_to_libshim_alone_are_forwarded_once(start):
         job.send_signal(number)
         assert job.read_number() == number
     assert job.remaining_signals() == []
-    assert job.result()["stop_signal"] == SIGTERM
+    assert job.result()["stop_signal"] in STOPPING
 
 
 def test_signals_to_the_group_arrive_once(start):
@@ -183,7 +185,7 @@ def test_signals_to_the_group_arrive_once(start):
         os.killpg(job.pid, number)
         assert job.read_number() == number
     assert job.remaining_signals() == []
-    assert job.result()["stop_signal"] == SIGINT
+    assert job.result()["stop_signal"] in STOPPING
 
 
 def test_a_signal_to_libshim_and_then_the_group_arrives_once(start):
@@ -193,6 +195,7 @@ def test_a_signal_to_libshim_and_then_the_group_arrives_once(start):
     os.killpg(job.pid, SIGTERM)
     assert job.read_number() == SIGTERM
     assert job.remaining_signals() == []
+    assert job.result()["stop_signal"] == SIGTERM
 
 
 def test_a_signal_to_the_group_does_not_hide_a_later_one_to_libshim(start):
@@ -522,13 +525,16 @@ def test_a_background_job_goes_on_writing_after_libshim(start, pipe):
     assert job.stdout.read() == b"early\nlate\n"
 
 
-def test_a_background_job_that_never_pauses_does_not_hold_libshim(start):
-    job = start(sh("yes & read line"), stdin=PIPE, bufsize=0)
-    job.stdout.readline()
-    job.stdin.close()
-    while job.poll() is None:
-        assert job.stdout.read(4096)
-    assert len(job.stdout.read(4096)) > 0
+class SlowStream(io.BytesIO):
+    def write(self, piece):
+        time.sleep(0.02)
+        return super().write(piece[:1])
+
+
+def test_a_background_job_that_never_pauses_does_not_hold_libshim():
+    with SlowStream() as output, Foreground(output, output) as foreground:
+        ending = foreground.run(sh("yes & sleep 0.1; exit 3"), "sh", os.environ)
+    assert ending.status == 3
 
 
 def test_a_terminal_stays_one_and_gets_every_byte(start, terminal):

@@ -3,13 +3,13 @@
 import json
 import os
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 
 import msgspec
 
 from libshim.host.disk import encode
-from libshim.host.folders import matching
+from libshim.host.folders import matching, same_file
 from libshim.host.text import text_or_nothing
 from libshim.model.errors import LibshimError
 from libshim.shims import files, layout
@@ -19,6 +19,8 @@ from libshim.shims.receipt import refuse_newer
 FORMAT = 1
 
 _HOOK_FILE = re.compile(r"_libshim_[0-9a-f]{8}\.(py|pth|start|.+\.pyc)")
+# The folder that holds one version's site-packages. Windows has `Python311` in a user's own.
+_VERSION_FOLDER = re.compile(r"(python|pypy)3\.?\d+t?", re.IGNORECASE)
 _MARK = "Written by libshim"
 
 
@@ -29,7 +31,7 @@ class Ledger(msgspec.Struct, frozen=True):
 
 
 def install(place: Placement, contents: Mapping[Path, bytes]) -> bool:
-    """Writes these files in order, removes any others of ours, and says if anything changed."""
+    """Write these files in order, remove our outdated ones, and say if anything changed."""
     for path in contents:
         if os.path.lexists(path) and not _is_ours(path):
             raise LibshimError(
@@ -48,9 +50,49 @@ def install(place: Placement, contents: Mapping[Path, bytes]) -> bool:
     files.write_atomically(place.root / layout.LEDGER, encode(ledger))
     written = [files.write_atomically(path, data) for path, data in contents.items()]
     files.open_up(*map(place.resolve, ledger.folders))
-    outdated = (path for path in _installed(place) if _source_of(path) not in contents)
-    removed = _remove_files(outdated)
+    removed = _remove_files(_outdated(place, contents))
     return any(written) or bool(removed)
+
+
+def _outdated(place: Placement, wanted: Collection[Path]) -> list[Path]:
+    """Return our installed files that are neither wanted nor the hook of another Python version."""
+    outdated = []
+    for path in _installed(place):
+        source = _source_of(path)
+        if any(_is_same_entry(source, other) for other in wanted):
+            continue
+        if _is_for_another_python(source.parent, place):
+            continue
+        outdated.append(path)
+    return outdated
+
+
+def _is_same_entry(one: Path, other: Path) -> bool:
+    """Say whether two paths name one entry of one folder.
+
+    A folder can have several paths: conda links `lib/python3.1` to `lib/python3.11`, and a venv
+    links `lib64` to `lib`. The files themselves are not compared, since two entries can be hard
+    links to one file.
+    """
+    return one.name == other.name and same_file(one.parent, other.parent)
+
+
+def _is_for_another_python(folder: Path, place: Placement) -> bool:
+    """Say whether a folder is the site-packages of another version than the target's Python.
+
+    A venv on a shared home can be Python 3.11 on one machine and 3.13 on the next, and each
+    machine needs its hook.
+    """
+    python = place.target.interpreter
+    if not python or folder.name not in ("site-packages", "dist-packages"):
+        return False
+    own_site = place.hook_folder or python.site
+    if same_file(folder, own_site):
+        return False
+    version_folder = folder.parent.name
+    if not _VERSION_FOLDER.fullmatch(version_folder):
+        return False
+    return version_folder != own_site.parent.name
 
 
 def _installed(place: Placement) -> list[Path]:

@@ -34,6 +34,8 @@ def run_installer(*command):
     variables = {
         **os.environ,
         "MAMBA_ROOT_PREFIX": str(CACHE / "mamba"),
+        "PIXI_CACHE_DIR": str(CACHE / "pixi-cache"),
+        "PIXI_HOME": str(CACHE / "pixi-home"),
         "UV_CACHE_DIR": str(CACHE / "uv"),
         "PYTHONDONTWRITEBYTECODE": "",
     }
@@ -80,9 +82,40 @@ def conda_environment(name, *specs, pip=(), warm=None):
     return cached(name, (specs, tuple(pip)), build)
 
 
+def conda_python(version):
+    """Return a conda environment that holds only this version of Python."""
+    return conda_environment(f"python{version}", f"python={version}")
+
+
 def python(version):
     """An interpreter that unprivileged accounts can run, unlike one under root's home."""
-    return conda_environment(f"python{version}", f"python={version}") / "bin/python"
+    return conda_python(version) / "bin/python"
+
+
+def pixi_project(python_version):
+    """Return a pixi project whose default environment is installed, and holds only Python."""
+    manifest = f"""
+        [workspace]
+        name = "project"
+        channels = ["conda-forge"]
+        platforms = ["linux-64"]
+
+        [dependencies]
+        python = "{python_version}.*"
+    """
+
+    def build(directory):
+        pixi = conda_environment("pixi", "pixi") / "bin/pixi"
+        directory.mkdir()
+        (directory / "pixi.toml").write_text(manifest)
+        run_installer(pixi, "install", "--manifest-path", directory / "pixi.toml")
+
+    return cached("pixi-project", manifest, build)
+
+
+def virtualenv():
+    """Return the `virtualenv` command."""
+    return venv("virtualenv", "3.11", "virtualenv") / "bin/virtualenv"
 
 
 def venv(name, python_version, *requirements, warm=None):
@@ -115,6 +148,13 @@ def tensorflow_in_conda():
     """TensorFlow 2.2 from pip, in a conda environment with its own, newer libstdc++."""
     pip = ["tensorflow==2.2.0", "protobuf<3.21"]
     return conda_environment("tf2.2.0-conda", "python=3.7", pip=pip, warm="tensorflow")
+
+
+def recent_tensorflow_in_conda():
+    """Return a conda environment with Python 3.11, which has the link `lib/python3.1`, and with a
+    bare TensorFlow 2.16 from pip."""
+    pip = ["tensorflow==2.16.1"]
+    return conda_environment("tf2.16.1-conda", "python=3.11", pip=pip, warm="tensorflow")
 
 
 def tensorflow_with_wheels():

@@ -28,7 +28,7 @@ from libshim.resolve import Case
 from libshim.resolve.assessment import assess
 from libshim.resolve.pins import NOT_PINNED, PinnedRules
 from libshim.shims.lockfile import NAME, read_lock
-from libshim.targets.project import project_holding, projects_around
+from libshim.targets.project import belongs_to, project_holding, projects_around
 
 
 def fix_as_project(
@@ -42,7 +42,11 @@ def fix_as_project(
 ) -> Outcome:
     """Plain `fix`. A lock that does not fit is no reason to leave the environment broken."""
     request = request.located()
-    path, findings = None if request.no_lock or request.forget else _projects_lock(request), []
+    path = None
+    findings = []
+    if not (request.no_lock or request.forget):
+        path = _projects_lock(request)
+        findings = _unrelated_lock_findings(request)
     if path and (problem := distrust(path, request.host.uid)):
         hint = f"`libshim fix --from {shell_word(str(path))}` uses it anyway."
         message = f"The lock `{path}` was not used: {problem}."
@@ -52,9 +56,10 @@ def fix_as_project(
         message = f"The lock `{path}` was not used: {difference}."
         findings.append(Finding("stale-lock", "warning", message, hint))
     elif path:
-        return reproduce(
+        outcome = reproduce(
             request, path, offline=offline, dry_run=dry_run, consent=consent, progress=progress
         )
+        return outcome.with_findings(findings)
     outcome = fix(
         request, offline=offline, dry_run=dry_run, consent=consent, trust=trust, progress=progress
     )
@@ -62,9 +67,28 @@ def fix_as_project(
 
 
 def _projects_lock(request: Request) -> Path | None:
-    """The environment's own project comes before the one that this shell is in."""
-    folders = [project_holding(request.locate().path), *projects_around(request.host)]
-    return next(filter(os.path.exists, (folder / NAME for folder in folders)), None)
+    """Return the lock of the project that the target belongs to, if there is one.
+
+    The folder that the target lies in comes before the project that this shell is in.
+    """
+    target = request.locate().path
+    for folder in (project_holding(target), *projects_around(request.host)):
+        if os.path.exists(folder / NAME) and belongs_to(target, folder, request.host):
+            return folder / NAME
+    return None
+
+
+def _unrelated_lock_findings(request: Request) -> list[Finding]:
+    """Return a note if the lock nearest to the current folder is another project's than the
+    target's. That lock is not read, so that a damaged one cannot stop the fix."""
+    locks = (folder / NAME for folder in projects_around(request.host))
+    nearest = next(filter(os.path.exists, locks), None)
+    target = request.locate().path
+    if not nearest or belongs_to(target, nearest.parent, request.host):
+        return []
+    message = f"The lock `{nearest}` was not used: `{target}` does not belong to its project."
+    command = replace(request, lock=str(nearest)).as_fix_command()
+    return [Finding("stale-lock", "info", message, f"`{command}` applies it.")]
 
 
 def reproduce(

@@ -186,6 +186,7 @@ def test_a_toolkit_is_held_to_the_lock_and_gets_no_extras(tmp_path):
     assert one.fix(search=[cudnn(toolkit(one.home / "cuda", "10.1"), "7.6.5")]).ok
     project = other.home / "project"
     project.mkdir()
+    (project / ".venv").symlink_to(other.env)
     lock(one.request(), str(project / "libshim.lock"))
     xla_tools(toolkit(other.home / "cuda", "10.1"), "10.1.243")
     put(other.home / "a", "libcudnn.so.7", "7.6.5", source="int another;")

@@ -9,7 +9,7 @@ import libshim
 from libshim.commands.check import Diagnosis, Outcome, examine
 from libshim.commands.request import Request
 from libshim.commands.survey import Survey, take_survey
-from libshim.host.privacy import Redactor
+from libshim.host.privacy import Redactor, redact, rejoin_logins
 from libshim.loader.answer import Answer
 from libshim.model.markdown import code, prose
 from libshim.model.versions import dotted
@@ -119,7 +119,7 @@ class _Page:
         if options.search:
             yield f"It was told to search {self._some(options.search)}"
         if mirrors := (*self.survey.settings.conda_channels, *self.survey.settings.python_indexes):
-            yield f"Its mirrors are {self._some(mirrors)}"
+            yield f"Its mirrors are {self._some(map(redact, rejoin_logins(mirrors)))}"
 
     def findings(self) -> Iterator[str]:
         for finding in self.outcome.report.findings:

@@ -2,6 +2,7 @@
 
 import re
 import threading
+from collections import Counter
 from collections.abc import Iterable
 from concurrent.futures import Future
 from pathlib import Path
@@ -11,16 +12,16 @@ import rattler
 from rattler.exceptions import InvalidChannelError, InvalidVersionError, InvalidVersionSpecError
 
 from libshim.host import Host
+from libshim.host.privacy import redact, rejoin_logins
 from libshim.model.errors import InputError
 from libshim.model.package import Mirrors
 from libshim.model.platform import Platform
 from libshim.model.versions import Version, parse_version
 from libshim.net.clients.conda import conda_settings
-from libshim.net.listing import Index, Listed, adopt_link
+from libshim.net.listing import Index, Listed, adopt_link, channel_note, source_of
 from libshim.net.parallel import start_all
 from libshim.net.reader import IndexFailure, Reader
-from libshim.net.repodata import Records, Subdir
-from libshim.net.session import local_path, redact
+from libshim.net.repodata import Records, Subdir, channel_key
 
 FALLBACK_CHANNEL = "conda-forge"
 SUBDIRS = {
@@ -31,8 +32,11 @@ SUBDIRS = {
 
 
 class CondaChannel:
-    def __init__(self, url: str, platform: Platform, reader: Reader, cache: Path) -> None:
+    def __init__(
+        self, url: str, source: str, platform: Platform, reader: Reader, cache: Path
+    ) -> None:
         self._url = url
+        self._source = source
         self._subdirs = [Subdir(url, name, reader, cache) for name in (SUBDIRS[platform], "noarch")]
         self._lock = threading.Lock()
         self._readings: list[Future[Records | None]] = []
@@ -51,14 +55,11 @@ class CondaChannel:
         is_plain_name = re.fullmatch(r"[\w.+!-]+", record.file_name)
         if not (url and is_plain_name) or re.search(r"dev|rc|alpha|beta", version):
             return None
-        is_local = self._url.startswith("file:")
         return Listed(
             version=version,
             filename=record.file_name,
             url=url,
-            source=str(local_path(self._url))
-            if is_local
-            else redact(self._url).partition("://")[2],
+            source=self._source,
             sha256=record.sha256.hex() if record.sha256 else None,
             size=record.size,
             glibc=max(map(floor, specs_on(record.depends, "__glibc")), default=()),
@@ -80,13 +81,33 @@ def conda_channels(platform: Platform, host: Host, mirrors: Mirrors, reader: Rea
     def addresses(channels: Iterable[str]) -> list[str]:
         return [_address(place) for channel in channels for place in settings.locate(channel)]
 
-    urls = addresses(mirrors.conda_channels or (*settings.channels, FALLBACK_CHANNEL))
+    urls = addresses(
+        rejoin_logins(mirrors.conda_channels) or (*settings.channels, FALLBACK_CHANNEL)
+    )
     if not mirrors.conda_channels:
-        allowed = set(map(redact, addresses(settings.allowed) if settings.allowed else urls))
-        allowed -= set(map(redact, addresses(settings.denied)))
-        urls = [url for url in urls if redact(url) in allowed]
+        allowed = set(map(channel_key, addresses(settings.allowed) if settings.allowed else urls))
+        allowed -= set(map(channel_key, addresses(settings.denied)))
+        urls = [url for url in urls if channel_key(url) in allowed]
     cache = host.cache_directory / "repodata"
-    return [CondaChannel(url, platform, reader, cache) for url in dict.fromkeys(urls)]
+    return [
+        CondaChannel(url, source, platform, reader, cache) for url, source in _sources(urls).items()
+    ]
+
+
+def _sources(urls: Iterable[str]) -> dict[str, str]:
+    """Return, by address, what to call each channel in output.
+
+    Files are told apart by their source and name, so channels that would be called the same get
+    their places in the order of preference.
+    """
+    sources = {}
+    for url in urls:
+        sources[url] = source_of(url) + channel_note(url)
+    counts = Counter(sources.values())
+    for place, url in enumerate(sources, start=1):
+        if counts[sources[url]] > 1:
+            sources[url] += f" (channel {place})"
+    return sources
 
 
 def _address(channel: str) -> str:

@@ -86,7 +86,8 @@ class Contents:
         except IndexFailure:
             raise
         except Exception as error:  # Each of zip, zstd, bzip2, tar and JSON has its own.
-            raise IndexFailure(file.url, f"is not a sound conda package ({error})") from None
+            problem = f"has a `{file.filename}` that is not a sound conda package ({error})"
+            raise IndexFailure(file.url, problem) from None
 
 
 def _version(name: str) -> tuple[int, ...]:
@@ -113,6 +114,7 @@ class _Ranges(io.RawIOBase):
 
     def __init__(self, file: Listed, reader: Reader) -> None:
         self._url, self._size, self._reader = file.url, file.size or 0, reader
+        self._filename = file.filename
         self._position = self._spent = 0
         self._whole = b""  # From a server that knows no ranges.
 
@@ -135,14 +137,16 @@ class _Ranges(io.RawIOBase):
             if response.status_code == 206:
                 return response.content
             if self._size > _MOST_BYTES and not self._url.startswith("file:"):
-                raise Nonsense("cannot be looked into, since its server sends no parts of files")
+                raise Nonsense(
+                    f"sends no parts of files, so `{self._filename}` cannot be looked into"
+                )
             self._whole = response.content
             return self._whole[start:end]
 
         headers = {"Range": f"bytes={start}-{end - 1}", "Accept-Encoding": "identity"}
         data = self._whole[start:end] or self._reader.read(self._url, parse, headers=headers)
         if data is None:
-            raise IndexFailure(self._url, "answered 404 Not Found")
+            raise IndexFailure(self._url, f"answered 404 Not Found for `{self._filename}`")
         buffer[: len(data)] = data
         self._position += len(data)
         self._spent += len(data)

@@ -5,7 +5,12 @@ from dataclasses import dataclass, field
 from typing import Protocol
 from urllib.parse import urlsplit
 
+from libshim.host.privacy import redact
 from libshim.model.versions import Version
+from libshim.net.session import local_path
+
+# No token is spelt like one of these, so they may be named though they stand in a path.
+_PUBLIC_CHANNELS = ("conda-forge", "bioconda", "nvidia", "pytorch", "rapidsai")
 
 
 @dataclass(frozen=True)
@@ -28,6 +33,23 @@ class Listed:
 class Index(Protocol):
     def files(self, package: str) -> list[Listed]:
         """The package's files for our platform, oldest first. Raises `IndexFailure`."""
+
+
+def source_of(index: str) -> str:
+    """Return what to call the place that an index's files come from: its folder, or its host."""
+    if index.startswith("file:"):
+        return str(local_path(index))
+    return redact(index).rpartition("/")[2]
+
+
+def channel_note(url: str) -> str:
+    """Return ` (conda-forge)` or the like, to follow a redacted address, or else nothing."""
+    if url.startswith("file:"):
+        return ""
+    for name in _PUBLIC_CHANNELS:
+        if f"/{name}/" in f"{url}/":
+            return f" ({name})"
+    return ""
 
 
 def valid_sha256(text: str | None) -> str | None:

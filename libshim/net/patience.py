@@ -5,15 +5,16 @@ import time
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from http.client import responses
+from http.client import BadStatusLine, responses
 from typing import TypeVar
 
 import requests
 import urllib3
 from urllib3.exceptions import InvalidHeader, MaxRetryError
 
+from libshim.host.privacy import redact_in_text
 from libshim.net.clients.settings import Connection
-from libshim.net.session import Network, redact
+from libshim.net.session import Network
 
 T = TypeVar("T")
 
@@ -115,7 +116,7 @@ def _mishap(error: BaseException, patience: Patience) -> RequestFailed:
     causes = [error]
     while (cause := causes[-1].__cause__ or causes[-1].__context__) and cause not in causes:
         causes.append(cause)
-    detail = redact(getattr(causes[-1], "strerror", None) or str(causes[-1]))
+    detail = _safe_words(causes[-1])
     if isinstance(error, ValueError):  # Its text can quote a password in a form that is missed.
         return RequestFailed("is not a usable address, or its proxy is not")
     if isinstance(error, requests.TooManyRedirects):
@@ -133,3 +134,10 @@ def _mishap(error: BaseException, patience: Patience) -> RequestFailed:
     else:
         problem = "broke off its answer"
     return RequestFailed(problem, may_pass=True)
+
+
+def _safe_words(error: BaseException) -> str:
+    """Return what an error says, with no part of the request's address but its host."""
+    if isinstance(error, BadStatusLine) and not isinstance(error, OSError):
+        return "its answer is not HTTP"  # The text is the server's, which may echo the request.
+    return redact_in_text(getattr(error, "strerror", None) or str(error))

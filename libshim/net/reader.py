@@ -7,8 +7,10 @@ from typing import TypeVar
 
 import requests
 
+from libshim.host.privacy import redact, redact_in_text
+from libshim.net.listing import channel_note
 from libshim.net.patience import Patience, RequestFailed, persist
-from libshim.net.session import Network, redact
+from libshim.net.session import Network
 
 T = TypeVar("T")
 
@@ -19,7 +21,7 @@ class IndexFailure(Exception):
     """An index cannot be used. The text holds no credentials."""
 
     def __init__(self, url: str, problem: str, *, may_pass: bool = False) -> None:
-        super().__init__(redact(f"`{url}` {problem}"))
+        super().__init__(f"`{redact(url)}`{channel_note(url)} {redact_in_text(problem)}")
         self.may_pass = may_pass
 
 

@@ -7,6 +7,7 @@ argument, and would bring a second retry policy.
 import hashlib
 import json
 import os
+import re
 import sys
 import time
 from collections.abc import Callable, Iterator
@@ -25,7 +26,7 @@ import requests
 from libshim.model.errors import reason
 from libshim.net.listing import adopt_link
 from libshim.net.reader import IndexFailure, Nonsense, Reader, bounded
-from libshim.net.session import local_path, redact
+from libshim.net.session import local_path
 
 if sys.version_info >= (3, 14):
     from compression import zstd
@@ -47,6 +48,17 @@ class _Shards(msgspec.Struct):
 
     info: dict[str, Any]
     shards: dict[str, bytes]
+
+
+def channel_key(url: str) -> str:
+    """Return what tells one channel from another, whichever login or conda token is used.
+
+    It is never shown or stored, because the rest of the path can hold a token too.
+    """
+    parts = urlsplit(url)
+    host = parts.netloc.rpartition("@")[2]
+    path = re.sub(r"/t/[^/]+(?=/)", "", parts.path)
+    return f"{parts.scheme}://{host}{path}"
 
 
 @dataclass(frozen=True)
@@ -83,7 +95,8 @@ class Subdir:
 
     @property
     def _cached(self) -> Path:
-        return self.cache / f"{hashlib.sha256(redact(self._url).encode()).hexdigest()[:32]}.json"
+        key = f"{channel_key(self.channel)}/{self.name}/"
+        return self.cache / f"{hashlib.sha256(key.encode()).hexdigest()[:32]}.json"
 
     def _whole(self, response: requests.Response, *, packed: bool = True) -> Records:
         """It goes through a file, which py-rattler maps, because it can be hundreds of MB."""

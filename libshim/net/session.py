@@ -32,15 +32,6 @@ from libshim.net.clients.uv import uv_settings
 _CONDA_FILE = re.compile(r"(\.conda|\.tar\.bz2|\.msgpack\.zst|/repodata\.json(\.zst)?)(\?|#|$)")
 
 
-def redact(text: str) -> str:
-    """Removes logins, conda tokens and query strings from the URLs in a text."""
-    text = re.sub(r"(?<=://)[^/\s]*@", "", text)
-    text = re.sub(r"(?<=://)[^/\s:]+:(?!\d+/)\S*@", "", text)  # A password with a bare `/`.
-    # urllib3's errors quote a path with no host before it.
-    text = re.sub(r"/t/[^/\s]+(?=/)", "", text)
-    return re.sub(r"(/[^\s?/]*)\?[^\s'\"`)]+", r"\1", text)
-
-
 def local_path(url: str) -> Path:
     """The file that a `file:` URL names."""
     parts = urlsplit(url)

@@ -6,7 +6,6 @@ import warnings
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import partial
-from urllib.parse import urlsplit
 
 import pypi_simple
 import requests
@@ -14,6 +13,7 @@ from packaging.tags import Tag
 from packaging.utils import canonicalize_name, parse_wheel_filename
 
 from libshim.host import Host
+from libshim.host.privacy import rejoin_logins
 from libshim.model.errors import reason
 from libshim.model.package import Mirrors
 from libshim.model.platform import Platform
@@ -21,9 +21,9 @@ from libshim.model.versions import Version
 from libshim.net.clients.pip import pip_settings
 from libshim.net.clients.settings import as_url
 from libshim.net.clients.uv import uv_settings
-from libshim.net.listing import Index, Listed, adopt_link, valid_sha256
+from libshim.net.listing import Index, Listed, adopt_link, source_of, valid_sha256
 from libshim.net.reader import IndexFailure, Nonsense, Reader, bounded
-from libshim.net.session import local_path, redact
+from libshim.net.session import local_path
 
 MAX_PAGE_MB = 16
 _OLD_TAGS = {"linux": (), "manylinux1": (2, 5), "manylinux2010": (2, 12), "manylinux2014": (2, 17)}
@@ -48,7 +48,7 @@ class WheelIndex:
         page = self.url if self.is_flat else f"{self.url.rstrip('/')}/{package}/"
         is_local = page.startswith("file:")
         links = self._local_links(page, package) if is_local else self._links(page, package)
-        source = str(local_path(self.url)) if is_local else urlsplit(redact(page)).netloc
+        source = source_of(self.url)
         found = []
         for link in links:
             try:
@@ -109,7 +109,7 @@ class WheelIndex:
 def wheel_indexes(platform: Platform, host: Host, mirrors: Mirrors, reader: Reader) -> list[Index]:
     """In order of preference."""
     flat: list[str] = []
-    urls = [as_url(url, host) for url in mirrors.python_indexes]
+    urls = [as_url(url, host) for url in rejoin_logins(mirrors.python_indexes)]
     if not urls:
         clients = (pip_settings(host), uv_settings(host))
         flat = [url for client in clients for url in client.find_links]

@@ -7,13 +7,14 @@ from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
 from contextlib import suppress
 
 from libshim.host.disk import remove
+from libshim.host.privacy import redact_in_text
 from libshim.model.errors import LibshimError
 from libshim.model.package import Download
 from libshim.model.platform import System
 from libshim.model.progress import Progress
 from libshim.model.words import size_text
 from libshim.net.patience import Patience
-from libshim.net.session import Network, redact
+from libshim.net.session import Network
 from libshim.net.transfer import Stopped, Transfer, TransferFailed, WrongContent
 from libshim.store import files
 from libshim.store.archives.limits import BadArchive, check_archive_size
@@ -130,7 +131,7 @@ def _failure(download: Download, cause: str, kept: int = 0) -> LibshimError:
     return LibshimError(
         "download-failed",
         f"could not download `{download.package}`",
-        cause=redact(cause),
+        cause=redact_in_text(cause),
         hint=f"{so_far} `libshim fix` again later. Or copy `{filename}` to this machine, and run"
         " `libshim fix --search FILE`.",
     )

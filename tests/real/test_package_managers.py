@@ -130,7 +130,7 @@ def test_an_expired_index_is_left_out(site):
 def test_one_broken_source_does_not_stop_the_rest(site):
     broken = f"deb {site.repository.server.url('gone')} toy main\n"
     (site.root / "etc/apt/sources.list").write_text(broken)
-    assert "/gone" in site.manager.catalogue().problems[0]
+    assert "404" in site.manager.catalogue().problems[0]
     assert hashlib.sha256(site.download()).hexdigest() == (
         site.manager.catalogue().packages["libtoy1"].sha256
     )

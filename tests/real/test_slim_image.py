@@ -173,7 +173,7 @@ def test_sonames_that_break_the_naming_rule_or_that_debian_has_dropped(root):
     for package in ("libglib2.0-0", "libblas3", "libnspr4", "libsnappy1v5"):
         assert sources[package] == "Debian 12"
     for package in ("openssl", "libffi", "libgfortran4", "libtiff"):
-        assert sources[package].endswith("conda-forge")
+        assert sources[package].endswith("(conda-forge)")
     opens = f"import ctypes, magic; print(len([ctypes.CDLL(n) for n in {ours + dropped}]))"
     assert printed_by(root, env / "bin/python", "-c", opens) == "8"
 

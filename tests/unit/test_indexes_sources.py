@@ -246,10 +246,13 @@ def test_mirrors_replace_the_clients_settings(ask, server):
 
 def test_conda_forge_serves_only_what_the_users_channels_lack(ask, server):
     server.add_conda("libffi", "3.3", channel="lab")
-    assert ask(CUDART, CONDA_CHANNELS="lab", **server.variables).source.endswith("/conda-forge")
+    download = ask(CUDART, CONDA_CHANNELS="lab", **server.variables)
+    assert download.source == f"127.0.0.1:{server.server_port} (conda-forge)"
     server.add_conda("cudatoolkit", "10.1.168", channel="lab")
     server.compressed = False
-    assert ask(CUDART, CONDA_CHANNELS="lab", **server.variables).source.endswith("/lab")
+    assert ask(CUDART, CONDA_CHANNELS="lab", **server.variables).url.startswith(
+        f"{server.url}/lab/"
+    )
 
 
 @pytest.mark.parametrize("rule", ["denylist_channels: [conda-forge]", "allowlist_channels: [lab]"])

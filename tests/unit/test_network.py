@@ -13,7 +13,7 @@ from libshim.model.platform import Platform
 from libshim.net.conda import conda_channels
 from libshim.net.patience import Patience
 from libshim.net.reader import IndexFailure, Reader
-from libshim.net.session import Network, redact
+from libshim.net.session import Network
 from libshim.net.wheels import wheel_indexes
 from tests.support.hosts import isolated_host
 from tests.support.indexes import STALL, basic, serve
@@ -52,21 +52,6 @@ def get(tmp_path):
         return Network(host).session_for(url).get(url, timeout=5)
 
     return get
-
-
-@pytest.mark.parametrize(
-    ("text", "shown"),
-    [
-        ("see https://me:pw@example.org/a now", "see https://example.org/a now"),
-        ("https://me@lab:p@w@example.org:8/a", "https://example.org:8/a"),
-        ("https://me:p/w@example.org/a", "https://example.org/a"),
-        ("`https://example.org/t/ab-12/lab?sig=1&b=2` failed", "`https://example.org/lab` failed"),
-        ("with url: /t/ab-12/x.conda?sig=1 (Caused by", "with url: /x.conda (Caused by"),
-        ("Is me@example.org at http://example.org:80/a@b? Yes.", None),
-    ],
-)
-def test_redact(text, shown):
-    assert redact(text) == (shown or text)
 
 
 @pytest.mark.parametrize(

@@ -47,7 +47,7 @@ def test_the_page_says_what_is_missing_and_nothing_of_the_person(tmp_path):
     assert "`tensorflow 2.2.0`, for CUDA 10.1" in page
     assert "The loader looked for `libcudnn.so.7` in" in page
     assert "scratch/USER_HOST`" in page
-    assert "`https://example.org/forge`" in page
+    assert "`https://example.org`" in page
     assert not re.search(f"jdoe|s3cret|tok3n|k3y|{world.home}|{platform.node()}", page)
     assert {token.type for token in inline(page)} == {"text", "code_inline"}
     assert "~/<b>[x](y)`z" in [token.content for token in inline(page)]

@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from libshim.host import Host
+from libshim.host.privacy import rejoin_logins
 from libshim.net.clients.settings import (
     Connection,
     PythonSettings,
@@ -27,7 +28,8 @@ def pip_settings(host: Host) -> PythonSettings:
     values = _values(host)
 
     def urls(key: str) -> tuple[str, ...]:
-        return tuple(as_url(word, host) for word in values.get(key, "").split())
+        words = rejoin_logins(values.get(key, "").split())
+        return tuple(as_url(word, host) for word in words)
 
     def path(key: str) -> Path | None:
         return host.absolute(values[key]) if key in values else None

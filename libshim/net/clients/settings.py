@@ -1,6 +1,7 @@
 """What the readers of pip's, uv's and conda's settings have in common."""
 
 import errno
+import os
 import re
 from collections.abc import Mapping
 from contextlib import suppress
@@ -13,6 +14,7 @@ from libshim.model.errors import InputError
 from libshim.model.target import Target
 
 _LARGEST_NUMBER = 10**6  # A socket overflows on a timeout that is meant as "for ever".
+_LOGIN_WITHOUT_SCHEME = re.compile(r"(?![./~\\]|[A-Za-z]:[/\\]).*@")
 
 
 @dataclass(frozen=True)
@@ -90,7 +92,10 @@ def as_url(location: str, host: Host, base: Path | None = None) -> str:
     """A URL as it is, and a folder as a `file:` URL."""
     if re.match(r"[A-Za-z][\w+.-]+:/", location):
         return location
-    return host.absolute(base / location if base and location[:1] != "~" else location).as_uri()
+    path = host.absolute(base / location if base and location[:1] != "~" else location)
+    if _LOGIN_WITHOUT_SCHEME.match(location) and not os.path.exists(path):
+        return location  # As a folder, it would be shown with its password.
+    return path.as_uri()
 
 
 def user_config_home(host: Host) -> Path:

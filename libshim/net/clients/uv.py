@@ -11,6 +11,7 @@ from urllib.parse import quote
 import msgspec
 
 from libshim.host import Host
+from libshim.host.privacy import rejoin_logins
 from libshim.host.text import parse_toml, text_or_nothing
 from libshim.host.trust import distrust
 from libshim.net.clients.settings import (
@@ -81,7 +82,8 @@ def uv_settings(host: Host) -> PythonSettings:
 
 def _from_variables(host: Host) -> _Table:
     def words(variable: str, separator: str | None = None) -> tuple[str, ...]:
-        return tuple(filter(None, host.variables.get(variable, "").split(separator)))
+        pieces = filter(None, host.variables.get(variable, "").split(separator))
+        return tuple(rejoin_logins(pieces))
 
     def index(text: str, default: bool) -> _Index:
         named = re.fullmatch(r"([\w.-]+)=(.+)", text)

@@ -100,7 +100,7 @@ class Apt(Manager):
             try:
                 self._fetch_contents(file, *wanted[file])
             except ManagerFailed as failure:
-                self._gap = str(failure)
+                self._gap = f"`Contents-{self._architecture}.gz` from {failure}"
 
     def _fetch_contents(self, file: Path, sha256: str, urls: Sequence[str]) -> None:
         with TemporaryDirectory(dir=self._state) as folder:
@@ -164,9 +164,15 @@ def _complaints(done: subprocess.CompletedProcess[str]) -> list[str]:
     found = re.findall(r"(?m)^Err:\d+ (.*\n.*)", done.stdout or "")
     found = [re.sub(r"\s*\n\s*", ": ", lines) for lines in dict.fromkeys(found)]
     errors = re.findall(r"(?m)^E: (?!Failed to fetch|Some index|Download Failed)(.*)", done.stderr)
-    return [" ".join(line.split()) for line in found + errors]
+    return [_without_list_names(" ".join(line.split())) for line in found + errors]
+
+
+def _without_list_names(text: str) -> str:
+    """Remove the names of apt's list files, which spell out the whole path of their source."""
+    return re.sub(r"(/lists/(?:partial/)?)[^\s/]*_\S+", r"\1...", text)
 
 
 def _failure(done: subprocess.CompletedProcess[str]) -> ManagerFailed:
     silent = f"`{done.args[0]}` ended with status {done.returncode}"
-    return ManagerFailed(next(iter(_complaints(done)), done.stderr.strip() or silent))
+    everything = _without_list_names(done.stderr.strip())
+    return ManagerFailed(next(iter(_complaints(done)), everything or silent))

@@ -16,10 +16,10 @@ import msgspec
 
 from libshim.host import Host
 from libshim.host.locks import locked
+from libshim.host.privacy import redact_in_text
 from libshim.host.text import text_or_nothing
 from libshim.model.errors import reason
 from libshim.net.distributions.catalogue import Catalogue, Record
-from libshim.net.session import redact
 
 LONGEST_RUN = 900  # Seconds. The manager has its own, shorter limits for a server that is silent.
 _FORMAT = 2
@@ -31,7 +31,7 @@ class ManagerFailed(Exception):
     """The text is the manager's own complaint, and holds no credentials."""
 
     def __init__(self, complaint: str) -> None:
-        super().__init__(redact(complaint))
+        super().__init__(redact_in_text(complaint))
 
 
 class _Digest(msgspec.Struct):
@@ -61,7 +61,7 @@ class Manager(ABC):
         """Up to date, from the sources that could be verified. Raises `ManagerFailed`."""
         file = self._state / "digest.json"
         with self._private():
-            problems = [redact(problem) for problem in self._update()]
+            problems = [redact_in_text(problem) for problem in self._update()]
             key = hashlib.sha256(repr((_FORMAT, self._fingerprint())).encode()).hexdigest()
             with suppress(OSError, msgspec.MsgspecError):
                 if (kept := msgspec.json.decode(file.read_bytes(), type=_Digest)).key == key:

@@ -13,7 +13,8 @@ from typing import BinaryIO, cast
 
 from libshim.binaries.inspector import Inspector
 from libshim.commands.request import Request
-from libshim.commands.run import prepend, put_in_effect, starting, variables_in
+from libshim.commands.run import put_in_effect, starting, variables_in
+from libshim.commands.watch_setup import set_up_watch
 from libshim.diagnosis.logs import explain
 from libshim.host.child import ending_of
 from libshim.loader.systems import Loader
@@ -23,11 +24,9 @@ from libshim.model.target import Target
 from libshim.model.words import shell_word
 from libshim.needs.blame import blame
 from libshim.needs.observed import Miss, can_be_provided, misses_in
-from libshim.needs.scripts import ANY_SCRIPT, UNDER_RUN
-from libshim.shims.hook import watcher
+from libshim.needs.scripts import ANY_SCRIPT
 from libshim.shims.installed import Shim
 from libshim.shims.placement import in_effect
-from libshim.shims.wiring import write_watcher
 
 _PIECE, _PIECES_KEPT = 4096, 256
 _ABSENT = ("missing-library", "missing-dependency")
@@ -51,6 +50,7 @@ class Run:
     doubtful: Sequence[Miss]  # They may be only probes. The likeliest to matter is first.
     causes: Sequence[Finding]  # What else its output shows.
     was_helped: bool  # It was started as `libshim run` would.
+    sees_all_loads: bool = True  # False where loads from C and in child programs go unseen.
 
     @property
     def ok(self) -> bool:
@@ -74,16 +74,11 @@ def watch(command: Command, request: Request, target: Target, *, under_run: bool
     host = replace(request.host, variables=dict(variables))
     loader = Loader.of(target, host, Inspector(), request.knowledge)
     with tempfile.TemporaryDirectory(prefix="libshim-", ignore_cleanup_errors=True) as scratch:
-        logs = Path(scratch, "logs")
-        logs.mkdir()
-        variables |= {"LD_DEBUG": "files,libs", watcher.OUTPUT: str(logs / UNDER_RUN)}
-        if target.interpreter:
-            variables[watcher.PREFIX] = str(target.interpreter.prefix)
-            prepend(variables, "PYTHONPATH", write_watcher(Path(scratch, "watcher")))
-        status, output, errors = _run(command, variables)
-        misses = misses_in(logs, loader)
+        setup = set_up_watch(Path(scratch), variables, target, request.host)
+        status, output, errors = _run(command, setup.variables)
+        misses = misses_in(setup.log, loader)
     if status == 0:
-        return Run(status, (), misses, (), is_helped)
+        return Run(status, (), misses, (), is_helped, setup.sees_all_loads)
 
     explanation = explain(io.BytesIO(output + errors), request.knowledge)
     # A process that drops our variables keeps no log, but may say what it lacked.
@@ -96,7 +91,7 @@ def watch(command: Command, request: Request, target: Target, *, under_run: bool
         misses.append(Miss(owner, name, is_fatal=is_fatal))
     causes = [cause for cause in explanation.causes if {*seen, *told}.isdisjoint(cause.names)]
     texts = (stream.decode(errors="replace") for stream in (output, errors))
-    return Run(status, *blame(misses, *texts), causes, is_helped)
+    return Run(status, *blame(misses, *texts), causes, is_helped, setup.sees_all_loads)
 
 
 def _run(command: Command, variables: dict[str, str]) -> tuple[int, bytes, bytes]:

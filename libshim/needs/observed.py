@@ -1,26 +1,18 @@
-"""The libraries that a run failed to load, and who asked: read from the log that glibc keeps under
-`LD_DEBUG=files,libs`, and that `shims/hook/watcher.py` adds to."""
+"""Decides which libraries a watched command failed to load, and whose need each one is."""
 
 import os
 import re
-import shutil
-from collections.abc import Iterator
+from collections.abc import Collection
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 from pathlib import Path
 
-from libshim.host.folders import matching, real
 from libshim.loader.systems import Loader
-from libshim.model.names import stem_of
+from libshim.needs.loads import LoadRequest
 from libshim.needs.packages import packages_in
+from libshim.needs.process_tree import Process, ProcessTree
 from libshim.needs.scripts import ANY_SCRIPT, UNDER_RUN, is_script
+from libshim.needs.watch_log import Record, read_records
 
-_EVENT = re.compile(
-    r" *\d+:\t(?:libshim (?P<event>\w+)=(?P<text>.*)"
-    r"|  trying file=(?P<tried>.*)"
-    r"|file=(?P<name>.*) \[\d+\];  (?:generating link map"
-    r"|(?P<how>needed|dynamically loaded) by (?P<by>.*) \[\d+\]$))"
-)
 _FILE_NAME = {"linux": r"\w[\w.+-]{0,150}\.so(\.[\w.]{1,40})?", "windows": r"\w[\w.+-]{0,150}\.dll"}
 
 
@@ -32,6 +24,8 @@ class Miss:
     opening: str = field(default="", compare=False)  # The file that links it, if it is linked.
     beside: tuple[str, ...] = field(default=(), compare=False)  # What that file would miss next.
     is_fatal: bool = field(default=False, compare=False)  # A program could not start.
+    # With `in_child`: the programs from the Python's child down to the one that asked.
+    programs: tuple[str, ...] = field(default=(), compare=False)
 
     @property
     def as_need(self) -> str:
@@ -41,138 +35,106 @@ class Miss:
         return [replace(self, name=name, beside=()) for name in (self.name, *self.beside)]
 
 
-def misses_in(logs: Path, loader: Loader) -> list[Miss]:
-    """Earliest first. Each log is one process's, and is named for who started that."""
-    misses: list[Miss] = []
-    for log in sorted(matching(logs, "*"), key=lambda log: log.stat().st_mtime_ns):
-        process = _Process(loader, parent=log.stem)
-        with log.open(errors="surrogateescape", encoding="utf-8") as lines:
-            for event in filter(None, map(_EVENT.match, lines)):
-                if process.has_ended_by(event):
-                    misses += process.misses()
-                    process = _Process(loader, parent=log.stem)
-                process.read(event)
-        misses += process.misses()
-    return list(dict.fromkeys(misses))
+def misses_in(log: Path, loader: Loader) -> list[Miss]:
+    """Return the misses that a watched command's log shows, the earliest first."""
+    packages = dict(packages_in(loader.target)).keys()
+    misses: dict[Miss, Miss] = {}
+    for request, process in _unmet_requests(log, loader):
+        names = _names_to_provide(request, process, loader)
+        if not names:
+            continue
+        owner, in_child = _owner_of(request, process, loader, packages)
+        miss = Miss(owner, names[0], in_child, request.opening, tuple(names[1:]), request.at_start)
+        miss = misses.setdefault(miss, miss)
+        if in_child:  # Several programs may miss one library.
+            programs = dict.fromkeys(miss.programs + process.programs())
+            misses[miss] = replace(miss, programs=tuple(programs))
+    return list(misses.values())
 
 
 def can_be_provided(name: str, loader: Loader) -> bool:
-    """Not a path, another system's spelling, or a file of the driver or the C library."""
+    """Say whether a name is not a path, another system's spelling, or the driver's or glibc's."""
     is_name = re.fullmatch(_FILE_NAME[loader.target.platform.system], name, re.ASCII | re.I)
     return bool(is_name) and loader.knowledge.family_of(name).kind not in ("driver", "system")
 
 
-@dataclass(eq=False)
-class _Request:
-    name: str
-    asker: str  # Empty if no Python code is known to be behind it.
-    opening: str = ""
-    at_start: bool = False
-    file: str = ""  # The last that was tried.
-    is_loaded: bool = False
-
-
-@dataclass
-class _Process:
-    loader: Loader
-    parent: str
-    program: str = ""
-    script: str | None = None  # Empty in a Python that is not the target's. None if unknown.
-    askers: list[str] = field(default_factory=list)
-    requests: list[_Request] = field(default_factory=list)
-    by_file: dict[str, _Request] = field(default_factory=dict)
-    opened: _Request | None = None  # The latest `dlopen`.
-
-    def has_ended_by(self, event: re.Match[str]) -> bool:
-        """`exec` keeps the log, and shows only as another program's needs."""
-        if event["how"] != "needed" or not self.program or ".so" in Path(event["by"]).name:
-            return False
-        has_run = bool(self.opened or self.script)
-        return event["by"] not in self.by_file and (has_run or event["by"] != self.program)
-
-    def read(self, event: re.Match[str]) -> None:
-        if event["event"]:
-            self._hear(event["event"], event["text"])
-        elif event["how"]:
-            self._ask(event["name"], event["by"], is_linked=event["how"] == "needed")
-        elif event["tried"] and self.requests:
-            self.requests[-1].file = event["tried"]
-        elif request := next((r for r in self.requests[::-1] if r.name == event["name"]), None):
-            request.is_loaded = True
-            self.by_file[request.file or request.name] = request
-
-    def _hear(self, event: str, text: str) -> None:
-        asker = self.askers[-1] if self.askers else ""
-        is_windows = self.loader.target.platform.system == "windows"
-        if event in ("python", "foreign"):
-            self.script = text
-        elif event == "asking":
-            self.askers.append(text)
-        elif event == "done":
-            del self.askers[-1:]
-        elif os.path.isfile(text):  # Windows does not say which of its needs it missed.
-            self.requests.append(_Request("", asker, opening=text))
-        elif is_windows:
-            self.requests.append(_Request(re.sub(r"(?i)(\.dll)?$", "", text) + ".dll", asker))
+def _unmet_requests(log: Path, loader: Loader) -> list[tuple[LoadRequest, Process]]:
+    """Replay the log, and return each request that was never met, in the order of asking."""
+    tree = ProcessTree()
+    lacking: set[Process] = set()
+    for position, record in enumerate(read_records(log)):
+        process = tree.add(record)
+        if record.event in ("unfound", "failed"):
+            process.loads.unmet.append(_request_from_python(record, position, loader))
         else:
-            self.requests.append(_Request(f"lib{text}.so", asker))
-
-    def _ask(self, name: str, by: str, *, is_linked: bool) -> None:
-        self.program = self.program or by
-        earlier = self.by_file.get(by)
-        request = _Request(name, self.askers[-1] if self.askers else "")
-        request.asker = request.asker or (earlier.asker if earlier else "") or _installed_as(by)
-        if not is_linked:
-            self.opened = request
-        elif self.opened:
-            request.opening = self.opened.file or self.opened.name
+            process.loads.add(record, position, process.program)
+        if process.loads.unmet:
+            lacking.add(process)
         else:
-            search_path = self.loader.variables.get("PATH")
-            request.opening = shutil.which(self.program, path=search_path) or self.program
-            request.at_start = True
-        self.requests.append(request)
+            lacking.discard(process)
 
-    def misses(self) -> Iterator[Miss]:
-        """The loader stops at a file's first unmet need, and the model goes on from there."""
-        for position, request in enumerate(self.requests):
-            if request.is_loaded or self._did_without(request, self.requests[position:]):
-                continue
-            names = dict.fromkeys([request.name, *self._foreseen(request)])
-            if wanted := [name for name in names if can_be_provided(name, self.loader)]:
-                owner, in_child = self._owner(request)
-                name, *beside = wanted
-                yield Miss(owner, name, in_child, request.opening, (*beside,), request.at_start)
-
-    def _did_without(self, request: _Request, later: list[_Request]) -> bool:
-        if os.path.exists(request.file) and real(Path(request.file)) in self._files:
-            return True  # Another name for a file that is loaded.
-        key = str if request.opening else stem_of  # Code may try one version after another.
-        return any(r.is_loaded and key(Path(r.name).name) == key(request.name) for r in later)
-
-    @cached_property
-    def _files(self) -> set[Path]:
-        return {real(Path(file)) for file in self.by_file}
-
-    def _foreseen(self, request: _Request) -> list[str]:
-        if not request.opening:
-            return []
-        process, path = self.loader.process(), Path(os.path.abspath(request.opening))
-        load = process.start(path) if request.at_start else process.import_module(path)
-        loaded = {os.path.basename(file) for file in self.by_file}
-        return [x.name for x in load.lookups[1:] if not (x.found or x.name in loaded)]
-
-    def _owner(self, request: _Request) -> tuple[str, bool]:
-        if not self.loader.target.interpreter:
-            return "", False
-        is_python = self.script is None and Path(self.program).name.startswith("python")
-        script = self.script or (ANY_SCRIPT if is_python and not request.at_start else "")
-        owner = (request.asker or script) if script else self.parent
-        if not (is_script(owner) or owner in dict(packages_in(self.loader.target))):
-            owner = script or ANY_SCRIPT
-        return owner, not script and owner != UNDER_RUN
+    unmet = []
+    for process in lacking:
+        for request in process.loads.unmet:
+            if not process.loads.has_loaded_under_another_name(request):
+                unmet.append((request, process))
+    return sorted(unmet, key=lambda pair: pair[0].position)
 
 
-def _installed_as(file: str) -> str:
-    """For a Python that ignores `PYTHONPATH`, and so the watcher."""
-    match = re.search(r"-packages/(?!_cffi_backend)(\w+)", file)
-    return match[1] if match else ""
+def _request_from_python(record: Record, position: int, loader: Loader) -> LoadRequest:
+    """Return the request behind a failure that only Python has seen."""
+    if loader.target.platform.system != "windows":
+        return LoadRequest(f"lib{record.name}.so", record.asker, position)
+    if os.path.isfile(record.name):  # Windows does not say which of its needs it missed.
+        return LoadRequest("", record.asker, position, opening=record.name)
+    stem = re.sub(r"(?i)\.dll$", "", record.name)
+    return LoadRequest(f"{stem}.dll", record.asker, position)
+
+
+def _names_to_provide(request: LoadRequest, process: Process, loader: Loader) -> list[str]:
+    names = dict.fromkeys([request.name, *_predicted_misses(request, process, loader)])
+    return [name for name in names if can_be_provided(name, loader)]
+
+
+def _predicted_misses(request: LoadRequest, process: Process, loader: Loader) -> list[str]:
+    """Return all that the file being opened lacks. The real loader stops at the first."""
+    if not request.opening:
+        return []
+    path = Path(os.path.abspath(request.opening))
+    if request.at_start:
+        load = loader.process().start(path)
+    else:
+        load = loader.process().import_module(path)
+    loaded = set(map(os.path.basename, process.loads.files))
+    names = []
+    for lookup in load.lookups[1:]:
+        if not lookup.found and lookup.name not in loaded:
+            names.append(lookup.name)
+    return names
+
+
+def _owner_of(
+    request: LoadRequest, process: Process, loader: Loader, packages: Collection[str]
+) -> tuple[str, bool]:
+    """Return whose need a request is, and whether a program that the owner starts has made it."""
+    if not loader.target.interpreter:
+        return "", False
+    script = _script_of(process, request)
+    if script:
+        if is_script(request.asker) or request.asker in packages:
+            return request.asker, False
+        return script, False
+    starter = process.starter()
+    if is_script(starter) or starter in packages:
+        return starter, starter != UNDER_RUN
+    return ANY_SCRIPT, True
+
+
+def _script_of(process: Process, request: LoadRequest) -> str:
+    """Return the script that the target's Python was running, or nothing in any other program."""
+    if process.script is not None:
+        return process.script
+    # `python -I` does not start the watcher.
+    if os.path.basename(process.program).startswith("python") and not request.at_start:
+        return ANY_SCRIPT
+    return ""

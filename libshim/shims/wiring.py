@@ -13,7 +13,7 @@ from libshim.host import Host
 from libshim.host.folders import matching
 from libshim.shims import layout
 from libshim.shims.generation import activation_of, hook_files
-from libshim.shims.hook import finding, startup, watcher
+from libshim.shims.hook import startup
 from libshim.shims.migration import HOOK_ENDINGS
 from libshim.shims.placement import Placement
 from libshim.shims.pointer import Pointer
@@ -101,16 +101,6 @@ def compile_hook(place: Placement, host: Host) -> None:
                 timeout=60,
                 check=False,
             )
-
-
-def write_watcher(folder: Path) -> Path:
-    """Each Python that has this folder on its `PYTHONPATH` is watched."""
-    folder.mkdir()
-    for module in (watcher, startup, finding):
-        source = Path(str(module.__file__))
-        (folder / f"_libshim_{source.name}").write_bytes(source.read_bytes())
-    (folder / "sitecustomize.py").write_text(_SITECUSTOMIZE.format(name="_libshim_watcher"))
-    return folder
 
 
 def _folder(place: Placement) -> Path:

@@ -1,154 +1,261 @@
-"""Starts in each Python of a watched command, and adds to the loader's log what that cannot know:
-whose code is asking, and what `find_library` did not find. `needs/observed.py` reads the log."""
+"""Starts in each Python of a watched command, and logs what the loader cannot know: whose code is
+asking, and what `find_library` did not find. `needs/watch_log.py` describes the log.
 
+The command must not be able to tell. A wrapper would show in tracebacks and change signatures, so
+the watcher uses descriptors, which have returned by the time that the real function is called.
+"""
+
+import _thread
 import os
 import sys
-from importlib.machinery import ExtensionFileLoader, PathFinder
+from os import close, fsencode, getpid, write  # The command may patch `os`, as gevent does.
+from os import open as open_descriptor
 
 MYPY = False
 if MYPY:
     from collections.abc import Callable
     from typing import Any
 
-OUTPUT = "LD_DEBUG_OUTPUT"  # The log's path, whose name says who started the process.
+LOG = "LIBSHIM_WATCH_LOG"
 PREFIX = "LIBSHIM_WATCHED"  # The target's.
 
-_LOG = f"{os.environ.get(OUTPUT)}.{os.getpid()}"
-_STANDARD = ("<frozen", os.path.dirname(os.__file__) + os.sep)
-_GO_BETWEENS = ("cffi", "ctypes", __name__, "_libshim_finding")
-_script = "__main__"
+_APPEND = os.O_WRONLY | os.O_APPEND | getattr(os, "O_BINARY", 0)
+_STANDARD_LIBRARY = ("<frozen", os.path.dirname(os.__file__) + os.sep)
+_FOREIGN_FUNCTION_MODULES = ("cffi", "ctypes")
+_HOOK_MODULE = "libshim_hook"
+
+_log = os.environ.get(LOG, "")
+_origin = getpid()
+_thread_id = getattr(_thread, "get_native_id", str)  # New in Python 3.8.
+_script = ""
 
 
 def start() -> None:
     global _script
-    try:
-        is_ours = os.path.samefile(sys.prefix, os.environ[PREFIX])
-    except (KeyError, OSError):
-        is_ours = False
-    if not is_ours:
-        _note("foreign")
+    if _script:  # A watched libshim adds a second `sitecustomize`.
+        return
+    if not _is_target():
+        _note("python", script="")
         return
     _script = __import__("_libshim_startup").script_name()
     __import__("_libshim_finding")  # Both are beside this file, whose folder now leaves the path.
-    _note("python", _script)
-    _name_children_for(_script)
-    ExtensionFileLoader.create_module = _importing(ExtensionFileLoader.create_module)  # type: ignore[method-assign]
-    for name in _PATCHES.keys() & sys.modules.keys():
-        _PATCHES[name](sys.modules[name])
-    sys.meta_path.insert(sys.meta_path.index(PathFinder), _Patcher())
+    _note("python", script=_script)
+
+    # These are `importlib`'s classes. Python has not imported that package yet.
+    _watch_extension_loader(sys.modules["_frozen_importlib_external"].ExtensionFileLoader)
+    sys.modules["_frozen_importlib"].ModuleSpec._initializing = _AfterImport()
+    for name in list(_PATCHES):
+        _patch_if_imported(name)
 
 
-class _Patcher:
-    """To import these modules now would load libraries that the command may not have had."""
-
-    def find_spec(self, name: str, path: "Any" = None, target: object = None) -> "Any":
-        spec = PathFinder.find_spec(name, path) if name in _PATCHES else None  # type: Any
-        if spec:
-            execute = spec.loader.exec_module
-            spec.loader.exec_module = lambda module: (execute(module), _PATCHES[name](module))
-        return spec
-
-
-def _note(event: str, text: str = "") -> None:
+def _is_target() -> bool:
     try:
-        with open(_LOG, "ab", buffering=0) as log:
-            log.write(os.fsencode(f"{os.getpid()}:\tlibshim {event}={text}\n"))
-    except (OSError, ValueError):  # This process has outlived the command.
+        return os.path.samefile(sys.prefix, os.environ[PREFIX])
+    except (KeyError, OSError):
+        return False
+
+
+def _note(event: str, **fields: object) -> None:
+    """Append one record to the log, if the log is still there."""
+    fields = dict(event=event, pid=getpid(), thread=_thread_id(), origin=_origin, **fields)
+    text = ""
+    for key, value in fields.items():
+        text += key + "=" + str(value).replace("\0", "") + "\0"
+    try:
+        data = fsencode(text + "\0")
+        log = open_descriptor(_log, _APPEND)
+        try:
+            write(log, data)
+        finally:
+            close(log)
+    except (OSError, ValueError):
         pass
 
 
 def _is_installed(file: str) -> bool:
-    return f"-packages{os.sep}" in file
+    return "-packages" + os.sep in file
 
 
 def _asker() -> str:
-    """The package whose code is running, or the script if that code is the user's own."""
+    """Return the package whose code is running, or the script if that code is the user's own."""
+    served = ""
     frame = sys._getframe()  # type: Any
     while frame:
-        scope, file = frame.f_globals, frame.f_code.co_filename
-        top = str(scope.get("__package__") or scope.get("__name__")).partition(".")[0]
-        if top == "libshim_hook":
-            if frame.f_code.co_name == "serve":
-                return str(frame.f_locals["module"])
-        elif top not in _GO_BETWEENS and (_is_installed(file) or not file.startswith(_STANDARD)):
-            return top if _is_installed(file) else _script
+        file = frame.f_code.co_filename
+        module = frame.f_globals.get("__package__") or frame.f_globals.get("__name__")
+        package = str(module).partition(".")[0]
+        if package == _HOOK_MODULE or package.startswith("_libshim_"):
+            if package == _HOOK_MODULE and frame.f_code.co_name == "serve":
+                served = served or str(frame.f_locals.get("module", ""))
+        elif package in _FOREIGN_FUNCTION_MODULES:
+            served = ""  # The hook has interrupted another's load, and our note must outlast it.
+        elif _is_installed(file):
+            return served or package
+        elif not file.startswith(_STANDARD_LIBRARY):
+            break
         frame = frame.f_back
-    return _script
+    return served or _script
 
 
-class _Asking:
-    """Whatever the loader is asked for inside this block is for `asker`."""
-
-    def __init__(self, asker: str, library: object) -> None:
-        self.asker, self.library = asker, library
-
-    def __enter__(self) -> None:
-        _note("asking", self.asker)
-
-    def __exit__(self, kind: object, error: object, traceback: object) -> None:
-        if os.name == "nt" and isinstance(error, (OSError, ImportError)):  # It keeps no log.
-            _note("failed", str(self.library))
-        _note("done")
+def _quietly(function: "Callable[..., None]", *arguments: object) -> None:
+    """Call a part of the watcher, whose failure must never become the command's."""
+    try:  # noqa: SIM105 (contextlib is slow to import)
+        function(*arguments)
+    except Exception:
+        pass
 
 
-def _importing(create: "Any") -> "Any":
-    def create_module(loader: object, spec: "Any") -> "Any":
-        asker = spec.name.partition(".")[0] if _is_installed(spec.origin) else _asker()
-        with _Asking(asker, spec.origin):
-            return create(loader, spec)
+class _NotingMethod:
+    """Takes a method's place in its class. Each lookup makes a note and gives the real method."""
 
-    return create_module
+    def __init__(self, method: "Any", note: "Callable[[Any], None]") -> None:
+        self._method = method
+        self._note = note
+
+    def __get__(self, instance: object, owner: "type | None" = None) -> "Any":
+        _quietly(self._note, instance)
+        return self._method.__get__(instance, owner)
 
 
-def _opening(function: "Any", position: int) -> "Any":
-    def opened(*arguments: object, **keywords: object) -> "Any":
-        library = arguments[position] if len(arguments) > position else keywords.get("name")
-        with _Asking(_asker(), library):
+class _AfterImport(int):
+    """Stands for `ModuleSpec._initializing`, which Python clears once a module has been run.
+
+    To import the modules that we patch would load libraries that the command may not have had, and
+    to wrap their loaders would show in a failed import's traceback. There is no `__get__`, so reads
+    go to the spec's own value, or else find this object, which is 0.
+    """
+
+    def __set__(self, spec: "Any", value: bool) -> None:
+        spec.__dict__["_initializing"] = value
+        if not value and spec.name in _PATCHES:
+            _patch_if_imported(spec.name)
+
+
+class _ChildCreated:
+    """Stands for `Popen._child_created`, which is set as soon as the child's pid is known.
+
+    A note made before the fork could not be matched to its child, since two children that are
+    started one after the other may reach the log in either order.
+    """
+
+    def __get__(self, popen: object, owner: "type | None" = None) -> object:
+        return getattr(popen, "__dict__", {}).get("_child_created", False)
+
+    def __set__(self, popen: object, value: bool) -> None:
+        popen.__dict__["_child_created"] = value
+        if value:
+            _quietly(_note_child, popen)
+
+
+def _note_child(popen: "Any") -> None:
+    _note("started", child=popen.pid, asker=_asker())
+
+
+def _note_ctypes(library: object) -> None:
+    _note("asking", route="python", asker=_asker())
+
+
+def _note_cffi(ffi: object) -> None:
+    _note("asking", route="cffi", asker=_asker())
+
+
+def _note_extension(loader: "Any") -> None:
+    _note("asking", route="python", asker=_owner_of_extension(loader))
+    if loader.name == "_cffi_backend":  # Its importer may call `load_library` directly.
+        _note_cffi(None)
+
+
+def _owner_of_extension(loader: "Any") -> str:
+    if _is_installed(loader.path):
+        return str(loader.name.partition(".")[0])
+    return _asker()
+
+
+def _noting_failure(function: "Any", position: int) -> "Any":
+    """Wrap a function whose argument at `position` names a library. Windows has no other sign."""
+
+    def load(*arguments: object, **keywords: object) -> "Any":
+        try:
             return function(*arguments, **keywords)
+        except OSError:
+            name = keywords.get("name")
+            if len(arguments) > position:
+                name = arguments[position]
+            _note("failed", name=name, asker=_asker())
+            raise
 
-    return opened
+    load.__wrapped__ = function  # type: ignore[attr-defined]
+    return load
+
+
+def _watch_extension_loader(loader_class: "Any") -> None:
+    original = loader_class.create_module
+
+    def create_module(loader: "Any", spec: object) -> "Any":
+        try:
+            return original(loader, spec)
+        except ImportError:
+            _note("failed", name=loader.path, asker=_owner_of_extension(loader))
+            raise
+
+    if os.name == "nt":
+        loader_class.create_module = create_module
+    else:
+        loader_class.create_module = _NotingMethod(original, _note_extension)
+
+
+def _patch_if_imported(name: str) -> None:
+    module = sys.modules.get(name)
+    if module is not None and _patched.get(name) is not module:
+        _patched[name] = module
+        _quietly(_PATCHES[name], module)
 
 
 def _patch_ctypes(ctypes: "Any") -> None:
-    ctypes.CDLL.__init__ = _opening(ctypes.CDLL.__init__, 1)
+    original = ctypes.CDLL.__init__
+    if os.name == "nt":
+        ctypes.CDLL.__init__ = _noting_failure(original, 1)
+    else:
+        ctypes.CDLL.__init__ = _NotingMethod(original, _note_ctypes)
 
 
-def _patch_cffi(backend: "Any") -> None:
-    backend.load_library = _opening(backend.load_library, 0)
-    backend.FFI = type("FFI", (backend.FFI,), {"dlopen": _opening(backend.FFI.dlopen, 1)})
+def _patch_cffi_api(api: "Any") -> None:
+    if os.name != "nt":  # There it fails in `load_library`, which is wrapped.
+        api.FFI.dlopen = _NotingMethod(api.FFI.dlopen, _note_cffi)
+
+
+def _patch_cffi_backend(backend: "Any") -> None:
+    import gc
+
+    # A type that is written in C refuses `setattr`, and a subclass would fail `isinstance`.
+    (methods,) = gc.get_referents(vars(backend.FFI))
+    if os.name == "nt":
+        backend.load_library = _noting_failure(backend.load_library, 0)
+        methods["dlopen"] = _noting_failure(methods["dlopen"], 1)
+    else:
+        methods["dlopen"] = _NotingMethod(methods["dlopen"], _note_cffi)
 
 
 def _patch_find_library(util: object) -> None:
     def answer(name: str, original: "Callable[[str], str | None]") -> "str | None":
         found = original(name)
         if not found:
-            with _Asking(_asker(), name):
-                _note("unfound", name)
+            _note("unfound", name=name, asker=_asker())
         return found
 
     sys.modules["_libshim_finding"].intercept(util, answer)
 
 
 def _patch_subprocess(subprocess: "Any") -> None:
-    original = subprocess.Popen.__init__
-
-    def start_child(*arguments: object, **keywords: object) -> None:
-        _name_children_for(_asker())
-        try:
-            original(*arguments, **keywords)
-        finally:
-            _name_children_for(_script)
-
-    subprocess.Popen.__init__ = start_child
-
-
-def _name_children_for(parent: str) -> None:
-    os.environ[OUTPUT] = os.path.join(os.path.dirname(_LOG), parent)
+    if os.name != "nt":  # There nothing shows what a child lacks.
+        subprocess.Popen._child_created = _ChildCreated()
 
 
 _PATCHES = {
     "ctypes": _patch_ctypes,
     "ctypes.util": _patch_find_library,
-    "_cffi_backend": _patch_cffi,
+    "cffi.api": _patch_cffi_api,
+    "_cffi_backend": _patch_cffi_backend,
     "subprocess": _patch_subprocess,
 }  # type: dict[str, Callable[[Any], None]]
+_patched = {}  # type: dict[str, object]

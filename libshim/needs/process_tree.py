@@ -1,0 +1,139 @@
+"""The processes of a watched command, and who started each."""
+
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+
+from libshim.needs.loads import Loads
+from libshim.needs.scripts import UNDER_RUN
+from libshim.needs.watch_log import Record
+
+_SHELLS = frozenset({"sh", "ash", "bash", "csh", "dash", "fish", "ksh", "mksh", "tcsh", "zsh"})
+_LAUNCHERS = _SHELLS | {
+    "busybox",
+    "chrt",
+    "env",
+    "flock",
+    "ionice",
+    "nice",
+    "nohup",
+    "numactl",
+    "setsid",
+    "stdbuf",
+    "taskset",
+    "time",
+    "timeout",
+    "xargs",
+}
+
+
+@dataclass(eq=False)
+class Process:
+    """One run of one program. An exec begins a new one, whose parent is the one that it ends."""
+
+    origin: str = ""  # Its pid at exec.
+    parent: "Process | None" = None
+    branch: str = ""  # The pid of the parent's direct child that it is, or descends from.
+    program: str = ""  # Its file. Empty if the loader is not audited.
+    name: str = ""  # As it was invoked, so a script has its own and not its interpreter's.
+    script: str | None = None  # Empty in a Python that is not the target's. None if unknown.
+    starters: dict[str, str] = field(default_factory=dict)  # Who started each child, by pid.
+    loads: Loads = field(default_factory=Loads)
+
+    def starter(self) -> str:
+        """Return the package or script that started it, directly or through other programs."""
+        for process in self._lineage():
+            python = process.parent
+            if python and python.script:
+                return python.starters.get(process.branch, python.script)
+        return UNDER_RUN
+
+    def programs(self) -> tuple[str, ...]:
+        """Return the names from the Python's child down to this one, without launchers above it."""
+        names = []
+        for process in self._lineage():
+            if process is self or process.name not in _LAUNCHERS:
+                names.append(process.name)
+        return tuple(dict.fromkeys(filter(None, reversed(names))))
+
+    def _lineage(self) -> Iterator["Process"]:
+        """Yield it and its ancestors, up to but not including one that is the target's Python."""
+        process = self
+        yield process
+        while process.parent and not process.parent.script:
+            process = process.parent
+            yield process
+
+
+class ProcessTree:
+    def __init__(self) -> None:
+        self._by_pid: dict[str, Process] = {}
+        self._latest_forker: Process | None = None  # The shell or Python that started last.
+
+    def add(self, record: Record) -> Process:
+        """Take in what a record says of the tree, and return the process that wrote it."""
+        if record.event == "start":
+            return self._start(record)
+        process = self._writer_of(record)
+        if record.event == "python":
+            process.script = record.script
+            self._latest_forker = process
+        elif record.event == "started":
+            process.starters[record.child] = record.asker
+        return process
+
+    def _start(self, record: Record) -> Process:
+        parent, branch = self._parent_of(record)
+        process = Process(
+            origin=record.pid,
+            parent=parent,
+            branch=branch,
+            program=record.program or record.invoked,
+            name=os.path.basename(record.invoked),
+        )
+        self._by_pid[record.pid] = process
+        if process.name in _SHELLS:
+            self._latest_forker = process
+        return process
+
+    def _parent_of(self, start: Record) -> tuple[Process | None, str]:
+        """Return the nearest known ancestor, and the pid of its child on the way down."""
+        ancestor = None
+        branch = start.pid
+        for pid in start.ancestors.split():
+            ancestor = self._by_pid.get(pid)
+            if ancestor:
+                break
+            branch = pid
+
+        earlier = self._by_pid.get(start.pid)
+        if earlier and not _is_pid_reused(earlier, ancestor):
+            return earlier, start.pid
+        if ancestor:
+            return ancestor, branch
+        # Its parent has already ended, as with `app &` in a shell's last line.
+        return self._latest_forker, start.pid
+
+    def _writer_of(self, record: Record) -> Process:
+        process = self._by_pid.get(record.pid)
+        if process and process.origin == record.origin:
+            return process
+        original = self._by_pid.get(record.origin)
+        if original:  # A fork. It shares `starters`, since its children may be traced to either.
+            process = replace(original, origin=record.origin, loads=original.loads.forked())
+        else:
+            process = Process(origin=record.origin)
+        self._by_pid[record.pid] = process
+        return process
+
+
+def _is_pid_reused(earlier: Process, ancestor: Process | None) -> bool:
+    """Tell a new process from an exec, after which a process has no ancestor that it lacked."""
+    if ancestor is None:
+        return False
+    process: Process | None = earlier
+    while process:
+        if process.origin == ancestor.origin:
+            return False
+        process = process.parent
+    return True

@@ -23,22 +23,26 @@ _APPEND = os.O_WRONLY | os.O_APPEND | getattr(os, "O_BINARY", 0)
 _STANDARD_LIBRARY = ("<frozen", os.path.dirname(os.__file__) + os.sep)
 _FOREIGN_FUNCTION_MODULES = ("cffi", "ctypes")
 _HOOK_MODULE = "libshim_hook"
+_FINDING = os.path.join(os.path.dirname(__file__), "_libshim_finding.py")
 
 _log = os.environ.get(LOG, "")
 _origin = getpid()
 _thread_id = getattr(_thread, "get_native_id", str)  # New in Python 3.8.
 _script = ""
+_finding_source = b""
 
 
 def start() -> None:
-    global _script
+    global _script, _finding_source
     if _script:  # A watched libshim adds a second `sitecustomize`.
         return
     if not _is_target():
         _note("python", script="")
         return
     _script = __import__("_libshim_startup").script_name()
-    __import__("_libshim_finding")  # Both are beside this file, whose folder now leaves the path.
+    # It is read now, while its folder is there, and run later. In 3.6 its imports load a library.
+    with open(_FINDING, "rb") as file:
+        _finding_source = file.read()
     _note("python", script=_script)
 
     # These are `importlib`'s classes. Python has not imported that package yet.
@@ -243,7 +247,9 @@ def _patch_find_library(util: object) -> None:
             _note("unfound", name=name, asker=_asker())
         return found
 
-    sys.modules["_libshim_finding"].intercept(util, answer)
+    finding = {"__name__": "_libshim_finding"}  # type: dict[str, Any]
+    exec(compile(_finding_source, _FINDING, "exec"), finding)
+    finding["intercept"](util, answer)
 
 
 def _patch_subprocess(subprocess: "Any") -> None:

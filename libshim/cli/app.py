@@ -14,11 +14,13 @@ from libshim.cli import parameters as p
 from libshim.cli import upkeep
 from libshim.cli.dialogue import (
     answer,
+    answer_with_outcome,
     ask_to_trust,
     can_ask,
     command_for,
     confirm,
     has_terminal,
+    prose_stream,
     request_for,
 )
 from libshim.cli.output import show, show_json, writing
@@ -59,7 +61,7 @@ def check(
         outcome = check_command(request_for(context), command)
     else:
         outcome = check(request_for(context))
-    return answer(outcome.report, check_lines(outcome), as_json)
+    return answer_with_outcome(context, outcome, check_lines(outcome))
 
 
 @app.command()
@@ -103,7 +105,7 @@ def fix(
 
     def consent(plan: Report) -> bool:
         shown.append(plan)
-        show(plan_lines(plan), sys.stderr if as_json else sys.stdout)
+        show(plan_lines(plan), prose_stream(context))
         return yes or confirm("Download, and accept these licences?", default=True)
 
     ask = consent if yes or can_ask() else None
@@ -124,7 +126,7 @@ def fix(
                 fix = partial(fix_command, command=command)
             outcome = fix(request, offline=offline, dry_run=dry_run, consent=ask, progress=progress)
     lines = fix_lines(outcome, dry_run=dry_run, plan_shown=bool(shown))
-    return answer(outcome.report, lines, as_json, with_changes=True)
+    return answer_with_outcome(context, outcome, lines, with_changes=True)
 
 
 @app.command()

@@ -4,7 +4,7 @@ import os
 import sys
 from collections.abc import Iterable, Sequence
 from dataclasses import fields
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TextIO
 
 from typer import Context
 
@@ -15,6 +15,7 @@ from libshim.model.report import Report, as_document
 from libshim.model.words import listed
 
 if TYPE_CHECKING:
+    from libshim.commands.check import Outcome
     from libshim.commands.request import Request
     from libshim.commands.watch import Command
     from libshim.model.plan import Candidate
@@ -59,6 +60,26 @@ def answer(
     else:
         show(lines)
     return 0 if report.ok else 1
+
+
+def prose_stream(context: Context) -> TextIO:
+    """Returns where text for people goes. Standard output may belong to JSON or to a command."""
+    if context.params["as_json"] or context.obj:
+        return sys.stderr
+    return sys.stdout
+
+
+def answer_with_outcome(
+    context: Context, outcome: "Outcome", lines: Iterable[str], *, with_changes: bool = False
+) -> int:
+    """Shows the result of `check` or `fix`, and returns the exit status."""
+    if context.params["as_json"]:
+        show_json(as_document(outcome.report, with_changes=with_changes))
+    else:
+        show(lines, prose_stream(context))
+    if outcome.stop_signal:
+        return 128 + outcome.stop_signal
+    return 0 if outcome.report.ok else 1
 
 
 def can_ask() -> bool:

@@ -153,7 +153,7 @@ def lock(
     if local:
         show([f"note: no mirror is known to have {listed(local)}, so others will need a copy."])
     command = "libshim fix" + ("" if path.name == NAME else f" --from {shell_word(path.name)}")
-    show([f"hint: commit it. `{command}` in its folder then provides the same files."])
+    show([f"hint: commit it. `{command}` then gives the project's environment the same files."])
     return 0
 
 

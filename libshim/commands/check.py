@@ -61,7 +61,7 @@ class Outcome:
     remarks: tuple[str, ...] = ()  # How to use the fix, where that is not automatic.
     sound: Sequence[PythonPackage] = ()  # Those that lack nothing.
     was_watched: bool = False  # A command was given after `--`.
-    stop_signal: int | None = None  # It stopped that command before it had succeeded.
+    stop_signal: int | None = None  # Somebody stopped that command with it.
     are_linked: bool = False  # The links that a dry run plans are those of the last fix.
 
     def with_findings(self, findings: Sequence[Finding]) -> "Outcome":

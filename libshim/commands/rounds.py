@@ -11,8 +11,14 @@ from libshim.commands.reproduce import fix_as_project
 from libshim.commands.request import Request
 from libshim.commands.run import for_command
 from libshim.commands.survey import Survey, locked, outside_any_trial, take_survey
-from libshim.commands.verdict import has_error_about, lacks_consent, told
+from libshim.commands.verdict import (
+    add_command_findings,
+    add_interruption,
+    has_error_about,
+    lacks_consent,
+)
 from libshim.commands.watch import Command, Run, watch
+from libshim.host.foreground import Foreground
 from libshim.model.findings import Finding
 from libshim.model.names import stem_of
 from libshim.model.plan import Rank
@@ -26,13 +32,15 @@ from libshim.shims.trying import Trial
 
 _MOST_RUNS = 20
 _MOST_IDLE_GUESSES = 3
+_MOST_PROGRAMS = 4  # For one library. A package may give its child a new name each time.
 
 
 def check_command(request: Request, command: Command) -> Outcome:
     request = for_command(request, command.words[0])
-    run = watch(command, request, request.locate())
+    with command.foreground(request.host) as foreground:
+        run = watch(command, foreground, request, request.locate())
     outcome = check(_needing(request, _one_of_each(run.blamed)))
-    return told(outcome, run, command, request)
+    return add_command_findings(outcome, run, command, request)
 
 
 def fix_command(
@@ -47,23 +55,36 @@ def fix_command(
     request = outside_any_trial(for_command(request, command.words[0]))
     target = request.locate()
     progress.note(f"Running `{command}`." + ("" if dry_run else " It may run several times."))
-    run = watch(command, request, target)
-    if run.ok or dry_run:
+    with command.foreground(request.host) as foreground:
+        run = watch(command, foreground, request, target)
         asked = _needing(request, _one_of_each(run.blamed))
-        outcome = fix_as_project(
-            asked, offline=offline, dry_run=dry_run, consent=consent, progress=progress
+        if run.stop_signal:
+            outcome = add_command_findings(check(asked), run, command, request)
+            return add_interruption(outcome, run, command)
+        if run.ok or dry_run:
+            outcome = fix_as_project(
+                asked, offline=offline, dry_run=dry_run, consent=consent, progress=progress
+            )
+            return add_command_findings(outcome, run, command, request)
+        target = request.locate()  # The command may have installed packages.
+        with Trial(target, request.host, lambda: locked(request, target, progress)) as trial:
+            survey = take_survey(request, target)
+            rounds = _Rounds(survey, trial, command, foreground, offline, consent, progress, run)
+            outcome = rounds.play()
+        return add_command_findings(
+            outcome,
+            rounds.run,
+            command,
+            request,
+            rerun_obstacle=rounds.rerun_obstacle,
+            has_stale_output=foreground.has_stale_output(),
         )
-        return told(outcome, run, command, request)
-    target = request.locate()  # The command may have installed packages.
-    with Trial(target, request.host, lambda: locked(request, target, progress)) as trial:
-        survey = take_survey(request, target)
-        rounds = _Rounds(survey, trial, command, offline, consent, progress, run)
-        return told(rounds.play(), rounds.run, command, request)
 
 
 @dataclass
 class _Rounds:
-    """Each fix is on trial, where only the command sees it, until the command has succeeded.
+    """Each fix is on trial, where only the command sees it, until the command has succeeded or
+    somebody has stopped it, as one stops a server.
 
     A command that has succeeded has done its work, and is never run again. So each guess is tried
     alone, and those that did not help are tried together only at the end.
@@ -72,6 +93,7 @@ class _Rounds:
     before: Survey
     trial: Trial
     command: Command
+    foreground: Foreground
     offline: bool
     consent: Consent | None
     progress: Progress
@@ -82,14 +104,19 @@ class _Rounds:
     failed: list[Miss] = field(default_factory=list)  # Guesses that could not be provided.
     indexes: list[Provider] = field(default_factory=list)  # Kept, so that each is read once.
     outcomes: list[Outcome] = field(default_factory=list)
+    rerun_obstacle: str | None = None  # Why the last fix could not be tried.
 
     def play(self) -> Outcome:
-        while not self.run.ok:
+        while not (self.run.ok or self.run.stop_signal):
             blamed = self._untried(self.run.blamed)
             step = self._available(blamed) if blamed else self._guess()
             # A library that is there but unfit is no miss. The survey knows of those.
             may_be_unfit = not (self.outcomes or blamed) and any(c.names for c in self.run.causes)
             if not (step or may_be_unfit) or len(self.outcomes) == _MOST_RUNS:
+                return self._give_up(blamed)
+            is_guess = bool(step) and not blamed
+            obstacle = self.foreground.rerun_obstacle()
+            if obstacle and is_guess:
                 return self._give_up(blamed)
             needs = _with_step(self.needs, step)
             outcome = self._try(needs)
@@ -103,9 +130,12 @@ class _Rounds:
                 continue
             if not outcome.report.changed:
                 return self._give_up(blamed)
+            if obstacle:
+                self.rerun_obstacle = obstacle
+                return self._keep()
             run = self._run_again(needs, step)
-            is_guess = bool(step) and not blamed
-            if is_guess and not run.ok and {*run.misses} <= {*self.run.misses}:
+            has_failed = not (run.ok or run.stop_signal)
+            if is_guess and has_failed and {*run.misses} <= {*self.run.misses}:
                 self.idle += [] if self.has_joined_idle else [step]
                 continue
             self.needs = needs
@@ -123,13 +153,16 @@ class _Rounds:
         return replace(outcome, report=report)
 
     def _untried(self, misses: Iterable[Miss]) -> list[Miss]:
-        """Where the hook did not deliver a library, `libshim run` still may."""
+        """Returns the misses that are new, and those that a wider scope may yet meet."""
         names = {miss.name for miss in self.needs if miss.owner in ("", UNDER_RUN)}
-        return [
-            Miss(UNDER_RUN, miss.name, beside=miss.beside) if miss in self.needs else miss
-            for miss in misses
-            if miss.name not in names and miss not in self.failed
-        ]
+        untried = []
+        for miss in misses:
+            if miss.name in names or miss in self.failed:
+                continue
+            if miss in self.needs:
+                miss = _with_wider_scope(miss, self.needs[self.needs.index(miss)])
+            untried.append(miss)
+        return untried
 
     def _available(self, misses: Sequence[Miss]) -> list[Miss]:
         """Those that a plan can meet, and what their files would miss next."""
@@ -198,7 +231,8 @@ class _Rounds:
         self.progress.note(f"Running it again with {added}.")
         under_run = any(miss.owner == UNDER_RUN for miss in needs)
         with self.trial.unlocked():
-            return watch(self.command, self._request, self.before.target, under_run=under_run)
+            target = self.before.target
+            return watch(self.command, self.foreground, self._request, target, under_run=under_run)
 
     def _give_up(self, blamed: Sequence[Miss]) -> Outcome:
         if blamed:
@@ -213,6 +247,20 @@ class _Rounds:
         command = replace(self._request, needs=needs).as_fix_command()
         hint = f"to keep that much, run `{command}`."
         return outcome.with_findings([Finding("missing-library", "warning", message, hint)])
+
+
+def _with_wider_scope(miss: Miss, provided: Miss) -> Miss:
+    """Returns the next thing to try for a library that was provided, and is still missed.
+
+    Links go first to the child programs that were seen to lack them, then to every program that
+    their owner starts, and last to the whole command, through `libshim run`.
+    """
+    if not provided.programs:
+        return Miss(UNDER_RUN, miss.name, beside=miss.beside)
+    programs = tuple(dict.fromkeys(provided.programs + miss.programs))
+    if programs != provided.programs and len(provided.programs) < _MOST_PROGRAMS:
+        return replace(miss, programs=programs)
+    return replace(miss, programs=())
 
 
 def _with_step(needs: Sequence[Miss], step: Sequence[Miss]) -> list[Miss]:
@@ -231,5 +279,16 @@ def _one_of_each(misses: Iterable[Miss]) -> list[Miss]:
 
 
 def _needing(request: Request, misses: Sequence[Miss]) -> Request:
-    parents = dict.fromkeys(miss.owner for miss in misses if miss.in_child)
-    return replace(request, observed=tuple(m.as_need for m in misses), parents=tuple(parents))
+    """Returns the request with the needs that a run has shown, and the children that have them."""
+    programs: list[str] = []
+    parents: list[str] = []
+    for miss in misses:
+        programs += [f"{miss.owner}:{program}" for program in miss.programs]
+        if miss.in_child and not miss.programs:
+            parents.append(miss.owner)
+    return replace(
+        request,
+        observed=tuple(miss.as_need for miss in misses),
+        programs=tuple(dict.fromkeys(programs)),
+        parents=tuple(dict.fromkeys(parents)),
+    )

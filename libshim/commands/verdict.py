@@ -1,6 +1,7 @@
 """What a report says of the command after `--`."""
 
 import re
+import signal
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
@@ -12,21 +13,68 @@ from libshim.model.names import stem_of
 from libshim.model.report import NeedStatus, Report
 from libshim.model.words import listed, shell_word
 from libshim.needs.observed import Miss
-from libshim.needs.scripts import ANY_SCRIPT
 
-_UNSEEN_ON_WINDOWS = Finding(
+_UNSEEN = Finding(
     "not-checked",
     "info",
-    "Windows does not show what a child program lacks, or what is opened from C code.",
+    "This system does not show what a child program lacks, or what is opened from C code.",
     "name such a library with `--need PACKAGE:NAME`, or give that program as the target.",
+)
+_STALE_OUTPUT = Finding(
+    "repeated-output",
+    "warning",
+    "Standard output begins with what a failed run wrote, which could not be taken back.",
+    "if that output is data, run the command again without libshim.",
 )
 
 
-def told(outcome: Outcome, run: Run, command: Command, request: Request) -> Outcome:
-    """With what only the run has shown, and with hints that name the command."""
-    report, fix = outcome.report, request.as_fix_command()
-    known = {stem_of(need.name) for need in report.needs}
+def add_command_findings(
+    outcome: Outcome,
+    run: Run,
+    command: Command,
+    request: Request,
+    *,
+    rerun_obstacle: str | None = None,
+    has_stale_output: bool = False,
+) -> Outcome:
+    """Adds what only the command's last run has shown, and names the command in the hints."""
+    fix = request.as_fix_command()
+    known = {stem_of(need.name) for need in outcome.report.needs}
     probes = [miss for miss in run.doubtful if stem_of(miss.name) not in known]
+    outcome = _as_watched(outcome, probes, command, fix)
+    if not run.sees_all_loads:
+        outcome = outcome.with_findings([_UNSEEN])
+    if has_stale_output:
+        outcome = outcome.with_findings([_STALE_OUTPUT])
+
+    if rerun_obstacle:
+        message = f"`{command}` {run.ending}, and was not run again: {rerun_obstacle}."
+        hint = "the fix is in place, so run the command again."
+        return outcome.with_findings([Finding("command-failed", "error", message, hint)])
+    if run.ok:
+        outcome = replace(outcome, remarks=tuple(_success(outcome, run, command)))
+        return outcome.with_findings(list(_done_without(probes, fix)))
+    if run.stop_signal:
+        return add_interruption(outcome, run, command)
+    return outcome.with_findings(list(_failure(outcome.report, run, probes, command, fix)))
+
+
+def add_interruption(outcome: Outcome, run: Run, command: Command) -> Outcome:
+    """Says that somebody has stopped the command, and whether it keeps a fix."""
+    assert run.stop_signal
+    message = f"`{command}` was stopped by {signal.Signals(run.stop_signal).name}."
+    if outcome.report.changed:
+        message += " The fix that it was running with is kept."
+        hint = "start it as usual. `libshim undo` removes the fix."
+        finding = Finding("interrupted", "warning", message, hint)
+        outcome = replace(outcome, remarks=tuple(_how_to_start(outcome, run, command)))
+    else:
+        finding = Finding("interrupted", "error", message, "run this again, and let it finish.")
+    return replace(outcome, stop_signal=run.stop_signal).with_findings([finding])
+
+
+def _as_watched(outcome: Outcome, probes: Sequence[Miss], command: Command, fix: str) -> Outcome:
+    report = outcome.report
     needs = [NeedStatus(miss.name, False, "missing", None, (miss.owner,)) for miss in probes]
     hint = re.compile(rf"(`{re.escape(fix)}(?![^`]*--need)[^`]*)`")
     findings = [
@@ -39,15 +87,14 @@ def told(outcome: Outcome, run: Run, command: Command, request: Request) -> Outc
         findings=tuple(findings),
         not_covered=("code that this command did not reach",),
     )
-    outcome = replace(outcome, report=report, was_watched=True)
-    found = [_UNSEEN_ON_WINDOWS] if request.host.system == "windows" else []
-    if not run.ok:
-        return outcome.with_findings([*found, *_failure(report, run, probes, command, fix)])
+    return replace(outcome, report=report, was_watched=True)
+
+
+def _done_without(probes: Sequence[Miss], fix: str) -> Iterator[Finding]:
     if names := tuple(dict.fromkeys(miss.name for miss in probes)):
         advice = f"if you miss a feature, run `{fix} --need {probes[0].as_need}` or its like."
         message = f"It looked for {listed(names)}, and did without."
-        found.append(Finding("harmless", "info", message, advice, names))
-    return replace(outcome, remarks=tuple(_success(outcome, run, command))).with_findings(found)
+        yield Finding("harmless", "info", message, advice, names)
 
 
 def lacks_consent(report: Report) -> bool:
@@ -61,12 +108,15 @@ def has_error_about(report: Report, misses: Sequence[Miss]) -> bool:
 
 def _success(outcome: Outcome, run: Run, command: Command) -> Iterator[str]:
     yield f"`{command}` succeeded."
+    yield from _how_to_start(outcome, run, command)
+
+
+def _how_to_start(outcome: Outcome, run: Run, command: Command) -> Iterator[str]:
     if run.was_helped:
         target = f"--target {shell_word(str(outcome.target.path))}"
         yield f"No import hook reaches it, so start it with `libshim run {target} -- {command}`."
-    elif any(ANY_SCRIPT in link.wanted_by for link in outcome.report.links):
-        yield "No package or script file asked, so each Python here now loads that as it starts."
-    yield from () if run.was_helped else outcome.remarks
+    else:
+        yield from outcome.remarks
 
 
 def _failure(

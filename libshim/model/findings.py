@@ -45,6 +45,8 @@ Code = Literal[
     "driver-not-visible",
     "verify-failed",
     "command-failed",
+    "interrupted",
+    "repeated-output",
     "xla-tools-missing",
     "ld-path-pollution",
     "alias-used",

@@ -12,7 +12,9 @@ def watched(world, *words):
     output = io.BytesIO()
     errors = io.BytesIO()
     request = world.request()
-    run = watch(Command(list(map(str, words)), output, errors), request, request.locate())
+    command = Command(list(map(str, words)), output, errors)
+    with command.foreground(request.host) as foreground:
+        run = watch(command, foreground, request, request.locate())
     return SimpleNamespace(
         **vars(run),
         misses=run.misses,

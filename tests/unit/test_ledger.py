@@ -30,6 +30,14 @@ def link_lib_to_lib64(world):
     (world.env / "lib").symlink_to("lib64")
 
 
+def link_site_packages_to_another_disk(world):
+    world.site.symlink_to(world.site.rename(world.directory / "disk"))
+
+
+def link_lib_to_another_disk(world):
+    (world.env / "lib").symlink_to((world.env / "lib").rename(world.directory / "disk"))
+
+
 def link_the_prefix_too(world):
     link_as_conda_does(world)
     moved = world.env.rename(world.directory / "moved")
@@ -43,6 +51,8 @@ def link_the_prefix_too(world):
         link_as_free_threaded,
         link_the_spelling_of_windows,
         link_lib_to_lib64,
+        link_site_packages_to_another_disk,
+        link_lib_to_another_disk,
         link_the_prefix_too,
     ],
 )

@@ -10,6 +10,7 @@ import subprocess
 import sys
 import termios
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import BinaryIO
 
 assert sys.platform != "win32"
@@ -102,6 +103,9 @@ def open_channel(sink: int | None) -> tuple[int, int]:
         reader, writer = os.openpty()
     except OSError:  # Some containers have no `/dev/pts`.
         return os.pipe()
+    # Nobody types into it. A pager that cannot open it for reading asks `/dev/tty` for its keys.
+    with suppress(OSError):
+        os.fchmod(writer, stat.S_IWUSR)
     modes = termios.tcgetattr(writer)
     modes[1] &= ~termios.OPOST  # The real terminal does the processing.
     termios.tcsetattr(writer, termios.TCSANOW, modes)

@@ -59,7 +59,10 @@ def start() -> None:
             return  # A venv reads its `.pth` files twice.
         if os.environ.get("LIBSHIM_DISABLE", "0") not in ("", "0") or (ONLY_FOR and not _is_ours()):
             return
-        root = os.path.normpath(os.path.join(os.path.dirname(__file__), _native(ROOT)))
+        folder = os.path.dirname(__file__)
+        if os.name == "nt":  # Elsewhere the system follows a linked site-packages before a `..`.
+            folder = os.path.realpath(folder)
+        root = os.path.join(folder, _native(ROOT))
         others = [finder for finder in sys.meta_path if hasattr(finder, "libshim_root")]
         if any(vars(finder)["libshim_root"] == root for finder in others):
             return

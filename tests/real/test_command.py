@@ -11,6 +11,7 @@ import time
 
 import pytest
 
+from tests.support import toys
 from tests.support.watched import ROUTES, Session, links
 from tests.support.world import put, snapshot
 from tests.unit.test_any_binary import program
@@ -99,16 +100,17 @@ def test_a_server_keeps_its_fix_when_it_is_stopped(session, send, number, own_st
 
 
 def test_a_termination_between_runs_leaves_no_trial(session, world):
-    """The import that proves the fix is the second of the package, and it waits."""
-    session.given(script="import pkg")
-    with (world.site / "pkg/__init__.py").open("a") as source:
-        source.write("ctypes.CDLL(named('answer'))\n")
-        source.write("open(os.environ['HOME'] + '/ready', 'w'); __import__('time').sleep(20)")
+    """The library waits in its load test, when the generation has been written."""
+    source = "int creat(const char *, int), sleep(int); __attribute__((constructor)) void wait() "
+    source += f'{{ creat("{world.home}/ready", 0600); sleep(20); }}'
+    toys.library(session.libraries / "libanswer.so.1", source=source)
+    session.given(ROUTES["ctypes"])
     before = snapshot(world.env)
 
     status, errors = stopped(session, os.kill, signal.SIGTERM)
 
-    assert (status, "error: interrupted" in errors, snapshot(world.env)) == (143, True, before)
+    assert "error: interrupted" in errors
+    assert (status, snapshot(world.env)) == (143, before)
 
 
 @pytest.mark.parametrize("line", ["FIX < in.txt > out.txt", "cat in.txt | FIX > out.txt"])

@@ -135,6 +135,7 @@ def test_a_data_variable_reaches_no_child(world, tmp_path):
     for imports in ("subprocess, multiprocessing, user", "user, subprocess, multiprocessing"):
         start = f"import os, {imports}; assert os.environ['MAGIC']; "
         for child in CHILDREN:
-            assert printed(world, start + child) == [], child
+            done = world.run(world.python, "-c", start + child)
+            assert (done.stdout, done.stderr) == ("", ""), child
     for child in CHILDREN:
         assert printed(world, start + child, MAGIC="mine") == ["mine"], child

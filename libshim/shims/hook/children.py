@@ -141,7 +141,7 @@ def _wrap_system(policy: ChildPolicy) -> None:
                 steps.append("export " + name + "=" + shlex.quote(value))
         return original("; ".join([*steps, os.fsdecode(command)]))
 
-    os.system = system
+    _replace_in_os("system", system)
 
 
 def _wrap_exec(policy: ChildPolicy) -> None:
@@ -155,9 +155,17 @@ def _wrap_exec(policy: ChildPolicy) -> None:
 
     for name in ("execve", "posix_spawn", "posix_spawnp"):
         if hasattr(os, name):
-            setattr(os, name, wrap(getattr(os, name)))
+            _replace_in_os(name, wrap(getattr(os, name)))
 
     def execv(path: "Any", argv: "Any") -> None:
         os.execve(path, argv, process_environment())
 
-    vars(os)["execv"] = execv
+    _replace_in_os("execv", execv)
+
+
+def _replace_in_os(name: str, function: "Any") -> None:
+    """Installs a wrapper under the original's name, which `pool.map(os.system, ...)` pickles."""
+    function.__module__ = "os"
+    function.__name__ = name
+    function.__qualname__ = name
+    setattr(os, name, function)

@@ -101,7 +101,8 @@ def test_a_server_keeps_its_fix_when_it_is_stopped(session, send, number, own_st
 
 def test_a_termination_between_runs_leaves_no_trial(session, world):
     """The library waits in its load test, when the generation has been written."""
-    source = "int creat(const char *, int), sleep(int); __attribute__((constructor)) void wait() "
+    source = "int creat(const char *, int), sleep(int); "
+    source += "__attribute__((constructor)) static void hang() "
     source += f'{{ creat("{world.home}/ready", 0600); sleep(20); }}'
     toys.library(session.libraries / "libanswer.so.1", source=source)
     session.given(ROUTES["ctypes"])

@@ -1,4 +1,4 @@
-"""What release 0.1.0 made still works. Both releases are driven only as a user drives them."""
+"""What an earlier release made still works. Each release is driven only as a user drives them."""
 
 import os
 import re
@@ -11,13 +11,15 @@ import pytest
 
 from tests.support import cache, toys
 from tests.support.indexes import serve
-from tests.support.releases import Release, first_release, publish_cuda
+from tests.support.releases import COMMITS, Release, earlier_release, publish_cuda
+from tests.support.watched import ROUTES, Session
 from tests.support.world import World, cudnn, put, snapshot, toolkit, toy
+from tests.unit.test_any_binary import program
 
 
-@pytest.fixture(scope="module")
-def old():
-    return first_release()
+@pytest.fixture(scope="module", params=COMMITS)
+def old(request):
+    return earlier_release(request.param)
 
 
 @pytest.fixture
@@ -179,6 +181,23 @@ def test_a_read_only_environment(old, new, machine):
     new(world, "undo", world.env)
     assert not any(world.loaded().values())
     assert not (world.home / ".local/lib").exists()
+    assert snapshot(world.env) == bare
+
+
+@pytest.mark.parametrize("route", ["ctypes", "find_library", "child"])
+def test_what_a_watched_command_showed_survives_the_upgrade(new, world, route):
+    session = Session(world).given(ROUTES[route])
+    program(world.home / "app")
+    bare = snapshot(world.env)
+    flags = ["--json", "--offline", "--search", session.libraries]
+    earlier_release("0.2.0").text(world, "fix", world.env, *flags, "--", *session.command)
+    assert session.works()
+    assert_sound(new(world, "check", world.env))
+
+    assert new(world, "fix", "--all-targets", "--offline")["changed"]
+
+    assert (session.works(), new(world, "status")["ok"]) == (True, True)
+    new(world, "undo", world.env)
     assert snapshot(world.env) == bare
 
 

@@ -1,4 +1,4 @@
-"""Release 0.1.0, installed from this repository's history, and toy packages for it to download."""
+"""Earlier releases, installed from this repository's history, and toy packages to download."""
 
 import json
 import os
@@ -8,7 +8,10 @@ from tests.support import cache
 from tests.support.accounts import PROJECT
 from tests.support.world import cudnn, put, toolkit, xla_tools
 
-COMMIT = "487c171335973e3b4e093e4c9f6354c81b40e421"
+COMMITS = {
+    "0.1.0": "487c171335973e3b4e093e4c9f6354c81b40e421",
+    "0.2.0": "5a523e47ae6b74f8ad69ae45fd14720655bc0cf4",
+}
 # Root obeys modes too, once it has given this up.
 OBEDIENT = ["setpriv", "--bounding-set=-dac_override"] if os.geteuid() == 0 else []
 WHEELS = {
@@ -41,15 +44,17 @@ class Release:
         return json.loads(self.text(world, *arguments, "--json", status=status))
 
 
-def first_release():
+def earlier_release(version):
+    commit = COMMITS[version]
+
     def build(directory):
         cache.uv("venv", "-q", "--python", cache.python("3.11"), directory)
-        source = directory / "libshim-0.1.0.tar.gz"
-        archive = ["archive", "--prefix=libshim-0.1.0/", "-o", source, COMMIT]
+        source = directory / f"libshim-{version}.tar.gz"
+        archive = ["archive", f"--prefix=libshim-{version}/", "-o", source, commit]
         cache.run_installer("git", "-C", PROJECT, *archive)
         cache.uv("pip", "install", "-q", "--compile-bytecode", "--python", directory, source)
 
-    return Release(cache.cached("release0.1.0", COMMIT, build) / "bin/python")
+    return Release(cache.cached(f"release{version}", commit, build) / "bin/python")
 
 
 def _members(folder, prefix, pattern="**/*"):

@@ -138,6 +138,8 @@ def put_in_effect(shim: Shim, variables: dict[str, str], progress: Progress) -> 
         return
     jobs.hold(shim.generation)
     sections = list(filter(shim.suits_glibc, shim.receipt.sections))
+    if not target.interpreter:
+        sections = [section for section in sections if not shim.yields_to_system(section)]
     folders = [shim.folder(section) for section in sections]
     if target.interpreter:
         folders = [] if shim.is_stale() else _shared_folder(shim, shim.receipt, sections)

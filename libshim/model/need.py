@@ -33,6 +33,7 @@ class Need:
     opener: Path | None = None  # The binary that opens it by name, whose search paths apply.
     spellings: tuple[str, ...] = ()  # Other names that are tried when this one fails.
     asked_as: str | None = None  # The name that its code really uses, which shows no version.
+    uses_find_library: bool = False  # So the system's copy serves, whatever its version.
     first: bool = False  # Opened before the consumer's own binaries are loaded.
     toolkit: Version = ()  # The version of its toolkit that a download should be from.
     minimum: Version = ()  # Of the file's own version.

@@ -241,7 +241,13 @@ class Inspection:
     def _need(self, opening: Opening, named: Collection[str]) -> Need:
         names = sorted(opening.names, key=lambda name: name not in named)
         name, *others = self.loader.spellings_of(names)
-        return Need(name, self._is_required(opening, named), "inferred", spellings=tuple(others))
+        return Need(
+            name,
+            self._is_required(opening, named),
+            "inferred",
+            spellings=tuple(others),
+            uses_find_library=opening.uses_find_library,
+        )
 
 
 def _lacking(failures: _Failures, names: Collection[str]) -> set[Path]:

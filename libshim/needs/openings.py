@@ -34,6 +34,7 @@ class Opening:
     file: Path
     function: str | None  # The one that it is in. None for the module's own code.
     is_fatal: bool  # That code fails without it.
+    uses_find_library: bool = False
 
 
 @dataclass
@@ -151,7 +152,8 @@ def _openings_in(file: _File) -> Iterator[Opening]:
         is_fatal = (
             step.is_sure and not may_fail and (_callee(call) != "find_library" or file.raises)
         )
-        yield Opening(tuple(names), words, file.path, step.function, is_fatal)
+        is_searched = any(_callee(node) == "find_library" for node in (call, *parts))
+        yield Opening(tuple(names), words, file.path, step.function, is_fatal, is_searched)
 
 
 def _leading_to(node: ast.AST, values: Mapping[str, list[ast.expr]]) -> list[ast.AST]:

@@ -9,6 +9,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from libshim.host.folders import same_file
 from libshim.loader.answer import Answer
 from libshim.model.need import Need
 from libshim.model.plan import Candidate, Rank
@@ -41,9 +42,11 @@ def with_retained(
     def retain(name: str) -> None:
         family = knowledge.family_of(name)
         is_replaced = family.is_taken_whole and family.id in families
-        if name in result or is_replaced or family.is_runtime or family.kind == "system":
+        if name in result or is_replaced or family.kind == "system":
             return
         kept = _kept(name, earlier, choices)
+        if kept and family.is_runtime and _is_older_than_systems(kept, choices):
+            return
         if kept and not _is_in_target(name, answers.get(name), choices):
             result[name] = kept
             pending.append(kept)
@@ -84,10 +87,17 @@ def _kept(name: str, earlier: EarlierFix, choices: Choices) -> Candidate | None:
     if name not in earlier.files:
         return None
     need = choices.complete(Need(name, known_as="named"))
-    for provider in choices.providers:
-        if provider.rank != Rank.KEPT:
-            continue
-        for candidate in choices.offered(need, provider):
-            if candidate.path == earlier.files[name] and not candidate.objection:
-                return candidate
+    for rank in (Rank.RUNTIME, Rank.KEPT):  # The first is linked where it is, and never copied.
+        for provider in choices.providers:
+            for candidate in choices.offered(need, provider) if provider.rank == rank else ():
+                if same_file(candidate.path, earlier.files[name]) and not candidate.objection:
+                    return candidate
     return None
+
+
+def _is_older_than_systems(kept: Candidate, choices: Choices) -> bool:
+    """Says whether a runtime would deny later imports the symbol versions that the system has."""
+    loader = choices.rules.loader
+    system = loader.after_login().system_file(kept.name)
+    own_versions = loader.inspector.read(kept.file).defined_versions
+    return bool(system and set(system.binary.defined_versions) - set(own_versions))

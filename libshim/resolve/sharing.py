@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -24,7 +24,7 @@ def safe_to_export(plan: Plan, consumers: Sequence[Consumer], loader: Loader) ->
         return {}
     contested = {
         links[name].family
-        for name, file in _claims(plan, links, loader)
+        for name, file in (*_claims(plan, links, loader), *_system_claims(links, loader))
         if name in links and not same_file(file, links[name].file)
     }
     contested |= {knowledge.family_of(n).id for n in _disturbed(plan, consumers, links, loader)}
@@ -37,8 +37,11 @@ def safe_to_export(plan: Plan, consumers: Sequence[Consumer], loader: Loader) ->
     return {n: part.consumer for n, part in owners.items() if links[n].family not in contested}
 
 
-def safe_on_request(plan: Plan, loader: Loader) -> dict[str, str]:
-    """The other libraries whose names mean no other file to anyone, and the consumer of each."""
+def safe_on_request(plan: Plan, loader: Loader, earlier: Collection[str]) -> dict[str, str]:
+    """The other libraries whose names mean no other file to anyone, and the consumer of each.
+
+    This system's own copy does not contest an `earlier` one, which another machine may rely on.
+    """
     general = [
         (part.consumer, link)
         for part in plan.parts
@@ -47,7 +50,9 @@ def safe_on_request(plan: Plan, loader: Loader) -> dict[str, str]:
     ]
     links = {link.name: link for _, link in general}
     claims = [(link.name, link.file) for _, link in general]
-    claims += _claims(plan, links, loader) if links else ()
+    if links:
+        claims += _claims(plan, links, loader)
+        claims += _system_claims(links.keys() - earlier, loader)
     contested = {n for n, file in claims if n in links and not same_file(file, links[n].file)}
     return {link.name: consumer for consumer, link in general if link.name not in contested}
 
@@ -79,18 +84,21 @@ def can_keep_own(consumer: Consumer, name: str, knowledge: Knowledge) -> bool:
 def _claims(
     plan: Plan, candidates: Mapping[str, Candidate], loader: Loader
 ) -> Iterator[tuple[str, Path]]:
-    """Each file that something else may expect under one of these names."""
+    """Each file that a package may expect under one of these names."""
     for part in plan.parts:
         yield from part.loads.items()
-    for name in candidates:
-        if system := loader.after_login().system_file(name):
-            yield name, system.binary.path
     # Packages that no manifest describes still list the files that they bring.
     pattern = rf"(?:^|/)(?:{'|'.join(map(re.escape, candidates))}),"
     for distribution in loader.target.distributions:
         for file in distribution.files_matching(pattern):
             if os.path.exists(file):
                 yield file.name, real(file)
+
+
+def _system_claims(names: Iterable[str], loader: Loader) -> Iterator[tuple[str, Path]]:
+    for name in names:
+        if system := loader.after_login().system_file(name):
+            yield name, system.binary.path
 
 
 def _disturbed(

@@ -62,7 +62,7 @@ class Drafter:
         python, system = place.target.interpreter, place.target.platform.system
         sections = [self._section(consumer, part, plan) for consumer, part in self._parts(plan)]
         exported = safe_to_export(plan, self.consumers, self.loader)
-        on_request = safe_on_request(plan, self.loader)
+        on_request = safe_on_request(plan, self.loader, self._earlier_on_request())
         packages = watched_packages(place.target, knowledge)
         sites = [python.site, *(package.site for package in packages)] if python else []
         if python and python.user_site and (not place.is_inside or python.user_site in sites):
@@ -88,6 +88,13 @@ class Drafter:
                 for name in stack.distributions
             },
         )
+
+    def _earlier_on_request(self) -> set[str]:
+        """Returns the names that the last fix on this kind of machine gave to `run`."""
+        previous = self.previous
+        if not (previous and previous.receipt) or previous.is_borrowed:
+            return set()
+        return set(previous.receipt.on_request)
 
     def _parts(self, plan: Plan) -> Iterator[tuple[Consumer, Part]]:
         for consumer in sorted(self.consumers, key=lambda consumer: consumer.name):
@@ -132,11 +139,22 @@ class Drafter:
             ),
             texts=own.texts | scripts,
             glibc=glibc_needed_by(own_files, self.loader.inspector),
-            lacked=tuple(sorted(file.name for file in requested)) if is_replaceable else (),
+            lacked=self._lacked(requested, consumer) if is_replaceable else (),
             defers_to_system=is_replaceable and is_distributions,
             programs=self.options.programs_of(consumer.name),
             is_parent=consumer.name in self.options.parents,
         )
+
+    def _lacked(self, requested: Sequence[Candidate], consumer: Consumer) -> tuple[str, ...]:
+        """Returns what a system must have to need none of a consumer's links."""
+        any_version = {f"{need.name}." for need in consumer.needs if need.uses_find_library}
+        if section := self.previous and self.previous.section(consumer.name):
+            any_version.update(section.lacked)
+        names = []
+        for file in requested:
+            is_open_ended = file.name.endswith(".so") and f"{file.name}." in any_version
+            names.append(f"{file.name}." if is_open_ended else file.name)
+        return tuple(sorted(names))
 
     def _opened(self, consumer: Consumer) -> set[str]:
         """Returns the names that the consumer's code opens, on this machine or an earlier one."""

@@ -14,7 +14,7 @@ from libshim.host.disk import encode
 from libshim.host.folders import names_in, real
 from libshim.model.versions import Version
 from libshim.shims import files, layout
-from libshim.shims.hook import children, deferring, finding, loading
+from libshim.shims.hook import loading
 from libshim.shims.loader_library import loader_library
 from libshim.shims.placement import Placement
 from libshim.shims.pointer import last_generation
@@ -177,13 +177,14 @@ def _listed_for(group: Group, groups: Sequence[Group]) -> tuple[str, ...]:
 
 def hook_files() -> dict[str, bytes]:
     """Returns the Python files of a generation, by name."""
+    folder = Path(loading.__file__).parent  # Some of them cannot be imported on Windows.
     sources = {
-        layout.HOOK: loading.__file__,
-        layout.FINDING: finding.__file__,
-        "children.py": children.__file__,
-        "deferring.py": deferring.__file__,
+        layout.HOOK: "loading.py",
+        layout.FINDING: "finding.py",
+        "children.py": "children.py",
+        "deferring.py": "deferring.py",
     }
-    return {name: Path(source).read_bytes() for name, source in sources.items()}
+    return {name: (folder / source).read_bytes() for name, source in sources.items()}
 
 
 def _mend(copy: Path) -> None:

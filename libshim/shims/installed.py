@@ -77,6 +77,11 @@ class Shim:
     def suits_glibc(self, section: Section) -> bool:
         return not loading.needs_newer_glibc(msgspec.to_builtins(section))
 
+    def yields_to_system(self, section: Section) -> bool:
+        """Says whether this machine's distribution has installed what a section stands in for."""
+        folder = str(self.folder(section))
+        return section.defers_to_system and loading.system_has(folder, list(section.lacked))
+
     def section(self, consumer: str) -> Section | None:
         sections = self.receipt.sections if self.receipt else ()
         return next((section for section in sections if section.consumer == consumer), None)

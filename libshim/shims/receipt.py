@@ -100,7 +100,8 @@ class Section(msgspec.Struct, frozen=True):
     data: tuple[Link, ...] = ()  # Files that its libraries look for.
     texts: dict[str, str] = msgspec.field(default_factory=dict)  # Others, to be written. By path.
     glibc: tuple[int, ...] = ()  # The oldest that can load its links.
-    lacked: tuple[str, ...] = ()  # A system that has these libraries needs none of the links.
+    # A system that has these libraries needs none of the links. `libz.so.` stands for any version.
+    lacked: tuple[str, ...] = ()
     defers_to_system: bool = False  # Such a system's own are used, as these are a distribution's.
     programs: tuple[str, ...] = ()  # The child programs that get its links.
     is_parent: bool = False  # Every program that the consumer starts gets them.

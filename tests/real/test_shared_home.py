@@ -54,7 +54,7 @@ def test_a_fix_from_a_newer_debian_stands_aside_and_each_gets_its_own(scratch):
     assert old.user.run("sh", "-c", script + '\necho "$LD_LIBRARY_PATH"').stdout == "\n"
 
     bare.user.libshim("fix", "--yes", env)
-    old.user.libshim("fix", "--yes", env)
+    assert old.user.libshim("fix", "--yes", env)["unlinked"] == []
     old.user.libshim("store", "prune", "--yes")
 
     assert (works(new), works(old), works(bare)) == (True, True, True)
@@ -134,12 +134,14 @@ def test_a_fix_on_a_login_node_keeps_what_compute_nodes_lack(world, on_login, ve
 
     assert compute.imported() == ("12", "")
     assert (report["changed"], report["unlinked"]) == (version != "1.0", [])
+    done = compute.cli("run", "--target", world.env, "--", "python", "-S", "-c", SHOWS_TEETH)
+    assert done.stdout == "12\n"
     assert not compute.fix()["changed"]
 
 
 def test_a_link_goes_when_the_user_asks_and_is_named(world):
-    fixed_gadget(world, world.directory / "cogs")
-    login = Machine(world, "login")
+    login = Machine(gadget(world), "login")
+    login.fix("--search", cog(world.directory / "cogs", 12).parent)
     cog(login.lib, 30)
     login.ldconfig()
     flags = ["fix", world.env, "--offline", "--forget", NAME]
@@ -229,19 +231,19 @@ def test_status_notices_that_the_system_has_lost_what_a_link_needs(world):
 def test_status_notices_what_micromamba_has_changed(tmp_path, change):
     world = World(tmp_path)
     shutil.rmtree(world.env)
-    cache.conda_create(world.env, "python=3.11", "yaml")
+    cache.conda_create(world.env, "python=3.11", "libaec")
     world.site = world.env / "lib/python3.11/site-packages"
     gadget(world)
-    folder = cog(tmp_path / "cogs", 12, needs=("libyaml-0.so.2",)).parent
+    folder = cog(tmp_path / "cogs", 12, needs=("libaec.so.0",)).parent
     assert world.cli("fix", world.env, "--offline", "--search", folder).returncode == 0
     assert (imported(world), world.cli("status").returncode) == (("12", ""), 0)
 
     if change == "remove":
-        cache.run_installer(cache.micromamba(), "remove", "-qy", "-p", world.env, "yaml")
+        cache.run_installer(cache.micromamba(), "remove", "-qy", "-p", world.env, "libaec")
     else:
         channel = ["--override-channels", "-c", "conda-forge"]
         install = [cache.micromamba(), "install", "-qy", "-p", world.env, *channel, "python=3.13"]
         cache.run_installer(*install)
 
-    is_working = imported(world)[0] == "12"  # The system may have a libyaml of its own.
-    assert world.cli("status").returncode == int(not is_working)
+    assert imported(world)[0] == ""
+    assert world.cli("status").returncode == 1

@@ -157,9 +157,10 @@ def test_a_program_that_is_not_python_until_the_administrator_installs_its_libra
     for step in (["update"], ["install", "--yes", "libmagic1"]):
         assert root.administrator.run("apt-get", *step).returncode == 0
 
-    assert root.user.libshim("fix", "--yes", program)["links"] == []
     variables = printed_by(root, installed_libshim(), "run", "--target", program, "--", "env")
-    assert "MAGIC=" not in variables
+    assert ("MAGIC=" in variables, "LD_LIBRARY_PATH=" in variables) == (False, False)
+    assert not root.user.libshim("fix", "--yes", program)["changed"]
+    assert root.user.libshim("fix", program, "--forget", "libmagic.so.1")["links"] == []
 
 
 def test_sonames_that_break_the_naming_rule_or_that_debian_has_dropped(root):

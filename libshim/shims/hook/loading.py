@@ -176,7 +176,7 @@ def system_has(folder: str, names: "list[str]", any_version: bool = False) -> bo
         return False
     for name in names:
         ending = b"/" + os.fsencode(name)
-        if not (any_version and name.endswith(".so")):
+        if not (name.endswith(".so.") or (any_version and name.endswith(".so"))):
             ending += b"\0"
         ours = _architecture(os.path.join(folder, name)) or _architecture("/proc/self/exe")
         if not any(_architecture(path) == ours for path in _paths_in(cache, ending)):

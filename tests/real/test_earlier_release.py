@@ -194,7 +194,7 @@ def test_what_a_watched_command_showed_survives_the_upgrade(new, world, route):
     assert session.works()
     assert_sound(new(world, "check", world.env))
 
-    assert new(world, "fix", "--all-targets", "--offline")["changed"]
+    assert new(world, "fix", world.env, "--offline")["changed"]
 
     assert (session.works(), new(world, "status")["ok"]) == (True, True)
     new(world, "undo", world.env)

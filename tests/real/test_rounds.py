@@ -3,6 +3,7 @@
 import json
 import shutil
 import subprocess
+import sys
 
 import _cffi_backend
 import cffi
@@ -10,6 +11,7 @@ import pycparser
 import pytest
 
 from tests.support import cache, toys
+from tests.support.releases import OBEDIENT
 from tests.support.watched import HEAD, OPENER, ROUTES, Session, links
 from tests.support.world import World, codes, put, snapshot
 from tests.unit.test_any_binary import program, versioned
@@ -181,7 +183,9 @@ def test_a_read_only_environment_is_fixed_for_run(session, world):
     subprocess.run(["chmod", "-R", "a-w", world.env], check=True)
     try:
         flags = ["--offline", "--search", session.libraries]
-        assert "start it with `libshim run" in libshim(world, "fix", *flags, "--", *session.command)
+        fix = [sys.executable, "-m", "libshim", "fix", *flags, "--", *session.command]
+        done = world.run(*OBEDIENT, *fix, **world.variables)
+        assert (done.returncode, "start it with `libshim run" in done.stderr) == (0, True)
         libshim(world, "run", "--target", world.env, "--", *session.command)
     finally:
         subprocess.run(["chmod", "-R", "u+w", world.env], check=True)

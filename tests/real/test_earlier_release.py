@@ -188,6 +188,7 @@ def test_a_read_only_environment(old, new, machine):
 def test_what_a_watched_command_showed_survives_the_upgrade(new, world, route):
     session = Session(world).given(ROUTES[route])
     program(world.home / "app")
+    world.run(world.python, "-c", "import pkg", PYTHONDONTWRITEBYTECODE="")  # Its bytecode stays.
     bare = snapshot(world.env)
     flags = ["--json", "--offline", "--search", session.libraries]
     earlier_release("0.2.0").text(world, "fix", world.env, *flags, "--", *session.command)

@@ -231,8 +231,8 @@ def test_status_notices_that_the_system_has_lost_what_a_link_needs(world):
 def test_status_notices_what_micromamba_has_changed(tmp_path, change):
     world = World(tmp_path)
     shutil.rmtree(world.env)
-    cache.conda_create(world.env, "python=3.11", "libaec")
-    world.site = world.env / "lib/python3.11/site-packages"
+    cache.conda_create(world.env, "python=3.13", "libaec")
+    world.site = world.env / "lib/python3.13/site-packages"
     gadget(world)
     folder = cog(tmp_path / "cogs", 12, needs=("libaec.so.0",)).parent
     assert world.cli("fix", world.env, "--offline", "--search", folder).returncode == 0
@@ -242,7 +242,7 @@ def test_status_notices_what_micromamba_has_changed(tmp_path, change):
         cache.run_installer(cache.micromamba(), "remove", "-qy", "-p", world.env, "libaec")
     else:
         channel = ["--override-channels", "-c", "conda-forge"]
-        install = [cache.micromamba(), "install", "-qy", "-p", world.env, *channel, "python=3.13"]
+        install = [cache.micromamba(), "install", "-qy", "-p", world.env, *channel, "python=3.14"]
         cache.run_installer(*install)
 
     assert imported(world)[0] == ""

@@ -13,7 +13,6 @@ from libshim.commands.run import for_command
 from libshim.commands.survey import Survey, locked, outside_any_trial, take_survey
 from libshim.commands.verdict import (
     add_command_findings,
-    add_interruption,
     has_error_about,
     lacks_consent,
 )
@@ -59,8 +58,7 @@ def fix_command(
         run = watch(command, foreground, request, target)
         asked = _needing(request, _one_of_each(run.blamed))
         if run.stop_signal:
-            outcome = add_command_findings(check(asked), run, command, request)
-            return add_interruption(outcome, run, command)
+            return add_command_findings(check(asked), run, command, request)
         if run.ok or dry_run:
             outcome = fix_as_project(
                 asked, offline=offline, dry_run=dry_run, consent=consent, progress=progress

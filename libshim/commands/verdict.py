@@ -41,7 +41,9 @@ def add_command_findings(
     fix = request.as_fix_command()
     known = {stem_of(need.name) for need in outcome.report.needs}
     probes = [miss for miss in run.doubtful if stem_of(miss.name) not in known]
-    outcome = _as_watched(outcome, probes, command, fix)
+    outcome = _as_watched(outcome, probes)
+    if run.ok or run.blamed:  # Else a fix with this command would be taken back.
+        outcome = _name_in_hints(outcome, command, fix)
     if not run.sees_all_loads:
         outcome = outcome.with_findings([_UNSEEN])
     if has_stale_output:
@@ -55,11 +57,11 @@ def add_command_findings(
         outcome = replace(outcome, remarks=tuple(_success(outcome, run, command)))
         return outcome.with_findings(list(_done_without(probes, fix)))
     if run.stop_signal:
-        return add_interruption(outcome, run, command)
+        return _add_interruption(outcome, run, command)
     return outcome.with_findings(list(_failure(outcome.report, run, probes, command, fix)))
 
 
-def add_interruption(outcome: Outcome, run: Run, command: Command) -> Outcome:
+def _add_interruption(outcome: Outcome, run: Run, command: Command) -> Outcome:
     """Says that somebody has stopped the command, and whether it keeps a fix."""
     assert run.stop_signal
     message = f"`{command}` was stopped by {signal.Signals(run.stop_signal).name}."
@@ -69,25 +71,29 @@ def add_interruption(outcome: Outcome, run: Run, command: Command) -> Outcome:
         finding = Finding("interrupted", "warning", message, hint)
         outcome = replace(outcome, remarks=tuple(_how_to_start(outcome, run, command)))
     else:
-        finding = Finding("interrupted", "error", message, "run this again, and let it finish.")
+        hint = "if it was working, it needs no fix. If not, let it run until it fails."
+        finding = Finding("interrupted", "error", message, hint)
     return replace(outcome, stop_signal=run.stop_signal).with_findings([finding])
 
 
-def _as_watched(outcome: Outcome, probes: Sequence[Miss], command: Command, fix: str) -> Outcome:
-    report = outcome.report
+def _as_watched(outcome: Outcome, probes: Sequence[Miss]) -> Outcome:
     needs = [NeedStatus(miss.name, False, "missing", None, (miss.owner,)) for miss in probes]
-    hint = re.compile(rf"(`{re.escape(fix)}(?![^`]*--need)[^`]*)`")
-    findings = [
-        replace(finding, hint=hint.sub(lambda match: f"{match[1]} -- {command}`", finding.hint))
-        for finding in report.findings
-    ]
     report = replace(
-        report,
-        needs=(*report.needs, *needs),
-        findings=tuple(findings),
+        outcome.report,
+        needs=(*outcome.report.needs, *needs),
         not_covered=("code that this command did not reach",),
     )
     return replace(outcome, report=report, was_watched=True)
+
+
+def _name_in_hints(outcome: Outcome, command: Command, fix: str) -> Outcome:
+    """Adds the command to each hint that says to run `fix`."""
+    hint = re.compile(rf"(`{re.escape(fix)}(?![^`]*--need)[^`]*)`")
+    findings = [
+        replace(finding, hint=hint.sub(lambda match: f"{match[1]} -- {command}`", finding.hint))
+        for finding in outcome.report.findings
+    ]
+    return replace(outcome, report=replace(outcome.report, findings=tuple(findings)))
 
 
 def _done_without(probes: Sequence[Miss], fix: str) -> Iterator[Finding]:

@@ -21,7 +21,7 @@ from libshim.shims.hook import trial
 from libshim.shims.jobs import may_be_in_use
 from libshim.shims.machines import pointer_with
 from libshim.shims.placement import Placement
-from libshim.shims.receipt import Receipt, read_receipt
+from libshim.shims.receipt import Group, Receipt, Section, read_receipt
 from libshim.store import Store, entries_holding
 from libshim.targets.interpreter import child_variables
 
@@ -180,7 +180,18 @@ def _load_test(place: Placement, folder: Path, receipt: Receipt, host: Host) -> 
         if group.is_carried:
             continue
         complaint = details[1] if kind == "failed" else f"the process {outcome.ending}"
-        raise LoadFailure(section.consumer, group.names, complaint)
+        culprit = _dependency_named_in(complaint, section) or group
+        raise LoadFailure(section.consumer, culprit.names, complaint)
+
+
+def _dependency_named_in(complaint: str, section: Section) -> Group | None:
+    """Returns the dependency that lacks a symbol. Another copy of it may suit the same user."""
+    path, is_undefined, _ = complaint.partition(": undefined symbol")
+    for group in section.groups:
+        is_replaceable = group.is_needed and not group.is_carried
+        if is_undefined and is_replaceable and Path(path).name in group.names:
+            return group
+    return None
 
 
 def _linking_the_driver(folder: Path, receipt: Receipt) -> list[str]:

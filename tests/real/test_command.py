@@ -127,19 +127,25 @@ def test_each_run_gets_the_whole_input_and_the_output_is_the_commands_alone(sess
     assert is_right
 
 
-def test_output_into_a_pipe_holds_nothing_of_libshims(session, world):
-    session.given(ROUTES["ctypes"])
-    session.command = [str(world.python), "-c", WORK + "print('data')"]
-    done = in_shell(session, "FIX | gzip > out.gz")
+@pytest.mark.parametrize("line", ["FIX | gzip > out.gz", "FIX >> out; gzip out"])
+def test_output_that_cannot_be_emptied_is_that_of_one_run(session, world, line):
+    session.given(ROUTES["ctypes"], WORK + "print('data')")
+    done = in_shell(session, line)
     assert (done.returncode, "warning:" in done.stderr) == (0, False)
-    assert gzip.decompress((world.home / "out.gz").read_bytes()) == b"data\n"
+    assert gzip.decompress((world.home / "out.gz").read_bytes()) == b"started\ndata\n"
 
 
-def test_output_that_cannot_be_taken_back_is_named(session, world):
-    session.given(ROUTES["ctypes"])
+def test_output_that_differs_from_the_failed_runs_is_whole_and_named(session, world):
+    session.given(ROUTES["ctypes"], "print(bool(probe('answer')), flush=True)\n" + WORK)
     done = in_shell(session, "FIX | cat")
-    assert done.stdout == "started\n" * 2
+    assert done.stdout == "started\nFalse\nstarted\nTrue\n"
     assert "warning: Standard output begins with what a failed run wrote" in done.stderr
+
+
+def test_a_server_that_needs_no_fix_gets_one_verdict(session):
+    session.given(script=SAVES_WHEN_STOPPED.format(status=0))
+    status, errors = stopped(session, os.killpg, signal.SIGINT)
+    assert (status, "succeeded." in errors, "error:" in errors) == (0, True, False)
 
 
 def test_input_that_cannot_be_given_twice_gets_a_fix_and_no_second_run(session, world):

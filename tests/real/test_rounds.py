@@ -11,6 +11,7 @@ import pycparser
 import pytest
 
 from tests.support import cache, toys
+from tests.support.ordinary import cog, gadget
 from tests.support.releases import OBEDIENT
 from tests.support.watched import HEAD, OPENER, ROUTES, Session, links
 from tests.support.world import World, codes, put, snapshot
@@ -134,6 +135,14 @@ def test_a_failure_takes_earlier_rounds_back(session, world, was_fixed, then, co
 
     assert (codes(report, "error")[-1], report.changed, session.runs) == (code, False, 2)
     assert snapshot(world.env) == before
+
+
+def test_the_hint_after_a_failure_of_another_kind_is_not_to_repeat_it(session, world):
+    gadget(world)
+    cog(session.libraries, 12)
+    report = session.given(script="import gadget; sys.exit(7)").fix()
+    assert "command-failed" in codes(report)
+    assert [f.hint for f in report.findings if str(session.script) in f.hint] == []
 
 
 def test_nobody_else_sees_a_fix_that_is_on_trial(session, world):

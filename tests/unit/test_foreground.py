@@ -18,7 +18,7 @@ from subprocess import DEVNULL, PIPE, STDOUT, Popen
 
 import pytest
 
-from libshim.host.foreground import Foreground
+from libshim.host.foreground import Foreground, repeats
 
 pytestmark = pytest.mark.timeout(60)
 
@@ -346,14 +346,14 @@ def test_files_are_rewound_to_their_first_offset(start, tmp_path):
     with path.open("rb", buffering=0) as first, path.open("rb") as second:
         first.seek(7)
         script = f"import os; os.write(1, os.read(0, 99) + os.read({second.fileno()}, 99))"
-        job = start(python(script), runs=2, stdin=first, pass_fds=[second.fileno()])
+        job = start(python(script), runs=2, stdin=first, stderr=STDOUT, pass_fds=[second.fileno()])
     assert job.stdout.read() == b"body\nheader\nbody\n" * 2
     assert job.result()["obstacle"] is None
 
 
 def test_a_rerun_gets_what_was_read_from_a_pipe_and_then_the_rest(start):
     script = "if [ -e ran ]; then cat; else touch ran; head -c 100001; fi"
-    job = start(sh(script), runs=2, stdin=PIPE)
+    job = start(sh(script), runs=2, stdin=PIPE, stderr=STDOUT)
     assert job.communicate(DATA)[0] == DATA[:100_001] + DATA
     assert job.result()["obstacle"] is None
 
@@ -366,7 +366,7 @@ def test_input_that_was_not_read_is_left_for_the_next_reader(start, pipe, kind):
         reader, writer = (io.FileIO(end.detach(), "r+") for end in socket.socketpair())
     with reader, writer:
         writer.write(b"one\ntwo\n")
-        job = start(sh("read line; echo $line"), runs=2, stdin=reader)
+        job = start(sh("read line; echo $line"), runs=2, stdin=reader, stderr=STDOUT)
         assert job.stdout.read() == b"one\none\n"
         writer.close()
         assert reader.read() == b"two\n"
@@ -387,7 +387,7 @@ for _ in range(9000):
 
 def test_an_idle_pipe_allows_reruns_and_passes_late_input(start):
     script = "echo ready; if [ -e ran ]; then read line; echo $line; fi; touch ran"
-    job = start(sh(script), runs=2, stdin=PIPE, bufsize=0)
+    job = start(sh(script), runs=2, stdin=PIPE, stderr=STDOUT, bufsize=0)
     assert job.stdout.readline() + job.stdout.readline() == b"ready\nready\n"
     job.stdin.write(b"late\n")
     assert job.stdout.read() == b"late\n"
@@ -459,6 +459,41 @@ def test_only_a_fresh_file_is_truncated(start, tmp_path, mode, before, stderr, a
     assert path.read_text() == after
     assert result["output"] == "new\n"
     assert result["is_stale"] == is_stale
+
+
+@pytest.mark.parametrize(
+    ("runs", "delivered", "is_stale"),
+    [
+        (["a", "ab", "abc"], "abc", False),
+        (["ab", "a", "abc"], "abc", False),
+        (["ab", "a"], "ab", True),
+        (["ab", "ac"], "abac", True),
+    ],
+)
+def test_what_a_rerun_repeats_is_delivered_once(runs, delivered, is_stale):
+    output = io.BytesIO()
+    with Foreground(output, io.BytesIO()) as foreground:
+        for letters in runs:
+            script = f"for x in {' '.join(letters)}; do printf $x; sleep 0.02; done"
+            foreground.run(sh(script), "sh", os.environ)
+    assert (output.getvalue().decode(), foreground.has_stale_output()) == (delivered, is_stale)
+
+
+def test_more_output_than_is_remembered_is_delivered_again_whole():
+    output = io.BytesIO()
+    size = repeats.LIMIT + 1
+    with Foreground(output, io.BytesIO()) as foreground:
+        for _ in range(2):
+            foreground.run(sh(f"head -c {size} /dev/zero"), "sh", os.environ)
+    assert (len(output.getvalue()), foreground.has_stale_output()) == (2 * size, True)
+
+
+def test_a_job_that_holds_the_output_file_is_an_obstacle(start, tmp_path):
+    with (tmp_path / "output").open("w") as file:
+        assert (
+            start(sh("sleep 2 > /dev/null & sleep 0.2"), stdout=file).result()["obstacle"] is None
+        )
+        assert "may still write" in start(sh("sleep 2 &"), stdout=file).result()["obstacle"]
 
 
 def test_a_file_is_passed_as_it_is(tmp_path):

@@ -80,6 +80,17 @@ def test_a_bundled_copy_is_chosen_if_it_suits_both(world):
     assert (printed(world, BOTH), report["findings"]) == (["30", "7"], [])
 
 
+def test_a_dependency_that_cannot_load_is_replaced_and_its_user_is_kept(world):
+    """As with a copy that another environment's fix has left in the store."""
+    gadget(world)
+    first = world.directory / "first"
+    put(first, "libbase.so.1", source="int absent(void); int (*base)(void) = absent;")
+    second = put(world.directory / "second", "libbase.so.1").parent
+    cog(first, 12, needs=("libbase.so.1",))
+    fix(world, "--search", first, "--search", second)
+    assert printed(world, "import gadget") == ["12"]
+
+
 def test_a_package_that_no_copy_suits_is_named(world):
     healthy(gadget(world), source="int oil(void) { return 7; }")
     report = fix(world, "--search", cog(world.directory / "cogs", 12).parent)

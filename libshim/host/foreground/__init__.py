@@ -77,8 +77,8 @@ class Foreground:
         return Ending(status, output_tail, errors_tail, find_stop_signal(received, status))
 
     def rerun_obstacle(self) -> str | None:
-        """Return a clause that says why another run would not get the same input, or None."""
-        return self._input.rerun_obstacle(self._words)
+        """Return a clause that says why another run could not take this one's place, or None."""
+        return self._input.rerun_obstacle(self._words) or self._output.rerun_obstacle()
 
     def has_stale_output(self) -> bool:
         """Say whether standard output carries data from a run before the latest."""

@@ -2,6 +2,7 @@
 
 import ctypes
 import fcntl
+import glob
 import os
 import select
 import socket
@@ -93,6 +94,19 @@ def is_appending(descriptor: int) -> bool:
 def reopen_for_reading(descriptor: int) -> BinaryIO:
     """Open a descriptor's file again, with an offset of its own."""
     return open(f"/proc/self/fd/{descriptor}", "rb")
+
+
+def writers_of(descriptor: int) -> set[str]:
+    """Return the pids of the processes whose standard output is a descriptor's file."""
+    status = os.fstat(descriptor)
+    pids = set()
+    for link in glob.glob("/proc/[0-9]*/fd/1"):
+        with suppress(OSError):
+            # The names are compared first, since `stat` hangs on another's dead network disk.
+            is_namesake = os.readlink(link) == os.readlink(f"/proc/self/fd/{descriptor}")
+            if is_namesake and os.path.samestat(os.stat(link), status):
+                pids.add(link.split("/")[2])
+    return pids
 
 
 def open_channel(sink: int | None) -> tuple[int, int]:

@@ -8,27 +8,41 @@ from contextlib import ExitStack, contextmanager, suppress
 from typing import BinaryIO
 
 from libshim.host.foreground.relay import TAIL_SIZE, Relay
+from libshim.host.foreground.repeats import RepeatFilter
 
 if sys.platform == "win32":
-    from libshim.host.foreground.windows import is_appending, reopen_for_reading
+    from libshim.host.foreground.windows import is_appending, reopen_for_reading, writers_of
 else:
-    from libshim.host.foreground.linux import is_appending, reopen_for_reading
+    from libshim.host.foreground.linux import is_appending, reopen_for_reading, writers_of
 
 
 class Output:
     """The command's standard output and standard error."""
 
     def __init__(self, output: BinaryIO, errors: BinaryIO) -> None:
-        self.is_stale = False
         self._streams = [output, errors]
         self._flush()
-        self._is_shared = _is_same_file(output, errors)
-        self._output = _choose_route(output)
+        is_shared = _is_same_file(output, errors)
+        self._is_data = not (is_shared or _is_device(output))  # Else it is a log, or a screen.
+        self._output = _route_for_data(output) if self._is_data else _choose_route(output)
+        self._could_not_truncate = False
         # Two descriptors for one file may each have an offset, so only a relay serves both.
-        if self._is_shared and isinstance(self._output, Relay):
+        if is_shared and isinstance(self._output, Relay):
             self._errors: Relay | _File = self._output
         else:
             self._errors = _choose_route(errors)
+
+    @property
+    def is_stale(self) -> bool:
+        """Say whether standard output carries data from a run before the latest."""
+        if isinstance(self._output, Relay) and self._output.repeats:
+            return self._output.repeats.is_stale
+        return self._could_not_truncate
+
+    def rerun_obstacle(self) -> str | None:
+        if self._is_data and isinstance(self._output, _File) and self._output.has_new_writers():
+            return "a job that it started may still write to its output"
+        return None
 
     def _flush(self) -> None:
         """Write out libshim's own text, so that it comes before the command's."""
@@ -37,14 +51,13 @@ class Output:
                 stream.flush()
 
     def rewind(self) -> None:
-        """Take back the last run's standard output, or note that it stays."""
+        """Take back the last run's standard output, or see that it is not sent twice."""
         self._flush()
-        if self._is_shared or _is_device(self._streams[0]):
-            return
         if isinstance(self._output, Relay):
-            self.is_stale |= bool(self._output.tail)
-        elif not self._output.truncate():
-            self.is_stale |= self._output.has_written
+            if self._output.repeats:
+                self._output.repeats.rewind()
+        elif self._is_data and not self._output.truncate():
+            self._could_not_truncate = True
 
     @contextmanager
     def connect(self) -> Iterator[tuple[int, int]]:
@@ -77,10 +90,16 @@ class _File:
 
     def __init__(self, descriptor: int) -> None:
         self.tail = b""
-        self.has_written = False
         self._descriptor = descriptor
-        is_empty = self._size() == 0 and os.lseek(descriptor, 0, os.SEEK_CUR) == 0
-        self._can_truncate = is_empty and not is_appending(descriptor)
+        self._writers = writers_of(descriptor)
+
+    def is_fresh(self) -> bool:
+        """Say whether the file is empty and opened as by `>`, so that all in it will be ours."""
+        is_empty = self._size() == 0 and os.lseek(self._descriptor, 0, os.SEEK_CUR) == 0
+        return is_empty and not is_appending(self._descriptor)
+
+    def has_new_writers(self) -> bool:
+        return bool(writers_of(self._descriptor) - self._writers)
 
     def _size(self) -> int:
         return os.fstat(self._descriptor).st_size
@@ -92,7 +111,6 @@ class _File:
         self.tail = b""
         with suppress(OSError):  # A file may be writable and not readable.
             end = self._size()
-            self.has_written = end != start
             if end < start:  # `>/dev/stdout` truncates it.
                 start = 0
             with reopen_for_reading(self._descriptor) as file:
@@ -100,9 +118,7 @@ class _File:
                 self.tail = file.read(TAIL_SIZE)
 
     def truncate(self) -> bool:
-        """Empty the file if it began empty, and say whether that was done."""
-        if not self._can_truncate:
-            return False
+        """Empty the file, and say whether that was done."""
         try:
             os.ftruncate(self._descriptor, 0)
             os.lseek(self._descriptor, 0, os.SEEK_SET)
@@ -118,6 +134,15 @@ def _choose_route(stream: BinaryIO) -> Relay | _File:
     if stat.S_ISREG(status.st_mode):
         return _File(stream.fileno())
     return Relay(stream, stream.fileno())
+
+
+def _route_for_data(stream: BinaryIO) -> Relay | _File:
+    """Return a route on which one run's bytes can take the place of another's."""
+    route = _choose_route(stream)
+    if isinstance(route, _File) and route.is_fresh():
+        return route
+    sink = stream.fileno() if _stat(stream) else None
+    return Relay(stream, sink, RepeatFilter())
 
 
 def _stat(stream: BinaryIO) -> os.stat_result | None:

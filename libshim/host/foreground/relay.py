@@ -8,6 +8,7 @@ from contextlib import contextmanager, suppress
 from functools import partial
 from typing import BinaryIO
 
+from libshim.host.foreground.repeats import RepeatFilter
 from libshim.host.foreground.threads import running
 
 if sys.platform == "win32":
@@ -23,7 +24,10 @@ _UNCOUNTED = 64 << 10  # A pseudo-terminal holds more than it reports as unread.
 class Relay:
     """The way to a stream that cannot be read back. `sink` is its descriptor, if it has one."""
 
-    def __init__(self, stream: BinaryIO, sink: int | None) -> None:
+    def __init__(
+        self, stream: BinaryIO, sink: int | None, repeats: RepeatFilter | None = None
+    ) -> None:
+        self.repeats = repeats
         self.tail = bytearray()
         self._stream = stream
         self._sink = sink
@@ -84,7 +88,7 @@ class Relay:
         self.tail += piece
         if len(self.tail) > 2 * TAIL_SIZE:  # Trimming after every piece slows the relay down.
             del self.tail[:-TAIL_SIZE]
-        self._write(piece)
+        self._write(self.repeats.new_part(piece) if self.repeats else piece)
         return len(piece)
 
     def _write(self, piece: bytes) -> None:
@@ -101,6 +105,8 @@ class Relay:
 
     def _hand_over(self, source: int) -> None:
         """Leave a background job's output to a process, or failing that to a thread."""
+        if self.repeats:
+            self.repeats.lose_track()
         if self._sink is not None:
             with suppress(OSError):
                 copier = system.start_copier(source, self._sink)

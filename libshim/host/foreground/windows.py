@@ -79,6 +79,11 @@ def reopen_for_reading(descriptor: int) -> BinaryIO:
     return open(msvcrt.open_osfhandle(handle, os.O_RDONLY | os.O_NOINHERIT), "rb")
 
 
+def writers_of(descriptor: int) -> set[str]:
+    """Return no process: Windows does not say which have a file as their standard output."""
+    return set()
+
+
 def open_channel(sink: int | None) -> tuple[int, int]:
     """Return the reading and writing ends of a pipe."""
     reading_handle, writing_handle = _winapi.CreatePipe(None, _PIPE_SIZE)

@@ -1,0 +1,43 @@
+"""Keeps a rerun from sending a pipe the bytes that a failed run has already sent it."""
+
+LIMIT = 16 << 20
+
+
+class RepeatFilter:
+    """A rerun mostly begins as the failed run did. Without that part, the reader gets one run."""
+
+    def __init__(self) -> None:
+        self._delivered = bytearray()
+        self._position = 0  # How much of that the present run has produced.
+        self._is_complete = True  # `_delivered` is all that the reader has had.
+        self._has_diverged = False
+
+    @property
+    def is_stale(self) -> bool:
+        """Says whether the reader has had anything but the latest run's bytes."""
+        return self._has_diverged or self._position < len(self._delivered)
+
+    def rewind(self) -> None:
+        self._position = 0
+        if not self._is_complete:
+            self._has_diverged = True
+
+    def lose_track(self) -> None:
+        """Note that the reader gets bytes which do not pass through here."""
+        self._is_complete = False
+
+    def new_part(self, piece: bytes) -> bytes:
+        """Return what to deliver. A run that differs from the earlier ones is delivered whole."""
+        if self._has_diverged:
+            return piece
+        known = self._delivered[self._position : self._position + len(piece)]
+        if not piece.startswith(known):
+            self._has_diverged = True
+            return bytes(self._delivered[: self._position]) + piece
+        self._position += len(piece)
+        new = piece[len(known) :]
+        if self._position > LIMIT:
+            self.lose_track()
+        else:
+            self._delivered += new
+        return new

@@ -114,7 +114,7 @@ def environment(root, requirement):
 def fix(root, *arguments):
     done = root.user.run(installed_libshim(), "fix", "--yes", *arguments)
     assert done.returncode == 0, done.stdout + done.stderr
-    return done.stdout
+    return done.stdout + done.stderr
 
 
 def printed_by(root, *command):

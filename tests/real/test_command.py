@@ -164,6 +164,11 @@ def test_a_command_that_has_succeeded_is_never_run_again(session, world, order):
     assert (in_shell(session, "FIX").returncode, (world.home / "done").read_text()) == (0, "x")
 
 
+def test_a_rerun_inherits_no_descriptor_of_libshims(session, world):
+    session.given(ROUTES["ctypes"], WORK + "print(os.listdir('/proc/self/fd'))")
+    assert in_shell(session, "FIX").stdout == world.run(*session.command).stdout
+
+
 def test_a_command_may_run_libshim_fix_itself(session, world):
     put(session.libraries, "libextra.so.1")
     inner = [sys.executable, "-m", "libshim", "fix", str(world.env), "--offline"]

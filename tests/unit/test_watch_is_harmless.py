@@ -163,7 +163,9 @@ def test_a_traceback_is_the_same_when_ctypes_cannot_be_imported(world):
 def test_python_looks_the_same_from_inside(world):
     alone = world.run(world.python, "-c", SELF_PORTRAIT)
     assert alone.returncode == 0, alone.stderr
-    assert watched(world, world.python, "-c", SELF_PORTRAIT).output == alone.stdout
+    # In a process of its own, since the command would inherit the descriptors of earlier tests.
+    done = world.cli("check", "--", world.python, "-c", SELF_PORTRAIT, PYTHONDONTWRITEBYTECODE="1")
+    assert done.stdout == alone.stdout
 
 
 @pytest.mark.parametrize("ending", ["", "1 / 0"])

@@ -15,6 +15,7 @@ from libshim.binaries.record import BadBinary
 from libshim.commands.request import Request
 from libshim.host import Host
 from libshim.host.folders import names_in, real
+from libshim.host.locale import restore_locale
 from libshim.loader.glibc import TOKEN
 from libshim.loader.systems import variable
 from libshim.model.errors import InputError, LibshimError
@@ -69,6 +70,7 @@ def run(request: Request, command: Sequence[str], progress: Progress) -> int:
 def variables_in(target: Target | None, host: Host) -> dict[str, str]:
     """The shell's, with the environment's own programs first."""
     variables = dict(host.variables)
+    restore_locale(variables)
     if target and target.interpreter:
         if target.kind == "conda" and host.system == "windows":
             for name in ("Scripts", "Library/bin"):

@@ -160,6 +160,15 @@ def test_a_traceback_is_the_same_when_ctypes_cannot_be_imported(world):
     assert watched(world, *command).errors == world.run(*command).stderr
 
 
+@pytest.mark.parametrize("locale", [{}, {"LC_CTYPE": "C"}, {"LC_CTYPE": "C.UTF-8"}])
+def test_the_command_has_the_shells_locale(world, locale):
+    command = ["sh", "-c", r"printf '\303\251' | wc -m"]
+    alone = world.run(*command, **locale).stdout
+    assert alone == ("1\n" if "C.UTF-8" in locale.values() else "2\n")
+    for words in (["check", world.env], ["run", "--target", world.env]):
+        assert world.cli(*words, "--", *command, **locale).stdout == alone
+
+
 def test_python_looks_the_same_from_inside(world):
     alone = world.run(world.python, "-c", SELF_PORTRAIT)
     assert alone.returncode == 0, alone.stderr

@@ -1,0 +1,25 @@
+"""Undoes a change that Python makes to its own variables as it starts."""
+
+import os
+from contextlib import suppress
+from pathlib import Path
+
+_NAME = "LC_CTYPE"
+_COERCED = ("C.UTF-8", "C.utf8", "UTF-8")
+
+
+def restore_locale(variables: dict[str, str]) -> None:
+    """Gives `LC_CTYPE` the value that libshim was started with, or removes it.
+
+    In the C locale, as under cron, Python sets it to UTF-8 (PEP 538). A command that inherited that
+    would treat bytes otherwise than it does alone.
+    """
+    if variables.get(_NAME) not in _COERCED or variables[_NAME] != os.environ.get(_NAME):
+        return
+    with suppress(OSError):
+        entries = Path("/proc/self/environ").read_bytes().split(b"\0")
+        del variables[_NAME]
+        for entry in entries:
+            name, _, value = os.fsdecode(entry).partition("=")
+            if name == _NAME:
+                variables[name] = value

@@ -54,11 +54,12 @@ def answer(
     extra: dict[str, Any] | None = None,
     *,
     with_changes: bool = False,
+    stream: TextIO | None = None,
 ) -> int:
     if as_json:
         show_json({**as_document(report, with_changes=with_changes), **(extra or {})})
     else:
-        show(lines)
+        show(lines, stream)
     return 0 if report.ok else 1
 
 
@@ -73,13 +74,12 @@ def answer_with_outcome(
     context: Context, outcome: "Outcome", lines: Iterable[str], *, with_changes: bool = False
 ) -> int:
     """Shows the result of `check` or `fix`, and returns the exit status."""
-    if context.params["as_json"]:
-        show_json(as_document(outcome.report, with_changes=with_changes))
-    else:
-        show(lines, prose_stream(context))
+    as_json = context.params["as_json"]
+    stream = prose_stream(context)
+    status = answer(outcome.report, lines, as_json, with_changes=with_changes, stream=stream)
     if outcome.stop_signal:
         return 128 + outcome.stop_signal
-    return 0 if outcome.report.ok else 1
+    return status
 
 
 def can_ask() -> bool:

@@ -11,11 +11,7 @@ from libshim.commands.reproduce import fix_as_project
 from libshim.commands.request import Request
 from libshim.commands.run import for_command
 from libshim.commands.survey import Survey, locked, outside_any_trial, take_survey
-from libshim.commands.verdict import (
-    add_command_findings,
-    has_error_about,
-    lacks_consent,
-)
+from libshim.commands.verdict import add_command_findings, has_error_about, lacks_consent
 from libshim.commands.watch import Command, Run, watch
 from libshim.host.foreground import Foreground
 from libshim.model.findings import Finding

@@ -41,7 +41,7 @@ def add_command_findings(
     fix = request.as_fix_command()
     known = {stem_of(need.name) for need in outcome.report.needs}
     probes = [miss for miss in run.doubtful if stem_of(miss.name) not in known]
-    outcome = _as_watched(outcome, probes)
+    outcome = _add_probes(outcome, probes)
     if run.ok or run.blamed:  # Else a fix with this command would be taken back.
         outcome = _name_in_hints(outcome, command, fix)
     if not run.sees_all_loads:
@@ -55,7 +55,7 @@ def add_command_findings(
         return outcome.with_findings([Finding("command-failed", "error", message, hint)])
     if run.ok:
         outcome = replace(outcome, remarks=tuple(_success(outcome, run, command)))
-        return outcome.with_findings(list(_done_without(probes, fix)))
+        return outcome.with_findings(list(_harmless_probe_findings(probes, fix)))
     if run.stop_signal:
         return _add_interruption(outcome, run, command)
     return outcome.with_findings(list(_failure(outcome.report, run, probes, command, fix)))
@@ -76,7 +76,8 @@ def _add_interruption(outcome: Outcome, run: Run, command: Command) -> Outcome:
     return replace(outcome, stop_signal=run.stop_signal).with_findings([finding])
 
 
-def _as_watched(outcome: Outcome, probes: Sequence[Miss]) -> Outcome:
+def _add_probes(outcome: Outcome, probes: Sequence[Miss]) -> Outcome:
+    """Adds the probes as optional needs, and marks the outcome as that of a watched run."""
     needs = [NeedStatus(miss.name, False, "missing", None, (miss.owner,)) for miss in probes]
     report = replace(
         outcome.report,
@@ -96,7 +97,8 @@ def _name_in_hints(outcome: Outcome, command: Command, fix: str) -> Outcome:
     return replace(outcome, report=replace(outcome.report, findings=tuple(findings)))
 
 
-def _done_without(probes: Sequence[Miss], fix: str) -> Iterator[Finding]:
+def _harmless_probe_findings(probes: Sequence[Miss], fix: str) -> Iterator[Finding]:
+    """Yields a note that names the libraries which a successful run did without."""
     if names := tuple(dict.fromkeys(miss.name for miss in probes)):
         advice = f"if you miss a feature, run `{fix} --need {probes[0].as_need}` or its like."
         message = f"It looked for {listed(names)}, and did without."

@@ -20,11 +20,11 @@ def python_version_findings(target: Target, shim: Shim | None) -> Iterator[Findi
     if not python:
         return
     installed = {distribution.name for distribution in target.distributions}
+    sections = shim.receipt.sections if shim and shim.receipt else ()
+    fixed = {section.distribution for section in sections}
     for site in _other_sites(target):
         left = [d for d in distributions_in([site]) if d.name not in installed | _SEEDS]
         if not is_emptied(target):  # Some have been installed again, and the rest may be unwanted.
-            sections = shim.receipt.sections if shim and shim.receipt else ()
-            fixed = {section.distribution for section in sections}
             left = [distribution for distribution in left if distribution.metadata.name in fixed]
         if not left:
             continue

@@ -128,24 +128,26 @@ class Drafter:
             fingerprint=fingerprint([str(file) for file in consumer.evidence]),
             binaries={place.record(file): file.stat().st_size for file in _own_binaries(consumer)},
             links=links,
-            groups=tuple(_groups(files, _requested(part, consumer), knowledge)),
+            groups=tuple(_groups(files, _requested_names(part, consumer), knowledge)),
             forwarders=dict(_forwarders(files, knowledge)) if is_linux else {},
             variables=() if part.is_held else (*self._variables(consumer, links), *own.variables),
             guests=tuple(self._guests(part, plan)) if is_linux and links else (),
-            short_names=dict(_short_names(part.links, self._opened(consumer))) if is_linux else {},
+            short_names=dict(_short_names(part.links, self._opened_names(consumer)))
+            if is_linux
+            else {},
             data=tuple(
                 Link(path, place.record(file), file.stat().st_size, group, self._method(file))
                 for path, (file, group) in own.files.items()
             ),
             texts=own.texts | scripts,
             glibc=glibc_needed_by(own_files, self.loader.inspector),
-            lacked=self._lacked(requested, consumer) if is_replaceable else (),
+            lacked=self._lacked_names(requested, consumer) if is_replaceable else (),
             defers_to_system=is_replaceable and is_distributions,
             programs=self.options.programs_of(consumer.name),
             is_parent=consumer.name in self.options.parents,
         )
 
-    def _lacked(self, requested: Sequence[Candidate], consumer: Consumer) -> tuple[str, ...]:
+    def _lacked_names(self, requested: Sequence[Candidate], consumer: Consumer) -> tuple[str, ...]:
         """Returns what a system must have to need none of a consumer's links."""
         any_version = {f"{need.name}." for need in consumer.needs if need.uses_find_library}
         if section := self.previous and self.previous.section(consumer.name):
@@ -156,7 +158,7 @@ class Drafter:
             names.append(f"{file.name}." if is_open_ended else file.name)
         return tuple(sorted(names))
 
-    def _opened(self, consumer: Consumer) -> set[str]:
+    def _opened_names(self, consumer: Consumer) -> set[str]:
         """Returns the names that the consumer's code opens, on this machine or an earlier one."""
         names = {need.name for need in consumer.needs}
         if section := self.previous and self.previous.section(consumer.name):
@@ -254,7 +256,8 @@ def _with_bare_names(links: Mapping[str, Candidate], consumer: Consumer) -> dict
     return {name: msgspec.structs.replace(c, name=name) for name, c in (bare | {**links}).items()}
 
 
-def _requested(part: Part, consumer: Consumer) -> set[str]:
+def _requested_names(part: Part, consumer: Consumer) -> set[str]:
+    """Returns the names of the links that the consumer itself asks for, in each spelling."""
     bare = {need.asked_as for need in consumer.needs if need.asked_as}
     return {*part.requested, *bare}
 

@@ -22,6 +22,14 @@ from libshim.shims.receipt import Group, Link, Method, Receipt, read_receipt, re
 from libshim.shims.shells import Activation, generation_files
 from libshim.store import Store
 
+# The Python files of a generation, and the file in `hook/` that each is a copy of.
+HOOK_SOURCES = {
+    layout.HOOK: "loading.py",
+    layout.FINDING: "finding.py",
+    "children.py": "children.py",
+    "deferring.py": "deferring.py",
+}
+
 # An activation script puts one folder on both the loader's path and Python's.
 _START_HOOK = f"""\
 # Written by libshim.
@@ -178,13 +186,7 @@ def _listed_for(group: Group, groups: Sequence[Group]) -> tuple[str, ...]:
 def hook_files() -> dict[str, bytes]:
     """Returns the Python files of a generation, by name."""
     folder = Path(loading.__file__).parent  # Some of them cannot be imported on Windows.
-    sources = {
-        layout.HOOK: "loading.py",
-        layout.FINDING: "finding.py",
-        "children.py": "children.py",
-        "deferring.py": "deferring.py",
-    }
-    return {name: (folder / source).read_bytes() for name, source in sources.items()}
+    return {name: (folder / source).read_bytes() for name, source in HOOK_SOURCES.items()}
 
 
 def _mend(copy: Path) -> None:

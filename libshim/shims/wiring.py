@@ -12,7 +12,7 @@ from pathlib import Path
 from libshim.host import Host
 from libshim.host.folders import matching
 from libshim.shims import layout
-from libshim.shims.generation import activation_of, hook_files
+from libshim.shims.generation import HOOK_SOURCES, activation_of, hook_files
 from libshim.shims.hook import startup
 from libshim.shims.migration import HOOK_ENDINGS
 from libshim.shims.placement import Placement
@@ -61,10 +61,11 @@ def hook_sums(place: Placement) -> tuple[str, ...]:
 
 def is_wired(place: Placement, generation: Path, receipt: Receipt) -> bool:
     """Whether every file is whole, from the one that Python reads as it starts to the receipt."""
+    newest_module = _hook_module(place)
 
     def is_whole(path: Path) -> bool:
         data = _bytes_in(path)
-        if data == _hook_module(place):  # A later fix, on another kind of machine, has written it.
+        if data == newest_module:  # A later fix, on another kind of machine, has written it.
             return True
         return _sum(data) in receipt.sums if receipt.sums else data.endswith(HOOK_ENDINGS)
 
@@ -75,7 +76,7 @@ def is_wired(place: Placement, generation: Path, receipt: Receipt) -> bool:
     served = {module for section in receipt.sections for module in section.modules}
     if pointer.for_this_machine != generation.name or not served.issubset(pointer.modules):
         return False
-    scripts = _SCRIPTS_BY_FORMAT.get(receipt.format) or hook_files()
+    scripts = _SCRIPTS_BY_FORMAT.get(receipt.format) or HOOK_SOURCES
     modules = matching(_folder(place), "_libshim_*.py")  # A moved environment's has the old name.
     return not (place.hook_folder or place.target.interpreter) or (
         any(is_whole(module) and is_started(module) for module in modules)

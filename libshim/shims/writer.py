@@ -187,9 +187,10 @@ def _load_test(place: Placement, folder: Path, receipt: Receipt, host: Host) -> 
 def _dependency_named_in(complaint: str, section: Section) -> Group | None:
     """Returns the dependency that lacks a symbol. Another copy of it may suit the same user."""
     path, is_undefined, _ = complaint.partition(": undefined symbol")
+    if not is_undefined:
+        return None
     for group in section.groups:
-        is_replaceable = group.is_needed and not group.is_carried
-        if is_undefined and is_replaceable and Path(path).name in group.names:
+        if group.is_needed and not group.is_carried and Path(path).name in group.names:
             return group
     return None
 

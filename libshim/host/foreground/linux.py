@@ -99,12 +99,15 @@ def reopen_for_reading(descriptor: int) -> BinaryIO:
 def writers_of(descriptor: int) -> set[str]:
     """Return the pids of the processes whose standard output is a descriptor's file."""
     status = os.fstat(descriptor)
+    try:
+        name = os.readlink(f"/proc/self/fd/{descriptor}")
+    except OSError:
+        return set()
     pids = set()
     for link in glob.glob("/proc/[0-9]*/fd/1"):
         with suppress(OSError):
             # The names are compared first, since `stat` hangs on another's dead network disk.
-            is_namesake = os.readlink(link) == os.readlink(f"/proc/self/fd/{descriptor}")
-            if is_namesake and os.path.samestat(os.stat(link), status):
+            if os.readlink(link) == name and os.path.samestat(os.stat(link), status):
                 pids.add(link.split("/")[2])
     return pids
 

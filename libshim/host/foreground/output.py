@@ -26,6 +26,7 @@ class Output:
         self._is_data = not (is_shared or _is_device(output))  # Else it is a log, or a screen.
         self._output = _route_for_data(output) if self._is_data else _choose_route(output)
         self._could_not_truncate = False
+        self._first_writers = self._writers()
         # Two descriptors for one file may each have an offset, so only a relay serves both.
         if is_shared and isinstance(self._output, Relay):
             self._errors: Relay | _File = self._output
@@ -40,9 +41,16 @@ class Output:
         return self._could_not_truncate
 
     def rerun_obstacle(self) -> str | None:
-        if self._is_data and isinstance(self._output, _File) and self._output.has_new_writers():
+        """Return a clause that says why the output cannot be emptied for another run, or None."""
+        if self._writers() - self._first_writers:
             return "a job that it started may still write to its output"
         return None
+
+    def _writers(self) -> set[str]:
+        """Return the pids that write to standard output, if a rerun would empty that file."""
+        if self._is_data and isinstance(self._output, _File):
+            return writers_of(self._streams[0].fileno())
+        return set()
 
     def _flush(self) -> None:
         """Write out libshim's own text, so that it comes before the command's."""
@@ -91,15 +99,11 @@ class _File:
     def __init__(self, descriptor: int) -> None:
         self.tail = b""
         self._descriptor = descriptor
-        self._writers = writers_of(descriptor)
 
     def is_fresh(self) -> bool:
         """Say whether the file is empty and opened as by `>`, so that all in it will be ours."""
         is_empty = self._size() == 0 and os.lseek(self._descriptor, 0, os.SEEK_CUR) == 0
         return is_empty and not is_appending(self._descriptor)
-
-    def has_new_writers(self) -> bool:
-        return bool(writers_of(self._descriptor) - self._writers)
 
     def _size(self) -> int:
         return os.fstat(self._descriptor).st_size

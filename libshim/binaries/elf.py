@@ -29,13 +29,13 @@ _MACHINES = {"EM_X86_64": "x86_64", "EM_AARCH64": "aarch64", "EM_386": "x86", "E
 _STB_LOCAL, _STB_GLOBAL = 0, 1
 _DLOPEN_NOTE = 0x407C0C0A
 # Far above any real file, so that a damaged count cannot keep us reading.
-_MOST_RECORDS = 10_000
-_MOST_NOTES = 100
-_LARGEST_TABLE = 256 << 20
+_MAX_RECORDS = 10_000
+_MAX_NOTES = 100
+_MAX_TABLE_BYTES = 256 << 20
 
 
 @cache
-def _structs(little_endian: bool, bits: int) -> Any:
+def _shared_structs(little_endian: bool, bits: int) -> Any:
     """Building pyelftools' parsers takes longer than reading a file, so files share them."""
     structs = ELFStructs(little_endian, bits)
     structs.create_basic_structs()
@@ -43,36 +43,41 @@ def _structs(little_endian: bool, bits: int) -> Any:
     return structs
 
 
-class Elf:
+class ElfReader:
     def __init__(self, path: Path, stream: BinaryIO, size: int) -> None:
         self._path, self._stream, self._size = path, stream, size
         stream.seek(4)
         identity = stream.read(2)
         self._bits, little_endian = {1: 32, 2: 64}[identity[0]], {1: True, 2: False}[identity[1]]
-        self._order = "<" if little_endian else ">"
-        self._structs = _structs(little_endian, self._bits)
-        self._header = self._parse("Elf_Ehdr", 0)
+        self._byte_order = "<" if little_endian else ">"
+        self._structs = _shared_structs(little_endian, self._bits)
+        self._header = self._parse_struct("Elf_Ehdr", 0)
         start, step = self._header["e_phoff"], self._header["e_phentsize"]
-        count = min(self._header["e_phnum"], _MOST_RECORDS)
+        count = min(self._header["e_phnum"], _MAX_RECORDS)
         end = start + step * count
         self._segments: dict[str, list[Any]] = {}
         for index in range(count if end <= size else 0):
-            segment = self._parse("Elf_Phdr", start + step * index)
+            segment = self._parse_struct("Elf_Phdr", start + step * index)
             self._segments.setdefault(segment.p_type, []).append(segment)
-        end = max([end, *(s.p_offset + s.p_filesz for s in self._of_type("PT_LOAD") if s.p_filesz)])
+        end = max(
+            [
+                end,
+                *(s.p_offset + s.p_filesz for s in self._segments_of_type("PT_LOAD") if s.p_filesz),
+            ]
+        )
         if end > size:
             detail = f"is cut short: it has {size:,} of at least {end:,} bytes"
             raise BadBinary(path, "truncated", detail)
         # An object file, or debugging symbols split from a library and named like it.
-        dynamic = any(segment.p_filesz for segment in self._of_type("PT_DYNAMIC"))
+        dynamic = any(segment.p_filesz for segment in self._segments_of_type("PT_DYNAMIC"))
         if not (self._header["e_type"] == "ET_EXEC" or dynamic):
             raise BadBinary(path, "not-binary", "is an ELF file with no code to load")
 
-    def binary(self) -> Binary:
+    def read_binary(self) -> Binary:
         machine = _MACHINES.get(self._header["e_machine"], str(self._header["e_machine"]))
         if self._bits == 32 and machine != "x86":
             machine += " (32-bit)"
-        interpreters = [self._string_at(s.p_offset) for s in self._of_type("PT_INTERP")]
+        interpreters = [self._string_at(s.p_offset) for s in self._segments_of_type("PT_INTERP")]
         wanted: dict[str, set[str]] = {}
         for library, version, weak in self._wanted_versions.values():
             if not weak:
@@ -81,12 +86,12 @@ class Elf:
             path=self._path,
             platform=Platform("linux", machine),
             size=self._size,
-            soname=self._text("DT_SONAME"),
-            needed=tuple(map(self._string, self._tags.get("DT_NEEDED", ()))),
-            deferred=dict(self._dlopen_notes()),
-            rpath=self._folders("DT_RPATH"),
-            runpath=self._folders("DT_RUNPATH") if "DT_RUNPATH" in self._tags else None,
-            no_default_paths=bool(self._value("DT_FLAGS_1") & ENUM_DT_FLAGS_1["DF_1_NODEFLIB"]),
+            soname=self._tag_string("DT_SONAME"),
+            needed=tuple(map(self._dynamic_string, self._dynamic_tags.get("DT_NEEDED", ()))),
+            deferred_needs=dict(self._dlopen_notes()),
+            rpath=self._tag_folders("DT_RPATH"),
+            runpath=self._tag_folders("DT_RUNPATH") if "DT_RUNPATH" in self._dynamic_tags else None,
+            no_default_paths=bool(self._tag_value("DT_FLAGS_1") & ENUM_DT_FLAGS_1["DF_1_NODEFLIB"]),
             executable_stack=self._has_executable_stack(),
             interpreter=next(iter(interpreters), None),
             wanted_versions={library: frozenset(names) for library, names in wanted.items()},
@@ -94,14 +99,14 @@ class Elf:
         )
 
     def exports(self) -> frozenset[str]:
-        return self._names(
+        return self._symbol_names_at(
             name
             for name, info, section, _ in self._symbols()
             if section and info >> 4 != _STB_LOCAL
         )
 
-    def undefined(self) -> frozenset[str]:
-        return self._names(
+    def undefined_symbols(self) -> frozenset[str]:
+        return self._symbol_names_at(
             name
             for name, info, section, _ in self._symbols()
             if not section and info >> 4 == _STB_GLOBAL
@@ -109,31 +114,31 @@ class Elf:
 
     def imports(self) -> dict[str, frozenset[str]]:
         """Undefined symbols by the library that must define them. Only versioned ones say."""
-        if not self._value("DT_VERSYM"):
+        if not self._tag_value("DT_VERSYM"):
             return {}
         found: dict[str, set[str]] = {}
         symbols = zip(self._symbols(), self._version_indexes(), strict=False)
         for (name, info, section, _), (index,) in symbols:
             wanted = None if section else self._wanted_versions.get(index & 0x7FFF)
             if wanted and info >> 4 == _STB_GLOBAL:
-                found.setdefault(wanted[0], set()).add(self._name(name))
+                found.setdefault(wanted[0], set()).add(self._symbol_name_at(name))
         return {library: frozenset(names) for library, names in found.items()}
 
-    def constant(self, function: str) -> int | None:
+    def constant_returned_by(self, function: str) -> int | None:
         """What an x86-64 function returns, if all that it does is `mov eax, N; ret`."""
         for name, _, section, address in self._symbols():
-            if section and self._name(name) == function:
-                self._stream.seek(self._offset(address))
+            if section and self._symbol_name_at(name) == function:
+                self._stream.seek(self._file_offset(address))
                 code = self._stream.read(10).removeprefix(b"\xf3\x0f\x1e\xfa")  # endbr64
                 if code[:1] == b"\xb8" and code[5:6] == b"\xc3":
                     return int.from_bytes(code[1:5], "little")
         return None
 
-    def section(self, name: str) -> tuple[int, int]:
+    def find_section(self, name: str) -> tuple[int, int]:
         """Its offset and size, or zeros. The loader needs none, so they may be lost or wrong."""
         start, step = self._header["e_shoff"], self._header["e_shentsize"]
-        count = min(self._header["e_shnum"], _MOST_RECORDS)
-        sections = [self._parse("Elf_Shdr", start + step * index) for index in range(count)]
+        count = min(self._header["e_shnum"], _MAX_RECORDS)
+        sections = [self._parse_struct("Elf_Shdr", start + step * index) for index in range(count)]
         for section in sections:
             names = sections[self._header["e_shstrndx"]].sh_offset
             if self._string_at(names + section.sh_name) == name:
@@ -142,48 +147,48 @@ class Elf:
 
     @cached_property
     def symbol_names(self) -> bytes:
-        return self._table("DT_STRTAB", self._value("DT_STRSZ"))
+        return self._read_table("DT_STRTAB", self._tag_value("DT_STRSZ"))
 
     def clear_executable_stack(self) -> None:
         """The stream must be open for writing. A file with no such segment is left as it is."""
         start, step = self._header["e_phoff"], self._header["e_phentsize"]
-        for at in range(start, start + step * min(self._header["e_phnum"], _MOST_RECORDS), step):
-            if (segment := self._parse("Elf_Phdr", at)).p_type == "PT_GNU_STACK":
+        for at in range(start, start + step * min(self._header["e_phnum"], _MAX_RECORDS), step):
+            if (segment := self._parse_struct("Elf_Phdr", at)).p_type == "PT_GNU_STACK":
                 segment.p_flags &= ~P_FLAGS.PF_X
                 self._stream.seek(at)
                 self._stream.write(self._structs.Elf_Phdr.build(segment))
 
     def _has_executable_stack(self) -> bool:
-        if segments := self._of_type("PT_GNU_STACK"):
+        if segments := self._segments_of_type("PT_GNU_STACK"):
             return bool(segments[-1].p_flags & P_FLAGS.PF_X)
         return self._header["e_machine"] not in ("EM_AARCH64", "EM_PPC64")  # glibc's default.
 
-    def _of_type(self, kind: str) -> list[Any]:
+    def _segments_of_type(self, kind: str) -> list[Any]:
         return self._segments.get(kind, [])
 
-    def _parse(self, record: str, offset: int) -> Any:
+    def _parse_struct(self, record: str, offset: int) -> Any:
         return struct_parse(getattr(self._structs, record), self._stream, offset)
 
-    def _offset(self, address: int) -> int:
-        for segment in self._of_type("PT_LOAD"):
+    def _file_offset(self, address: int) -> int:
+        for segment in self._segments_of_type("PT_LOAD"):
             if segment.p_vaddr <= address < segment.p_vaddr + segment.p_filesz:
                 return int(address - segment.p_vaddr + segment.p_offset)
         raise ELFError(f"no segment holds address {address:#x}")
 
     @cached_property
-    def _tags(self) -> dict[str, list[int]]:
+    def _dynamic_tags(self) -> dict[str, list[int]]:
         tags: dict[str, list[int]] = {}
         step = self._structs.Elf_Dyn.sizeof()
-        for segment in self._of_type("PT_DYNAMIC"):
-            for index in range(min(segment.p_filesz // step, _MOST_RECORDS)):
-                tag = self._parse("Elf_Dyn", segment.p_offset + index * step)
+        for segment in self._segments_of_type("PT_DYNAMIC"):
+            for index in range(min(segment.p_filesz // step, _MAX_RECORDS)):
+                tag = self._parse_struct("Elf_Dyn", segment.p_offset + index * step)
                 if tag.d_tag == "DT_NULL":
                     break
                 tags.setdefault(tag.d_tag, []).append(tag.d_val)
         return tags
 
-    def _value(self, tag: str) -> int:
-        return self._tags.get(tag, [0])[-1]  # Of a repeated tag, the loader keeps the last.
+    def _tag_value(self, tag: str) -> int:
+        return self._dynamic_tags.get(tag, [0])[-1]  # Of a repeated tag, the loader keeps the last.
 
     def _string_at(self, offset: int) -> str:
         text = parse_cstring_from_stream(self._stream, offset) or b""
@@ -191,21 +196,21 @@ class Elf:
 
     @cached_property
     def _strings_offset(self) -> int:
-        return self._offset(self._value("DT_STRTAB"))
+        return self._file_offset(self._tag_value("DT_STRTAB"))
 
-    def _string(self, index: int) -> str:
+    def _dynamic_string(self, index: int) -> str:
         return self._string_at(self._strings_offset + index)
 
-    def _text(self, tag: str) -> str | None:
-        return self._string(self._value(tag)) if tag in self._tags else None
+    def _tag_string(self, tag: str) -> str | None:
+        return self._dynamic_string(self._tag_value(tag)) if tag in self._dynamic_tags else None
 
-    def _folders(self, tag: str) -> tuple[str, ...]:
-        text = self._text(tag)
+    def _tag_folders(self, tag: str) -> tuple[str, ...]:
+        text = self._tag_string(tag)
         return tuple(text.split(":")) if text else ()
 
-    def _chain(self, record: str, offset: int, link: str) -> Iterator[tuple[int, Any]]:
-        for _ in range(_MOST_RECORDS):
-            entry = self._parse(record, offset)
+    def _walk_version_chain(self, record: str, offset: int, link: str) -> Iterator[tuple[int, Any]]:
+        for _ in range(_MAX_RECORDS):
+            entry = self._parse_struct(record, offset)
             yield offset, entry
             if not entry[link]:
                 return
@@ -216,67 +221,77 @@ class Elf:
     def _wanted_versions(self) -> dict[int, tuple[str, str, bool]]:
         """By version index: the library asked, the version, and whether it may be absent."""
         wanted: dict[int, tuple[str, str, bool]] = {}
-        if address := self._value("DT_VERNEED"):
-            for offset, need in self._chain("Elf_Verneed", self._offset(address), "vn_next"):
-                library = self._string(need.vn_file)
-                for _, item in self._chain("Elf_Vernaux", offset + need.vn_aux, "vna_next"):
+        if address := self._tag_value("DT_VERNEED"):
+            for offset, need in self._walk_version_chain(
+                "Elf_Verneed", self._file_offset(address), "vn_next"
+            ):
+                library = self._dynamic_string(need.vn_file)
+                for _, item in self._walk_version_chain(
+                    "Elf_Vernaux", offset + need.vn_aux, "vna_next"
+                ):
                     if item.vna_other in wanted:
                         raise ELFError("a version index is used twice")
                     weak = bool(item.vna_flags & VER_FLAGS.VER_FLG_WEAK)
-                    wanted[item.vna_other] = (library, self._string(item.vna_name), weak)
+                    wanted[item.vna_other] = (library, self._dynamic_string(item.vna_name), weak)
         return wanted
 
     def _defined_versions(self) -> Iterator[str]:
-        if address := self._value("DT_VERDEF"):
-            for offset, entry in self._chain("Elf_Verdef", self._offset(address), "vd_next"):
-                yield self._string(self._parse("Elf_Verdaux", offset + entry.vd_aux).vda_name)
+        if address := self._tag_value("DT_VERDEF"):
+            for offset, entry in self._walk_version_chain(
+                "Elf_Verdef", self._file_offset(address), "vd_next"
+            ):
+                yield self._dynamic_string(
+                    self._parse_struct("Elf_Verdaux", offset + entry.vd_aux).vda_name
+                )
 
     def _dlopen_notes(self) -> Iterator[tuple[str, bool]]:
-        for at, note in islice(self._notes(), _MOST_NOTES):
+        for at, note in islice(self._notes(), _MAX_NOTES):
             if note.n_type == _DLOPEN_NOTE and self._string_at(at) == "FDO":
-                yield from _declared_names(self._string_at(at + roundup(note.n_namesz, 2)))
+                yield from _parse_dlopen_note(self._string_at(at + roundup(note.n_namesz, 2)))
 
     def _notes(self) -> Iterator[tuple[int, Any]]:
         """Where each one's name is, and its header. Name and contents fill whole words."""
         step = self._structs.Elf_Nhdr.sizeof()
-        for segment in self._of_type("PT_NOTE"):
+        for segment in self._segments_of_type("PT_NOTE"):
             at, end = segment.p_offset, min(segment.p_offset + segment.p_filesz, self._size)
             while at + step <= end:
-                note = self._parse("Elf_Nhdr", at)
+                note = self._parse_struct("Elf_Nhdr", at)
                 yield at + step, note
                 at += step + roundup(note.n_namesz, 2) + roundup(note.n_descsz, 2)
 
-    def _table(self, tag: str, size: int) -> bytes:
+    def _read_table(self, tag: str, size: int) -> bytes:
         if not size:
             return b""
-        if size > _LARGEST_TABLE:
+        if size > _MAX_TABLE_BYTES:
             raise ELFError(f"{tag} is too large")
-        self._stream.seek(self._offset(self._value(tag)))
+        self._stream.seek(self._file_offset(self._tag_value(tag)))
         return self._stream.read(size)
 
     def _symbol_count(self) -> int:
         """Each kind of hash table implies it. Fast path: pyelftools parses the whole table, in
         8 ms for libtensorflow_framework where this takes 1."""
-        word = struct.Struct(self._order + "I")
-        if self._value("DT_HASH"):
-            return int(word.unpack_from(self._table("DT_HASH", 8), 4)[0])
-        if not self._value("DT_GNU_HASH"):
+        word = struct.Struct(self._byte_order + "I")
+        if self._tag_value("DT_HASH"):
+            return int(word.unpack_from(self._read_table("DT_HASH", 8), 4)[0])
+        if not self._tag_value("DT_GNU_HASH"):
             return 0
-        buckets, first, bloom, _ = struct.unpack(self._order + "4I", self._table("DT_GNU_HASH", 16))
+        buckets, first, bloom, _ = struct.unpack(
+            self._byte_order + "4I", self._read_table("DT_GNU_HASH", 16)
+        )
         start = 16 + bloom * self._bits // 8
-        table = self._table("DT_GNU_HASH", start + 4 * buckets)[start:]
+        table = self._read_table("DT_GNU_HASH", start + 4 * buckets)[start:]
         last: int = max((index for (index,) in word.iter_unpack(table)), default=0)
         if last < first:  # Nothing is exported, and then GNU ld writes 1 whatever is imported.
-            return self._room_for_symbols()
+            return self._max_symbol_count()
         self._stream.seek(4 * (last - first), 1)
         while not word.unpack(self._stream.read(4))[0] & 1:
             last += 1
         return last + 1
 
-    def _room_for_symbols(self) -> int:
+    def _max_symbol_count(self) -> int:
         """How many fit before the next table."""
-        start = self._value("DT_SYMTAB")
-        others = map(self._value, ("DT_STRTAB", "DT_VERSYM", "DT_GNU_HASH"))
+        start = self._tag_value("DT_SYMTAB")
+        others = map(self._tag_value, ("DT_STRTAB", "DT_VERSYM", "DT_GNU_HASH"))
         end = min((address for address in others if address > start), default=start)
         return int((end - start) // self._structs.Elf_Sym.sizeof())
 
@@ -284,24 +299,24 @@ class Elf:
         """Name, binding, section and address. Fast path: libtensorflow_framework's 61,000 take
         0.07 s with their names, and 2.1 s through pyelftools."""
         wide = self._bits == 64
-        layout = struct.Struct(self._order + ("IBxHQ8x" if wide else "II4xBxH"))
-        rows = layout.iter_unpack(self._table("DT_SYMTAB", layout.size * self._symbol_count()))
+        layout = struct.Struct(self._byte_order + ("IBxHQ8x" if wide else "II4xBxH"))
+        rows = layout.iter_unpack(self._read_table("DT_SYMTAB", layout.size * self._symbol_count()))
         return rows if wide else ((name, info, index, at) for name, at, info, index in rows)
 
     def _version_indexes(self) -> Iterator[tuple[int]]:
         """A further column of the symbols, which is read in the same way."""
-        table = self._table("DT_VERSYM", 2 * self._symbol_count())
-        return struct.iter_unpack(self._order + "H", table)
+        table = self._read_table("DT_VERSYM", 2 * self._symbol_count())
+        return struct.iter_unpack(self._byte_order + "H", table)
 
-    def _names(self, indexes: Iterable[int]) -> frozenset[str]:
+    def _symbol_names_at(self, indexes: Iterable[int]) -> frozenset[str]:
         names = self.symbol_names.decode("latin-1")  # Once, and not for each of many thousands.
         return frozenset(names[index : names.find("\0", index)] for index in indexes)
 
-    def _name(self, index: int) -> str:
+    def _symbol_name_at(self, index: int) -> str:
         return self.symbol_names[index : self.symbol_names.find(0, index)].decode("latin-1")
 
 
-def _declared_names(note: str) -> Iterator[tuple[str, bool]]:
+def _parse_dlopen_note(note: str) -> Iterator[tuple[str, bool]]:
     try:
         for entry in json.loads(note):
             if isinstance(entry["soname"], list):

@@ -12,22 +12,22 @@ from typing import Protocol
 
 from libshim.binaries import fatbin
 from libshim.binaries.record import BadBinary, Binary
-from libshim.host.folders import real
+from libshim.host.folders import real_path
 from libshim.model.kernels import Kernels
 
 
-class Reader(Protocol):
-    def binary(self) -> Binary: ...
+class BinaryReader(Protocol):
+    def read_binary(self) -> Binary: ...
 
     def exports(self) -> frozenset[str]: ...
 
     def imports(self) -> dict[str, frozenset[str]]: ...
 
-    def undefined(self) -> frozenset[str]: ...
+    def undefined_symbols(self) -> frozenset[str]: ...
 
-    def constant(self, function: str) -> int | None: ...
+    def constant_returned_by(self, function: str) -> int | None: ...
 
-    def section(self, name: str) -> tuple[int, int]: ...
+    def find_section(self, name: str) -> tuple[int, int]: ...
 
     @property
     def symbol_names(self) -> bytes: ...
@@ -37,23 +37,23 @@ class Inspector:
     """Every method raises `BadBinary`, and nothing else, for a file that it cannot read."""
 
     def __init__(self) -> None:
-        self._noted: set[Path] = set()
+        self._recorded_paths: set[Path] = set()
         self._binaries: dict[Path, Binary | BadBinary] = {}
         self._exports: dict[Path, frozenset[str]] = {}
-        self._undefined: dict[Path, frozenset[str]] = {}
+        self._undefined_symbols: dict[Path, frozenset[str]] = {}
         self._imports: dict[Path, Mapping[str, frozenset[str]]] = {}
 
     @contextmanager
-    def noting(self) -> Iterator[set[Path]]:
+    def record_reads(self) -> Iterator[set[Path]]:
         """The paths that are read, or tried in vain, inside the block."""
-        self._noted = set()
-        yield self._noted
+        self._recorded_paths = set()
+        yield self._recorded_paths
 
     def read(self, path: Path) -> Binary:
-        self._noted.add(path)
+        self._recorded_paths.add(path)
         if path not in self._binaries:
             try:
-                self._binaries[path] = self._read(path)
+                self._binaries[path] = self._read_uncached(path)
             except BadBinary as problem:
                 self._binaries[path] = problem
         known = self._binaries[path]
@@ -67,59 +67,59 @@ class Inspector:
 
     def exports(self, binary: Binary) -> frozenset[str]:
         if binary.path not in self._exports:
-            with _reader(binary.path) as reader:
+            with _open_reader(binary.path) as reader:
                 self._exports[binary.path] = reader.exports()
         return self._exports[binary.path]
 
     def imports(self, binary: Binary) -> Mapping[str, frozenset[str]]:
         """The symbols that `binary` asks of each library that it links."""
         if binary.path not in self._imports:
-            with _reader(binary.path) as reader:
+            with _open_reader(binary.path) as reader:
                 self._imports[binary.path] = reader.imports()
         return self._imports[binary.path]
 
-    def undefined(self, binary: Binary) -> frozenset[str]:
+    def undefined_symbols(self, binary: Binary) -> frozenset[str]:
         """Every symbol that another file must define, whether or not `imports` can say which."""
-        if binary.path not in self._undefined:
-            with _reader(binary.path) as reader:
-                self._undefined[binary.path] = reader.undefined()
-        return self._undefined[binary.path]
+        if binary.path not in self._undefined_symbols:
+            with _open_reader(binary.path) as reader:
+                self._undefined_symbols[binary.path] = reader.undefined_symbols()
+        return self._undefined_symbols[binary.path]
 
-    def constant(self, binary: Binary, function: str) -> int | None:
+    def constant_returned_by(self, binary: Binary, function: str) -> int | None:
         """What a function such as `cudnnGetVersion` returns, where its code shows that."""
-        with _reader(binary.path) as reader:
-            return reader.constant(function)
+        with _open_reader(binary.path) as reader:
+            return reader.constant_returned_by(function)
 
     def kernels(self, binary: Binary) -> Kernels:
         """The GPUs that it has code for."""
-        with _reader(binary.path) as reader, binary.path.open("rb", buffering=0) as stream:
-            return fatbin.read_kernels(stream, *reader.section(fatbin.SECTION))
+        with _open_reader(binary.path) as reader, binary.path.open("rb", buffering=0) as stream:
+            return fatbin.read_kernels(stream, *reader.find_section(fatbin.FATBIN_SECTION))
 
-    def symbols_matching(self, binary: Binary, pattern: str) -> set[str]:
+    def find_symbols(self, binary: Binary, pattern: str) -> set[str]:
         """The matches of `pattern` among the names of its symbols."""
-        with _reader(binary.path) as reader:
+        with _open_reader(binary.path) as reader:
             names = reader.symbol_names
         return {match.decode("latin-1") for match in re.findall(pattern.encode(), names)}
 
-    def _read(self, path: Path) -> Binary:
+    def _read_uncached(self, path: Path) -> Binary:
         _require_file(path)
-        if (file := real(path)) != path:
+        if (file := real_path(path)) != path:
             return self.read(file)
-        with _reader(path) as reader:
-            return reader.binary()
+        with _open_reader(path) as reader:
+            return reader.read_binary()
 
 
-def strings_matching(path: Path, pattern: str) -> frozenset[str]:
+def find_strings(path: Path, pattern: str) -> frozenset[str]:
     """The matches of `pattern` anywhere in a file."""
     try:
         status = path.stat()
-        return _scan(path, pattern, (status.st_ino, status.st_size, status.st_mtime_ns))
+        return _scan_file(path, pattern, (status.st_ino, status.st_size, status.st_mtime_ns))
     except OSError as error:
-        raise _unreadable(path, error) from None
+        raise _unreadable_error(path, error) from None
 
 
 @lru_cache
-def _scan(path: Path, pattern: str, state: object) -> frozenset[str]:
+def _scan_file(path: Path, pattern: str, state: object) -> frozenset[str]:
     """A piece at a time. `state` only tells the cache when the file has changed."""
     expression, overlap = re.compile(pattern.encode()), 256
     found: set[bytes] = set()
@@ -131,7 +131,7 @@ def _scan(path: Path, pattern: str, state: object) -> frozenset[str]:
     return frozenset(match.decode("latin-1") for match in found)
 
 
-def _unreadable(path: Path, error: OSError) -> BadBinary:
+def _unreadable_error(path: Path, error: OSError) -> BadBinary:
     return BadBinary(path, "unreadable", f"cannot be read ({error.strerror})")
 
 
@@ -146,13 +146,13 @@ def _require_file(path: Path) -> None:
     except OSError as error:
         if error.errno == errno.ELOOP:
             raise BadBinary(path, "loop", "is a loop of links") from None
-        raise _unreadable(path, error) from None
+        raise _unreadable_error(path, error) from None
     if not stat.S_ISREG(mode):  # Opening a named pipe would wait for ever.
         raise BadBinary(path, "not-binary", "is not a regular file")
 
 
 @contextmanager
-def _reader(path: Path) -> Iterator[Reader]:
+def _open_reader(path: Path) -> Iterator[BinaryReader]:
     parse_errors: tuple[type[Exception], ...] = ()
     try:
         with path.open("rb") as stream:
@@ -162,21 +162,21 @@ def _reader(path: Path) -> Iterator[Reader]:
                 from libshim.binaries import elf
 
                 parse_errors = elf.PARSE_ERRORS
-                yield elf.Elf(path, stream, size)
+                yield elf.ElfReader(path, stream, size)
             elif start.startswith(b"MZ"):
                 from libshim.binaries import pe
 
                 parse_errors = pe.PARSE_ERRORS
-                yield pe.Pe(path, stream, size)
+                yield pe.PeReader(path, stream, size)
             else:
-                raise _not_binary(path, start, size)
+                raise _not_binary_error(path, start, size)
     except OSError as error:
-        raise _unreadable(path, error) from None
+        raise _unreadable_error(path, error) from None
     except parse_errors:
         raise BadBinary(path, "truncated", "is damaged or cut short") from None
 
 
-def _not_binary(path: Path, start: bytes, size: int) -> BadBinary:
+def _not_binary_error(path: Path, start: bytes, size: int) -> BadBinary:
     if not size:
         return BadBinary(path, "truncated", "is empty")
     if re.fullmatch(rb"[\w./+-]+\.so[\d.]*\s*", start):

@@ -29,7 +29,7 @@ class Binary:
     soname: str | None = None  # For a DLL, the name in its export table.
     needed: tuple[str, ...] = ()
     # Names that it may open later (`.note.dlopen`, delay imports), and whether it must have them.
-    deferred: Mapping[str, bool] = field(default_factory=dict)
+    deferred_needs: Mapping[str, bool] = field(default_factory=dict)
     rpath: tuple[str, ...] = ()
     runpath: tuple[str, ...] | None = None  # Even an empty one turns `rpath` off.
     no_default_paths: bool = False

@@ -5,10 +5,10 @@ import signal
 import sys
 from typing import NoReturn
 
-from libshim.model.errors import LibshimError, reason
+from libshim.model.errors import LibshimError, describe_os_error
 
 
-class _Terminated(KeyboardInterrupt):
+class _TerminationSignal(KeyboardInterrupt):
     """Unwinds as Ctrl-C does, so that a scheduler or a closed terminal leaves nothing behind."""
 
     def __init__(self, number: int) -> None:
@@ -29,7 +29,9 @@ def main() -> NoReturn:
         failure.exit_status = 128 + getattr(interrupt, "number", signal.SIGINT)
     except OSError as error:
         hint = "put that right, then run the command again."
-        failure = LibshimError("system-error", "cannot go on", cause=reason(error), hint=hint)
+        failure = LibshimError(
+            "system-error", "cannot go on", cause=describe_os_error(error), hint=hint
+        )
     except LibshimError as error:
         failure = error
     own = arguments[: arguments.index("--")] if "--" in arguments else arguments
@@ -39,7 +41,7 @@ def main() -> NoReturn:
 
 def _unwind_on_termination() -> None:
     def terminate(number: int, frame: object) -> None:
-        raise _Terminated(number)
+        raise _TerminationSignal(number)
 
     if sys.platform != "win32":
         for number in (signal.SIGTERM, signal.SIGHUP):
@@ -49,11 +51,11 @@ def _unwind_on_termination() -> None:
 
 def _run(arguments: list[str]) -> int:
     from libshim.cli.app import dispatch
-    from libshim.cli.output import writing
+    from libshim.cli.output import handle_write_errors
 
     try:
         return dispatch(arguments)
     finally:
         gc.freeze()  # The process is about to end.
-        with writing(sys.stdout):  # typer prints help and completions by itself.
+        with handle_write_errors(sys.stdout):  # typer prints help and completions by itself.
             sys.stdout.flush()

@@ -1,6 +1,6 @@
 """The commands. Each imports what it needs when it runs, so that the others start fast.
 
-A parameter that is named for a field of `Request` gets there through `request_for`.
+A parameter that is named for a field of `Request` gets there through `build_request`.
 """
 
 import sys
@@ -13,23 +13,23 @@ from typer import Argument, Context
 from libshim.cli import parameters as p
 from libshim.cli import upkeep
 from libshim.cli.dialogue import (
-    answer,
-    answer_with_outcome,
     ask_to_trust,
+    build_request,
     can_ask,
-    command_for,
     confirm,
     has_terminal,
-    prose_stream,
-    request_for,
+    message_stream,
+    parse_watched_command,
+    show_outcome,
+    show_report,
 )
-from libshim.cli.output import show, show_json, writing
+from libshim.cli.output import handle_write_errors, show_json, show_lines
 from libshim.cli.parameters import option
-from libshim.cli.progress import progress_on
+from libshim.cli.progress import open_progress
 from libshim.cli.root import app, dispatch
 from libshim.cli.store import store
 from libshim.model.errors import InputError
-from libshim.model.report import SCHEMA, Report, as_document
+from libshim.model.report import SCHEMA, Report, report_to_dict
 
 __all__ = ["dispatch"]
 
@@ -37,16 +37,16 @@ __all__ = ["dispatch"]
 @app.command()
 def check(
     context: Context,
-    target: p.Target = None,
-    conda_name: p.CondaName = None,
+    target: p.TargetArgument = None,
+    conda_name: p.CondaNameOption = None,
     # The first release needed this flag to cover every package.
     everything: Annotated[bool, option("--all", help="The same as without it.")] = False,
-    search: p.Search = None,
-    features: p.Features = None,
-    needs: p.Needs = None,
-    driver: p.Driver = None,
-    capabilities: p.Capabilities = None,
-    as_json: p.AsJson = False,
+    search: p.SearchOption = None,
+    features: p.FeaturesOption = None,
+    needs: p.NeedsOption = None,
+    driver: p.DriverOption = None,
+    capabilities: p.CapabilitiesOption = None,
+    as_json: p.JsonOption = False,
 ) -> int:
     """Say what is needed, where it is found, and what is wrong.
 
@@ -55,41 +55,41 @@ def check(
     from libshim.cli.render import check_lines
     from libshim.commands.check import check
 
-    if command := command_for(context):
+    if command := parse_watched_command(context):
         from libshim.commands.rounds import check_command
 
-        outcome = check_command(request_for(context), command)
+        outcome = check_command(build_request(context), command)
     else:
-        outcome = check(request_for(context))
-    return answer_with_outcome(context, outcome, check_lines(outcome))
+        outcome = check(build_request(context))
+    return show_outcome(context, outcome, check_lines(outcome))
 
 
 @app.command()
 def fix(
     context: Context,
-    target: p.Target = None,
-    conda_name: p.CondaName = None,
-    dry_run: p.DryRun = False,
-    yes: p.Yes = False,
+    target: p.TargetArgument = None,
+    conda_name: p.CondaNameOption = None,
+    dry_run: p.DryRunOption = False,
+    yes: p.YesOption = False,
     offline: Annotated[bool, option("--offline", help="Download nothing.")] = False,
-    search: p.Search = None,
-    features: p.Features = None,
-    needs: p.Needs = None,
+    search: p.SearchOption = None,
+    features: p.FeaturesOption = None,
+    needs: p.NeedsOption = None,
     forget: Annotated[
         list[str] | None, option("--forget", metavar="NAME", help="Drop an earlier `--need`.")
     ] = None,
-    aliases: p.Aliases = None,
-    link_mode: p.LinkMode = None,
+    aliases: p.AliasesOption = None,
+    link_mode: p.LinkModeOption = None,
     bundle: Annotated[
-        p.Text, option("--from", metavar="FILE", help="Reproduce a lock or a bundle.")
+        p.OptionalText, option("--from", metavar="FILE", help="Reproduce a lock or a bundle.")
     ] = None,
     no_lock: Annotated[bool, option("--no-lock", help="Ignore the project's lock.")] = False,
     all_targets: Annotated[
         bool, option("--all-targets", help="Repair every stale or broken fix of yours.")
     ] = False,
-    driver: p.Driver = None,
-    capabilities: p.Capabilities = None,
-    as_json: p.AsJson = False,
+    driver: p.DriverOption = None,
+    capabilities: p.CapabilitiesOption = None,
+    as_json: p.JsonOption = False,
 ) -> int:
     """Find or download what is missing, and wire it in.
 
@@ -98,22 +98,22 @@ def fix(
     """
     from libshim.cli.render import fix_lines, plan_lines
     from libshim.commands.reproduce import fix_as_project, reproduce
-    from libshim.shims.lockfile import is_lock
+    from libshim.shims.lockfile import is_lockfile
 
-    request, shown = request_for(context), []
-    command = command_for(context, "bundle", "all_targets")
+    request, shown = build_request(context), []
+    command = parse_watched_command(context, "bundle", "all_targets")
 
     def consent(plan: Report) -> bool:
         shown.append(plan)
-        show(plan_lines(plan), prose_stream(context))
+        show_lines(plan_lines(plan), message_stream(context))
         return yes or confirm("Download, and accept these licences?", default=True)
 
     ask = consent if yes or can_ask() else None
     if all_targets:
         return upkeep.fix_all_targets(context, ask)
-    lock = bundle and request.host.absolute(bundle)
-    with progress_on(sys.stderr) as progress:
-        if bundle is not None and not (lock and is_lock(lock)):
+    lock = bundle and request.host.absolute_path(bundle)
+    with open_progress(sys.stderr) as progress:
+        if bundle is not None and not (lock and is_lockfile(lock)):
             from libshim.commands.restore import restore
 
             outcome = restore(request, bundle, dry_run=dry_run, progress=progress)
@@ -126,37 +126,37 @@ def fix(
                 fix = partial(fix_command, command=command)
             outcome = fix(request, offline=offline, dry_run=dry_run, consent=ask, progress=progress)
     lines = fix_lines(outcome, dry_run=dry_run, plan_shown=bool(shown))
-    return answer_with_outcome(context, outcome, lines, with_changes=True)
+    return show_outcome(context, outcome, lines, with_changes=True)
 
 
 @app.command()
 def undo(
     context: Context,
-    target: p.Target = None,
-    conda_name: p.CondaName = None,
-    as_json: p.AsJson = False,
+    target: p.TargetArgument = None,
+    conda_name: p.CondaNameOption = None,
+    as_json: p.JsonOption = False,
 ) -> int:
     """Remove what `fix` made."""
     from libshim.cli.render import finding_lines
     from libshim.commands.undo import undo
 
-    with progress_on(sys.stderr) as progress:
-        report = undo(request_for(context), progress)
+    with open_progress(sys.stderr) as progress:
+        report = undo(build_request(context), progress)
     verdict = "is as it was before `libshim fix`" if report.changed else "has no fix to remove"
     if report.findings:
         verdict = "is not yet as it was before `libshim fix`"
     lines = [f"`{report.target}` {verdict}.", *finding_lines(report.findings)]
-    return answer(report, lines, as_json, with_changes=True)
+    return show_report(report, lines, as_json, with_changes=True)
 
 
 @app.command()
 def why(
     context: Context,
     name: Annotated[str, Argument(metavar="NAME", hidden=True)],
-    target: p.Target = None,
-    conda_name: p.CondaName = None,
-    search: p.Search = None,
-    as_json: p.AsJson = False,
+    target: p.TargetArgument = None,
+    conda_name: p.CondaNameOption = None,
+    search: p.SearchOption = None,
+    as_json: p.JsonOption = False,
 ) -> int:
     """Show who wants a library, and where it was looked for.
 
@@ -165,20 +165,20 @@ def why(
     from libshim.cli.answers import why_lines
     from libshim.commands.why import why
 
-    outcome, answers = why(name, request_for(context))
+    outcome, answers = why(name, build_request(context))
     extra = {
         "tried": [asdict(item) for found in answers for item in found.tried],
         "candidates": [asdict(item) for found in answers for item in found.candidates],
         "cut_short": [gap.text for gap in outcome.cut_short],
     }
-    return answer(outcome.report, why_lines(outcome, answers), as_json, extra)
+    return show_report(outcome.report, why_lines(outcome, answers), as_json, extra)
 
 
 @app.command()
 def verify(
     context: Context,
-    target: p.Target = None,
-    conda_name: p.CondaName = None,
+    target: p.TargetArgument = None,
+    conda_name: p.CondaNameOption = None,
     timeout: Annotated[
         int,
         option(
@@ -189,56 +189,62 @@ def verify(
         list[str] | None,
         option("--package", metavar="NAME", help="Only this one, by the name that is imported."),
     ] = None,
-    as_json: p.AsJson = False,
+    as_json: p.JsonOption = False,
 ) -> int:
     """Import each package, and have frameworks compute on the GPU."""
     from libshim.cli.answers import verify_lines
     from libshim.commands.verify import verify
 
-    with progress_on(sys.stderr) as progress:
+    with open_progress(sys.stderr) as progress:
         outcome, results = verify(
-            request_for(context), progress, timeout=timeout, packages=packages or ()
+            build_request(context), progress, timeout=timeout, packages=packages or ()
         )
     stages = [
         {"package": item.consumer.name, **asdict(stage)}
         for item in results
         for stage in item.result.stages
     ]
-    return answer(outcome.report, verify_lines(outcome, results), as_json, {"stages": stages})
+    return show_report(outcome.report, verify_lines(outcome, results), as_json, {"stages": stages})
 
 
 @app.command()
 def explain(
-    file: Annotated[str, Argument(metavar="[FILE]", hidden=True)] = "-", as_json: p.AsJson = False
+    file: Annotated[str, Argument(metavar="[FILE]", hidden=True)] = "-",
+    as_json: p.JsonOption = False,
 ) -> int:
     """Name the cause and the cure in an error log.
 
     The log may be from any machine. With no FILE, it is read from standard input.
     """
     from libshim.cli.answers import explain_lines
-    from libshim.diagnosis.logs import explain
+    from libshim.diagnosis.logs import explain_log
     from libshim.knowledge import Knowledge
 
     if file == "-" and can_ask():
         end = "Ctrl-Z and Enter" if sys.platform == "win32" else "Ctrl-D"
-        show([f"Paste the log, then press {end}."], sys.stderr)
+        show_lines([f"Paste the log, then press {end}."], sys.stderr)
     elif file == "-" and has_terminal():
         hint = "save the log, and name that file: `libshim explain FILE`."
         raise InputError("bad-usage", "nothing can be pasted into a notebook's output", hint=hint)
     try:
         with open(0 if file == "-" else file, "rb", closefd=file != "-") as stream:
-            explanation = explain(stream, Knowledge())
+            explanation = explain_log(stream, Knowledge())
     except OSError as error:
         message, hint = f"cannot read `{file}`", "name a file that holds the log, or pipe it in."
         raise InputError("bad-input", message, cause=error.strerror, hint=hint) from None
     if as_json:
-        document = as_document(Report("", findings=explanation.findings))
+        document = report_to_dict(Report("", findings=explanation.findings))
         del document["needs"]
         show_json(
-            {**document, "ok": explanation.ok, "target": None, "missing": explanation.missing}
+            {
+                **document,
+                "ok": explanation.ok,
+                "target": None,
+                "missing": explanation.missing_libraries,
+            }
         )
     else:
-        show(explain_lines(explanation))
+        show_lines(explain_lines(explanation))
     return 0
 
 
@@ -247,22 +253,22 @@ def run(
     context: Context,
     command: Annotated[list[str], Argument(metavar="-- CMD...", hidden=True)],
     target: Annotated[
-        p.Text, option("--target", metavar="TARGET", help="Whose fix to apply.")
+        p.OptionalText, option("--target", metavar="TARGET", help="Whose fix to apply.")
     ] = None,
-    conda_name: p.CondaName = None,
+    conda_name: p.CondaNameOption = None,
 ) -> int:
     """Run a command with the fix in effect."""
     from libshim.commands.run import run
 
-    with progress_on(sys.stderr) as progress:
-        return run(request_for(context), tuple(command), progress)
+    with open_progress(sys.stderr) as progress:
+        return run(build_request(context), tuple(command), progress)
 
 
 @app.command()
 def activate(
     context: Context,
-    target: p.Target = None,
-    conda_name: p.CondaName = None,
+    target: p.TargetArgument = None,
+    conda_name: p.CondaNameOption = None,
     *,
     shell: Annotated[
         str,
@@ -277,12 +283,12 @@ def activate(
     """Print a script that puts the fix in effect in a shell."""
     from libshim.commands.run import activation_script
 
-    script = activation_script(request_for(context), shell.lower(), deactivate=deactivate)
-    with writing(sys.stdout):
+    script = activation_script(build_request(context), shell.lower(), deactivate=deactivate)
+    with handle_write_errors(sys.stdout):
         sys.stdout.buffer.write(script.encode("utf-8", "surrogateescape"))
     if sys.stdout.isatty():
         example = 'eval "$(libshim activate --shell bash)"'
-        show(
+        show_lines(
             [f"hint: this only printed the script. Have the shell read it: `{example}`."],
             sys.stderr,
         )
@@ -292,23 +298,23 @@ def activate(
 @app.command()
 def export(
     context: Context,
-    target: p.Target = None,
-    conda_name: p.CondaName = None,
+    target: p.TargetArgument = None,
+    conda_name: p.CondaNameOption = None,
     *,
     output: Annotated[str, option("-o", "--output", metavar="FILE", help="The bundle.")],
-    as_json: p.AsJson = False,
+    as_json: p.JsonOption = False,
 ) -> int:
     """Bundle a fix, for `fix --from` on another machine."""
     from libshim.cli.answers import export_lines
     from libshim.commands.export import export
 
-    with progress_on(sys.stderr) as progress:
-        result = export(request_for(context), output, progress)
+    with open_progress(sys.stderr) as progress:
+        result = export(build_request(context), output, progress)
     if as_json:
         bundle = {"bundle": str(result.path), "size": result.path.stat().st_size}
         show_json({"schema": SCHEMA, "ok": True, **bundle, "lacking": result.lacking})
     else:
-        show(export_lines(result))
+        show_lines(export_lines(result))
     return 0
 
 

@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING, Any, TextIO
 
 from typer import Context
 
-from libshim.cli.output import show, show_json
-from libshim.host.notebook import kernel_above
+from libshim.cli.output import show_json, show_lines
+from libshim.host.notebook import find_parent_kernel
 from libshim.model.errors import InputError
-from libshim.model.report import Report, as_document
-from libshim.model.words import listed
+from libshim.model.formatting import format_name_list
+from libshim.model.report import Report, report_to_dict
 
 if TYPE_CHECKING:
     from libshim.commands.check import Outcome
@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from libshim.model.plan import Candidate
 
 
-def request_for(context: Context) -> "Request":
+def build_request(context: Context) -> "Request":
     from libshim.commands.request import Request
 
     names = {field.name for field in fields(Request)}
@@ -29,7 +29,7 @@ def request_for(context: Context) -> "Request":
     return Request(**{name: given[name] for name in given.keys() & names})
 
 
-def command_for(context: Context, *rivals: str) -> "Command | None":
+def parse_watched_command(context: Context, *rivals: str) -> "Command | None":
     """What follows `--`. It cannot go with the parameters named in `rivals`."""
     if context.obj is None:
         return None
@@ -47,7 +47,7 @@ def command_for(context: Context, *rivals: str) -> "Command | None":
     return Command(context.obj, output.buffer, sys.stderr.buffer)
 
 
-def answer(
+def show_report(
     report: Report,
     lines: Iterable[str],
     as_json: bool,
@@ -57,33 +57,33 @@ def answer(
     stream: TextIO | None = None,
 ) -> int:
     if as_json:
-        show_json({**as_document(report, with_changes=with_changes), **(extra or {})})
+        show_json({**report_to_dict(report, with_changes=with_changes), **(extra or {})})
     else:
-        show(lines, stream)
+        show_lines(lines, stream)
     return 0 if report.ok else 1
 
 
-def prose_stream(context: Context) -> TextIO:
+def message_stream(context: Context) -> TextIO:
     """Returns where text for people goes. Standard output may belong to JSON or to a command."""
     if context.params["as_json"] or context.obj:
         return sys.stderr
     return sys.stdout
 
 
-def answer_with_outcome(
+def show_outcome(
     context: Context, outcome: "Outcome", lines: Iterable[str], *, with_changes: bool = False
 ) -> int:
     """Shows the result of `check` or `fix`, and returns the exit status."""
     as_json = context.params["as_json"]
-    stream = prose_stream(context)
-    status = answer(outcome.report, lines, as_json, with_changes=with_changes, stream=stream)
+    stream = message_stream(context)
+    status = show_report(outcome.report, lines, as_json, with_changes=with_changes, stream=stream)
     if outcome.stop_signal:
         return 128 + outcome.stop_signal
     return status
 
 
 def can_ask() -> bool:
-    return has_terminal() and not kernel_above(os.environ)
+    return has_terminal() and not find_parent_kernel(os.environ)
 
 
 def has_terminal() -> bool:
@@ -98,6 +98,8 @@ def confirm(question: str, *, default: bool) -> bool:
 
 
 def ask_to_trust(files: Sequence["Candidate"]) -> bool:
-    show((f"`{file.path}` {file.objection.text}." for file in files if file.objection), sys.stderr)
-    places = listed((str(file.place) for file in files), most=len(files))
+    show_lines(
+        (f"`{file.path}` {file.objection.text}." for file in files if file.objection), sys.stderr
+    )
+    places = format_name_list((str(file.search_location) for file in files), most=len(files))
     return confirm(f"Trust what is in {places} all the same?", default=False)

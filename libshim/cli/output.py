@@ -11,7 +11,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any, TextIO
 
-from libshim.model.errors import LibshimError, reason
+from libshim.model.errors import LibshimError, describe_os_error
 from libshim.model.report import SCHEMA
 
 _COLOURS = {
@@ -19,7 +19,7 @@ _COLOURS = {
     "error:": 31, "missing": 31, "unusable": 31, "failed": 31,
     "broken": 31, "stale": 33, "gone": 2,
 }  # fmt: skip
-_CONTROL = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]")
+_CONTROL_CHARACTERS = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]")
 _NO_BREAK = "\x1f"
 
 
@@ -33,7 +33,7 @@ def prepare_streams() -> None:
 
 
 @contextmanager
-def writing(stream: TextIO) -> Iterator[None]:
+def handle_write_errors(stream: TextIO) -> Iterator[None]:
     """Losing the result is a failure. A log that is full is no reason to give up the work."""
     try:
         yield
@@ -48,28 +48,28 @@ def writing(stream: TextIO) -> Iterator[None]:
         raise LibshimError(
             "write-failed",
             "cannot write to standard output",
-            cause=reason(error),
+            cause=describe_os_error(error),
             hint="send the output somewhere else, and run the command again.",
         ) from None
 
 
-def show(lines: Iterable[str], stream: TextIO | None = None) -> None:
+def show_lines(lines: Iterable[str], stream: TextIO | None = None) -> None:
     stream = stream or sys.stdout
     home = os.path.expanduser("~")
     is_terminal = stream.isatty()
     has_colour = is_terminal and os.name != "nt" and not os.environ.get("NO_COLOR")
     for line in lines:
-        line = _CONTROL.sub("?", line)
+        line = _CONTROL_CHARACTERS.sub("?", line)
         if os.name != "nt" and len(home) > 1:  # Not inside quotes, where no shell expands it.
             line = re.sub(rf"(?<=[ `]){re.escape(home)}(?=/)", "~", line)
         if is_terminal:
-            line = _wrapped(line, min(shutil.get_terminal_size().columns, 120))
-        with writing(stream):
-            print(_coloured(line) if has_colour else line, file=stream)
+            line = _wrap_line(line, min(shutil.get_terminal_size().columns, 120))
+        with handle_write_errors(stream):
+            print(_colour_line(line) if has_colour else line, file=stream)
 
 
 def show_json(document: dict[str, Any]) -> None:
-    with writing(sys.stdout):
+    with handle_write_errors(sys.stdout):
         print(json.dumps(document, indent=2))
 
 
@@ -81,16 +81,16 @@ def show_error(error: LibshimError, *, as_json: bool) -> None:
         with suppress(LibshimError):  # The first error is the one to tell.
             show_json({"schema": SCHEMA, "ok": False, **blank, "error": fields})
     cause = [f"  cause: {error.cause}"] if error.cause else []
-    show([f"error: {error.message}", *cause, f"hint: {error.hint}"], sys.stderr)
+    show_lines([f"error: {error.message}", *cause, f"hint: {error.hint}"], sys.stderr)
 
 
-def table(rows: Iterable[tuple[str, ...]]) -> list[str]:
+def format_table(rows: Iterable[tuple[str, ...]]) -> list[str]:
     rows = list(rows)
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     return [f"  {'  '.join(map(str.ljust, row, widths))}".rstrip() for row in rows]
 
 
-def _wrapped(line: str, width: int) -> str:
+def _wrap_line(line: str, width: int) -> str:
     """Never inside backticks: what is there gets pasted."""
     if len(line) <= width:
         return line
@@ -106,7 +106,7 @@ def _wrapped(line: str, width: int) -> str:
     return "\n".join(pieces).replace(_NO_BREAK, " ")
 
 
-def _coloured(line: str) -> str:
+def _colour_line(line: str) -> str:
     match = re.match(r"( *)(\S+)", line)
     if not match or match[2] not in _COLOURS:
         return line

@@ -12,37 +12,43 @@ def option(*names: str, help: str, metavar: str | None = None, **more: Any) -> A
     return Option(*names, help=help, metavar=metavar, show_default=False, **more)
 
 
-Text = str | None
-Texts = list[str] | None  # The flag can be repeated.
+OptionalText = str | None
+OptionalTextList = list[str] | None  # The flag can be repeated.
 
-Target = Annotated[Text, Argument(metavar="[TARGET]", hidden=True)]
-CondaName = Annotated[Text, option("-n", "--name", metavar="NAME", help="A conda environment.")]
-AsJson = Annotated[bool, option("--json", help="Print JSON.")]
-Yes = Annotated[bool, option("-y", "--yes", help="Do not ask.")]
-DryRun = Annotated[bool, option("--dry-run", help="Show what would be done, and stop.")]
-Search = Annotated[
-    Texts, option("--search", metavar="PATH", help="Look in this folder or archive first.")
+TargetArgument = Annotated[OptionalText, Argument(metavar="[TARGET]", hidden=True)]
+CondaNameOption = Annotated[
+    OptionalText, option("-n", "--name", metavar="NAME", help="A conda environment.")
 ]
-Features = Annotated[
-    Texts,
+JsonOption = Annotated[bool, option("--json", help="Print JSON.")]
+YesOption = Annotated[bool, option("-y", "--yes", help="Do not ask.")]
+DryRunOption = Annotated[bool, option("--dry-run", help="Show what would be done, and stop.")]
+SearchOption = Annotated[
+    OptionalTextList,
+    option("--search", metavar="PATH", help="Look in this folder or archive first."),
+]
+FeaturesOption = Annotated[
+    OptionalTextList,
     option(
         "--with",
         metavar="FEATURE",
         help="Also provide `profiler`, `tensorrt`, `nccl` or `nvshmem`.",
     ),
 ]
-Needs = Annotated[
-    Texts, option("--need", metavar="[PACKAGE:]NAME", help="Also provide the library of this name.")
+NeedsOption = Annotated[
+    OptionalTextList,
+    option("--need", metavar="[PACKAGE:]NAME", help="Also provide the library of this name."),
 ]
-Aliases = Annotated[
-    Texts, option("--alias", metavar="WANTED=ACTUAL", help="Let one library stand for another.")
+AliasesOption = Annotated[
+    OptionalTextList,
+    option("--alias", metavar="WANTED=ACTUAL", help="Let one library stand for another."),
 ]
-LinkMode = Annotated[
-    Text, option("--link-mode", metavar="MODE", help="auto, symlink, hardlink or copy.")
+LinkModeOption = Annotated[
+    OptionalText, option("--link-mode", metavar="MODE", help="auto, symlink, hardlink or copy.")
 ]
-Driver = Annotated[
-    Text, option("--driver", metavar="VERSION", help="The compute nodes' driver, such as 535.54.")
+DriverOption = Annotated[
+    OptionalText,
+    option("--driver", metavar="VERSION", help="The compute nodes' driver, such as 535.54."),
 ]
-Capabilities = Annotated[
-    Texts, option("--compute-capability", metavar="X.Y", help="Their GPU, such as 8.0.")
+CapabilitiesOption = Annotated[
+    OptionalTextList, option("--compute-capability", metavar="X.Y", help="Their GPU, such as 8.0.")
 ]

@@ -6,9 +6,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, TextIO
 
-from libshim.cli.output import writing
-from libshim.model.progress import Meter, Progress
-from libshim.model.words import size_text
+from libshim.cli.output import handle_write_errors
+from libshim.model.formatting import format_size
+from libshim.model.progress import Progress, ProgressCallback
 
 if TYPE_CHECKING:
     import rich.progress
@@ -17,42 +17,44 @@ _SECONDS_BETWEEN_LINES = 10
 
 
 @contextmanager
-def progress_on(stream: TextIO) -> Iterator[Progress]:
+def open_progress(stream: TextIO) -> Iterator[Progress]:
     """Bars show only while a task runs, so a question can be asked between tasks."""
     if not stream.isatty():
-        yield _Lines(stream)
+        yield _LineProgress(stream)
         return
-    bars = _Bars(stream)
+    bars = _BarProgress(stream)
     try:
         yield bars
     finally:
         bars.stop()
 
 
-class _Lines:
+class _LineProgress:
     def __init__(self, stream: TextIO) -> None:
         self._stream = stream
         self._lock = threading.Lock()
 
     def note(self, text: str) -> None:
-        with self._lock, writing(self._stream):
+        with self._lock, handle_write_errors(self._stream):
             print(text, file=self._stream)
 
     @contextmanager
-    def task(self, label: str, total: int | None) -> Iterator[Meter]:
-        self.note(f"{label} ({size_text(total)})" if total else label)
+    def task(self, label: str, total: int | None) -> Iterator[ProgressCallback]:
+        self.note(f"{label} ({format_size(total)})" if total else label)
         last_line = time.monotonic()
 
         def meter(done: int) -> None:
             nonlocal last_line
             if time.monotonic() - last_line >= _SECONDS_BETWEEN_LINES:
                 last_line = time.monotonic()
-                self.note(f"{label}: {size_text(done)}{f' of {size_text(total)}' if total else ''}")
+                self.note(
+                    f"{label}: {format_size(done)}{f' of {format_size(total)}' if total else ''}"
+                )
 
         yield meter
 
 
-class _Bars(_Lines):
+class _BarProgress(_LineProgress):
     def __init__(self, stream: TextIO) -> None:
         super().__init__(stream)
         self._display: rich.progress.Progress | None = None
@@ -64,7 +66,7 @@ class _Bars(_Lines):
             super().note(text)
 
     @contextmanager
-    def task(self, label: str, total: int | None) -> Iterator[Meter]:
+    def task(self, label: str, total: int | None) -> Iterator[ProgressCallback]:
         with self._lock:
             display = self._display = self._display or self._start()
             bar = display.add_task(label, total=total)

@@ -7,7 +7,7 @@ from typing import Annotated, Literal
 import typer
 
 import libshim
-from libshim.cli.output import show
+from libshim.cli.output import show_lines
 from libshim.cli.parameters import option
 from libshim.model.errors import InputError
 
@@ -24,7 +24,7 @@ app = typer.Typer(
 def dispatch(arguments: list[str]) -> int:
     """Not `app()`, which would deal with an interrupt or a closed pipe in its own way."""
     if instruction := os.environ.get(_COMPLETION_VARIABLE):
-        return _complete(instruction)
+        return _run_shell_completion(instruction)
     command = typer.main.get_command(app)
     after = None
     if arguments[:1] in (["check"], ["fix"]) and "--" in arguments:  # typer would drop the `--`.
@@ -37,7 +37,7 @@ def dispatch(arguments: list[str]) -> int:
         return stop.exit_code
     except typer.TyperException as error:
         if type(error).__name__ == "NoArgsIsHelpError":  # typer does not export the class.
-            show(error.message.splitlines(), sys.stderr)
+            show_lines(error.message.splitlines(), sys.stderr)
             return InputError.exit_status
         message = error.format_message().rstrip(".")
         where = getattr(error, "ctx", None)
@@ -45,7 +45,7 @@ def dispatch(arguments: list[str]) -> int:
         raise InputError("bad-usage", message[:1].lower() + message[1:], hint=hint) from None
 
 
-def _complete(instruction: str) -> int:
+def _run_shell_completion(instruction: str) -> int:
     from typer.completion import get_completion_inspect_parameters, shell_complete
 
     get_completion_inspect_parameters()  # This is what tells typer of its shells.
@@ -55,13 +55,13 @@ def _complete(instruction: str) -> int:
 
 def _show_version(context: typer.Context, wanted: bool) -> None:
     if wanted and not context.resilient_parsing:
-        show([f"libshim {libshim.__version__}"])
+        show_lines([f"libshim {libshim.__version__}"])
         raise typer.Exit
 
 
 def _show_completion(context: typer.Context, shell: str | None) -> None:
     if shell and not context.resilient_parsing:
-        raise typer.Exit(_complete(f"source_{shell}"))
+        raise typer.Exit(_run_shell_completion(f"source_{shell}"))
 
 
 @app.callback()

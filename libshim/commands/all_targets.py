@@ -7,16 +7,16 @@ from pathlib import Path
 from libshim.commands.fix import Consent
 from libshim.commands.reproduce import fix_as_project
 from libshim.commands.request import Request
-from libshim.commands.status import Standing, status
-from libshim.model.errors import LibshimError, reason
+from libshim.commands.status import TargetStatus, status
+from libshim.model.errors import LibshimError, describe_os_error
 from libshim.model.findings import Finding
 from libshim.model.progress import Progress
 from libshim.model.report import Report
 
 
 @dataclass(frozen=True)
-class Repair:
-    before: Standing
+class TargetRepair:
+    before: TargetStatus
     report: Report
     failure: LibshimError | None = None
 
@@ -29,18 +29,18 @@ class Repair:
 
 def fix_all(
     request: Request, *, offline: bool, dry_run: bool, consent: Consent | None, progress: Progress
-) -> list[Repair]:
+) -> list[TargetRepair]:
     """`consent` is asked once, with the downloads of all the targets."""
     ailing = [standing for standing in status(request) if standing.needs_repair]
 
-    def attempts(consent: Consent | None, *, dry_run: bool) -> Iterator[Repair]:
+    def attempts(consent: Consent | None, *, dry_run: bool) -> Iterator[TargetRepair]:
         def repair(request: Request) -> Report:
             progress.note(f"{'Planning for' if dry_run else 'Repairing'} {request.target}")
             return fix_as_project(
                 request, offline=offline, dry_run=dry_run, consent=consent, progress=progress
             ).report
 
-        return (_attempt(request, standing, repair) for standing in ailing)
+        return (_repair_target(request, standing, repair) for standing in ailing)
 
     if dry_run or offline or not consent:
         return list(attempts(None, dry_run=dry_run))
@@ -56,20 +56,24 @@ def fix_all(
     return list(attempts(is_agreed, dry_run=False))
 
 
-def _from_inside(request: Request, target: str) -> Request:
+def _request_for_target(request: Request, target: str) -> Request:
     """The project that this shell happens to be in is not every target's."""
     host, search = replace(request.host, cwd=Path(target)), request.options().search
     return replace(request, target=target, search=search, host=host)
 
 
-def _attempt(request: Request, standing: Standing, repair: Callable[[Request], Report]) -> Repair:
+def _repair_target(
+    request: Request, standing: TargetStatus, repair: Callable[[Request], Report]
+) -> TargetRepair:
     hint = "put that right, then run the command again."
     failure = LibshimError("system-error", "cannot go on", cause=standing.reason, hint=hint)
     if standing.answered:
         try:
-            return Repair(standing, repair(_from_inside(request, standing.target)))
+            return TargetRepair(standing, repair(_request_for_target(request, standing.target)))
         except LibshimError as error:
             failure = error
         except OSError as error:
-            failure = LibshimError("system-error", "cannot go on", cause=reason(error), hint=hint)
-    return Repair(standing, Report(standing.target), failure)
+            failure = LibshimError(
+                "system-error", "cannot go on", cause=describe_os_error(error), hint=hint
+            )
+    return TargetRepair(standing, Report(standing.target), failure)

@@ -7,44 +7,44 @@ from pathlib import Path
 from libshim.commands.notebook import notebook_remarks
 from libshim.commands.planning import (
     QUICK_WALK,
-    Supply,
-    cases_of,
+    RepairState,
+    build_cases,
     is_hopeless,
-    on_this_machine,
+    local_providers,
     with_expected,
 )
 from libshim.commands.request import Request
-from libshim.commands.survey import Survey, take_survey
-from libshim.diagnosis.cures import Cures
+from libshim.commands.survey import TargetState, read_target_state
+from libshim.diagnosis.conflicts import bundled_conflict_findings, toolkit_conflict_findings
 from libshim.diagnosis.driver import CUDA, hardware_findings
-from libshim.diagnosis.libraries import Cause, causes, library_findings
+from libshim.diagnosis.hints import HintBuilder
+from libshim.diagnosis.libraries import UnmetNeedCause, diagnose_unmet_needs, library_findings
 from libshim.diagnosis.pollution import pollution_findings
 from libshim.diagnosis.python_version import python_version_findings
-from libshim.diagnosis.reach import reach_findings
-from libshim.diagnosis.sharing import clash_findings, conflict_findings
+from libshim.diagnosis.shim_access import shim_access_findings
 from libshim.knowledge import Knowledge
-from libshim.loader.answer import Answer
-from libshim.loader.linker import is_unlinkable, linked_against
-from libshim.model.findings import Finding, root_cause_first
+from libshim.loader.linker import is_missing_linker_name, link_time_libraries
+from libshim.loader.need_result import NeedResult
+from libshim.model.findings import Finding, sort_findings
+from libshim.model.formatting import quote_for_shell
 from libshim.model.need import Consumer
 from libshim.model.plan import Plan
 from libshim.model.report import NeedStatus, Report
 from libshim.model.target import Target
 from libshim.model.versions import Version
-from libshim.model.words import shell_word
 from libshim.needs.named import split_need
 from libshim.needs.packages import PythonPackage
-from libshim.providers.walk import Gap
+from libshim.providers.walk import SearchGap
 from libshim.shims.installed import Shim
 
 _NOT_COVERED = ("library names that are put together at run time", "child programs")
 
 
 @dataclass(frozen=True)
-class Diagnosis:
+class ConsumerDiagnosis:
     consumer: Consumer
-    answers: Mapping[str, Answer]  # Those worth showing.
-    causes: Mapping[str, Cause]
+    answers: Mapping[str, NeedResult]  # Those worth showing.
+    causes: Mapping[str, UnmetNeedCause]
     findings: tuple[Finding, ...]
     good_news: str | None  # About the driver.
 
@@ -56,8 +56,8 @@ class Outcome:
     report: Report
     target: Target
     knowledge: Knowledge
-    diagnoses: tuple[Diagnosis, ...] = ()
-    cut_short: tuple[Gap, ...] = ()
+    diagnoses: tuple[ConsumerDiagnosis, ...] = ()
+    cut_short: tuple[SearchGap, ...] = ()
     remarks: tuple[str, ...] = ()  # How to use the fix, where that is not automatic.
     sound: Sequence[PythonPackage] = ()  # Those that lack nothing.
     was_watched: bool = False  # A command was given after `--`.
@@ -65,38 +65,38 @@ class Outcome:
     are_linked: bool = False  # The links that a dry run plans are those of the last fix.
 
     def with_findings(self, findings: Sequence[Finding]) -> "Outcome":
-        every = root_cause_first([*findings, *self.report.findings])
+        every = sort_findings([*findings, *self.report.findings])
         return replace(self, report=replace(self.report, findings=every))
 
 
 def check(request: Request) -> Outcome:
-    return examine(take_survey(request))
+    return check_state(read_target_state(request))
 
 
-def examine(survey: Survey) -> Outcome:
+def check_state(survey: TargetState) -> Outcome:
     """A plan is made only if something is lacking, to say what could be done."""
     lacking = [a for group in survey.answers.values() for a in group.values() if a.status != "ok"]
     is_urgent = any(a.need.required or a.family.id in survey.options.features for a in lacking)
     if not is_urgent and all(answer.family.is_library for answer in lacking):
-        return diagnose(survey, Plan(()), Supply((), ()))
-    supply = with_expected(survey, on_this_machine(survey, QUICK_WALK if is_urgent else 0))
-    plan = supply.plan(cases_of(survey, is_thorough=False))
+        return diagnose(survey, Plan(()), RepairState((), ()))
+    supply = with_expected(survey, local_providers(survey, QUICK_WALK if is_urgent else 0))
+    plan = supply.plan(build_cases(survey, is_thorough=False))
     return diagnose(survey, plan, supply if is_urgent else replace(supply, cut_short=()))
 
 
-def diagnose(survey: Survey, plan: Plan, supply: Supply) -> Outcome:
+def diagnose(survey: TargetState, plan: Plan, supply: RepairState) -> Outcome:
     consumers, knowledge = survey.census.consumers, survey.loader.knowledge
     diagnoses = [_diagnose(consumer, survey, plan, supply) for consumer in consumers]
     findings = [finding for diagnosis in diagnoses for finding in diagnosis.findings]
-    findings += conflict_findings(consumers, survey.answers, survey.shim, knowledge)
+    findings += toolkit_conflict_findings(consumers, survey.answers, survey.shim, knowledge)
     if survey.shim:
-        command = None if plan.parts else survey.request.as_fix_command()
-        findings += clash_findings(consumers, survey.shim, survey.loader, command)
+        command = None if plan.consumer_plans else survey.request.as_fix_command()
+        findings += bundled_conflict_findings(consumers, survey.shim, survey.loader, command)
     findings += _about_the_target(survey)
     report = Report(
         str(survey.target.path),
         _needs(diagnoses),
-        root_cause_first(findings),
+        sort_findings(findings),
         not_covered=_NOT_COVERED,
     )
     return Outcome(
@@ -106,42 +106,46 @@ def diagnose(survey: Survey, plan: Plan, supply: Supply) -> Outcome:
         tuple(diagnoses),
         tuple(supply.cut_short),
         remarks=(*_how_to_use(survey), *notebook_remarks(survey)),
-        sound=survey.census.sound,
+        sound=survey.census.healthy_packages,
     )
 
 
-def _diagnose(consumer: Consumer, survey: Survey, plan: Plan, supply: Supply) -> Diagnosis:
+def _diagnose(
+    consumer: Consumer, survey: TargetState, plan: Plan, supply: RepairState
+) -> ConsumerDiagnosis:
     target, answers = survey.target, survey.answers[consumer.name]
     if consumer.cpu_only:
         from libshim.diagnosis.cpu_build import cpu_only_finding
 
         finding = cpu_only_finding(consumer, target, survey.request.host)
-        return Diagnosis(consumer, {}, {}, (finding,), None)
-    cures = Cures(
+        return ConsumerDiagnosis(consumer, {}, {}, (finding,), None)
+    cures = HintBuilder(
         consumer,
-        plan.part(consumer.name),
+        plan.find_consumer_plan(consumer.name),
         survey.loader.knowledge,
         target.platform,
-        command=survey.request.as_fix_command(),
-        ran_out=any(gap.ran_out for gap in supply.cut_short),
-        forgone=supply.forgone,
-        is_hopeless=is_hopeless(survey, consumer),
-        held=supply.held.get(consumer.name),
+        fix_command=survey.request.as_fix_command(),
+        search_timed_out=any(gap.hit_limit for gap in supply.cut_short),
+        skipped_download_hint=supply.forgone,
+        has_blocking_fault=is_hopeless(survey, consumer),
+        skip_reason=supply.held.get(consumer.name),
     )
-    found, cuda = causes(answers, cures), consumer.built_with.get(CUDA, ())
+    found, cuda = diagnose_unmet_needs(answers, cures), consumer.built_with.get(CUDA, ())
     findings = [*consumer.notes, *library_findings(answers, found, survey.options.features, cures)]
     findings += _unlinkable(consumer, survey)
     if cuda:
         findings += hardware_findings(survey.driver, consumer, target.platform, _cudnn(answers))
-    findings += filter(None, [cures.held])
+    findings += filter(None, [cures.skip_reason])
     shown = {name: answer for name, answer in answers.items() if _is_worth_showing(answer, survey)}
-    return Diagnosis(consumer, shown, found, tuple(findings), survey.driver.summary(cuda))
+    return ConsumerDiagnosis(
+        consumer, shown, found, tuple(findings), survey.driver.describe_cuda_support(cuda)
+    )
 
 
-def _unlinkable(consumer: Consumer, survey: Survey) -> Iterator[Finding]:
-    section = survey.shim.section(consumer.name) if survey.shim else None
-    for path, name in linked_against(consumer, survey.loader).items():
-        if is_unlinkable(name, survey.loader) and not (section and path in section.texts):
+def _unlinkable(consumer: Consumer, survey: TargetState) -> Iterator[Finding]:
+    section = survey.shim.find_section(consumer.name) if survey.shim else None
+    for path, name in link_time_libraries(consumer, survey.loader).items():
+        if is_missing_linker_name(name, survey.loader) and not (section and path in section.texts):
             message = (
                 f"{consumer.title} cannot build its launcher: the linker asks for "
                 f"`{Path(path).name}`, and this machine has only `{name}`."
@@ -150,12 +154,12 @@ def _unlinkable(consumer: Consumer, survey: Survey) -> Iterator[Finding]:
             yield Finding("name-mismatch", "error", message, hint, (Path(path).name,))
 
 
-def _cudnn(answers: Mapping[str, Answer]) -> Version:
+def _cudnn(answers: Mapping[str, NeedResult]) -> Version:
     files = (a.candidate for a in answers.values() if a.candidate and a.status == "ok")
     return next((file.version for file in files if file.family == "cudnn"), ())
 
 
-def _is_worth_showing(answer: Answer, survey: Survey) -> bool:
+def _is_worth_showing(answer: NeedResult, survey: TargetState) -> bool:
     """Not the C library, nor a package's own parts, unless something is wrong with them."""
     family, shim = answer.family, survey.shim
     if family.kind not in ("general", "system") or answer.objection or not answer.candidate:
@@ -164,10 +168,10 @@ def _is_worth_showing(answer: Answer, survey: Survey) -> bool:
         return family.kind == "general"
     is_linked = bool(shim and answer.place and answer.place.path.is_relative_to(shim.generation))
     is_named = any(answer.need.name == split_need(text)[1] for text in survey.census.needs)
-    return answer.inherited or is_named or (is_linked and not family.is_runtime)
+    return answer.depends_on_shell or is_named or (is_linked and not family.is_runtime)
 
 
-def _needs(diagnoses: Sequence[Diagnosis]) -> tuple[NeedStatus, ...]:
+def _needs(diagnoses: Sequence[ConsumerDiagnosis]) -> tuple[NeedStatus, ...]:
     merged: dict[tuple[str, str, str | None], NeedStatus] = {}
     for diagnosis in diagnoses:
         for name, answer in diagnosis.answers.items():
@@ -182,26 +186,26 @@ def _needs(diagnoses: Sequence[Diagnosis]) -> tuple[NeedStatus, ...]:
     return tuple(merged.values())
 
 
-def _about_the_target(survey: Survey) -> Iterator[Finding]:
+def _about_the_target(survey: TargetState) -> Iterator[Finding]:
     host, command = survey.request.host, survey.request.as_fix_command()
     if any(CUDA in c.built_with and not c.cpu_only for c in survey.census.consumers):
         yield from survey.driver.problems
-    named = host.absolute(survey.request.target or survey.target.path)
+    named = host.absolute_path(survey.request.target or survey.target.path)
     is_a_part = {"site-packages", "dist-packages"} & {folder.name for folder in named.parents}
     if is_a_part and survey.target.interpreter:
         message = f"`{named}` is part of `{survey.target.path}`, so all of that is the target."
         yield Finding("not-checked", "warning", message, "for one program in it, name its file.")
     yield from pollution_findings(host, survey.loader)
     yield from python_version_findings(survey.target, survey.shim)
-    if survey.shim and survey.shim.is_harmful:
+    if survey.shim and survey.shim.is_unloadable_legacy_fix:
         message = "An earlier libshim made the fix on a newer system, and it does not load here."
         hint = f"`{command}` makes a fix for this kind of machine, and keeps the other."
         yield Finding("stale-shim", "error", message, hint)
-    for problem in survey.shim.problems() if survey.shim else ():
+    for problem in survey.shim.list_problems() if survey.shim else ():
         message = f"The last fix is out of date: {problem}."
         yield Finding("stale-shim", "warning", message, f"`{command}` brings it up to date.")
     if survey.shim:
-        yield from reach_findings(survey.shim, command)
+        yield from shim_access_findings(survey.shim, command)
         yield from _not_automatic(survey, survey.shim)
     if survey.target.interpreter and survey.target.platform.machine == "x86":
         yield Finding(
@@ -220,12 +224,12 @@ def _about_the_target(survey: Survey) -> Iterator[Finding]:
         )
 
 
-def _not_automatic(survey: Survey, shim: Shim) -> Iterator[Finding]:
-    target = shell_word(str(survey.target.path))
-    if survey.target.interpreter and survey.request.host.disables_hook:
+def _not_automatic(survey: TargetState, shim: Shim) -> Iterator[Finding]:
+    target = quote_for_shell(str(survey.target.path))
+    if survey.target.interpreter and survey.request.host.is_hook_disabled:
         message = "`LIBSHIM_DISABLE` is set, so the fix is off in this shell."
         yield Finding("stale-shim", "warning", message, "unset that variable.")
-    elif survey.target.interpreter and not shim.place.hook_folder and shim.is_wired():
+    elif survey.target.interpreter and not shim.place.hook_folder and shim.is_hook_working():
         yield Finding(
             "env-not-inherited",
             "warning",
@@ -236,8 +240,8 @@ def _not_automatic(survey: Survey, shim: Shim) -> Iterator[Finding]:
         )
 
 
-def _how_to_use(survey: Survey) -> Iterator[str]:
-    shim, target = survey.shim, shell_word(str(survey.target.path))
+def _how_to_use(survey: TargetState) -> Iterator[str]:
+    shim, target = survey.shim, quote_for_shell(str(survey.target.path))
     if not (shim and shim.receipt and shim.receipt.sections):
         return
     if not survey.target.interpreter:

@@ -7,45 +7,45 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from libshim.commands.request import Request
-from libshim.commands.survey import Survey, take_survey
-from libshim.host.folders import real, same_file
+from libshim.commands.survey import TargetState, read_target_state
+from libshim.host.folders import is_same_file, real_path
 from libshim.model.errors import InputError, LibshimError
 from libshim.model.need import Consumer
 from libshim.model.options import Options
 from libshim.model.plan import Candidate
 from libshim.model.progress import Progress
-from libshim.providers.data import data_of
-from libshim.shims.bundles.container import describe, is_bundle, write_bundle
+from libshim.providers.data_files import find_data_files
+from libshim.shims.bundles.container import is_bundle, make_file_record, write_bundle
 from libshim.shims.bundles.manifest import (
     FORMAT,
-    Batch,
-    Build,
-    File,
-    Library,
-    Manifest,
-    may_be_bundled,
+    BundledConsumer,
+    BundledFile,
+    BundledLibrary,
+    BundledPackage,
+    BundleManifest,
+    can_be_bundled,
 )
 from libshim.shims.installed import Shim
-from libshim.store import entries, entry_holding
+from libshim.store import entries, entry_containing
 
 
 @dataclass(frozen=True)
 class Export:
     path: Path
-    manifest: Manifest
+    manifest: BundleManifest
     lacking: tuple[str, ...]  # Required names that the target itself does not find.
 
 
 def export(request: Request, output: str, progress: Progress) -> Export:
-    survey = take_survey(request)
-    path = real(request.host.absolute(output))
+    survey = read_target_state(request)
+    path = real_path(request.host.absolute_path(output))
     if os.path.lexists(path) and not is_bundle(path):
         raise InputError(
             "file-in-the-way",
             f"`{path}` exists, and is not a bundle",
             hint="give `--output` the name of a new file, such as `gpu-libraries.zip`.",
         )
-    packer = _Packer(survey, sound_shim(survey, "export"))
+    packer = _BundleBuilder(survey, require_sound_shim(survey, "export"))
     progress.note("Reading the libraries")
     builds = tuple(build for build in map(packer.build, survey.census.consumers) if build.parts)
     if not builds:
@@ -56,42 +56,42 @@ def export(request: Request, output: str, progress: Progress) -> Export:
         )
     saved, platform = survey.options_in_effect(), survey.target.platform
     options = Options(features=saved.features, needs=saved.needs, aliases=saved.aliases)
-    manifest = Manifest(FORMAT, platform.system, platform.machine, options, builds)
+    manifest = BundleManifest(FORMAT, platform.system, platform.machine, options, builds)
     write_bundle(path, manifest, packer.sources, progress)
     return Export(path, manifest, tuple(dict.fromkeys(packer.lacking)))
 
 
-def sound_shim(survey: Survey, verb: str) -> Shim:
+def require_sound_shim(survey: TargetState, verb: str) -> Shim:
     target, hint = survey.target.path, f"run `{survey.request.as_fix_command()}` first."
     if not survey.shim:
         raise LibshimError("no-shim", f"`{target}` has no fix to {verb}", hint=hint)
-    for problem in survey.shim.problems():
+    for problem in survey.shim.list_problems():
         message = f"the fix of `{target}` is out of date"
         raise LibshimError("stale-shim", message, cause=problem, hint=hint)
     return survey.shim
 
 
 @dataclass
-class _Packer:
-    survey: Survey
+class _BundleBuilder:
+    survey: TargetState
     shim: Shim
     sources: dict[str, Path] = field(default_factory=dict)  # By SHA-256.
     lacking: list[str] = field(default_factory=list)
 
-    def build(self, consumer: Consumer) -> Build:
+    def build(self, consumer: Consumer) -> BundledConsumer:
         files = {item.name: item for item in (*self._unlinked(consumer), *self._linked(consumer))}
         groups: dict[tuple[str, Path], list[Candidate]] = {}
         for name, found in sorted(files.items()):
-            source = self.shim.place.resolve(str(found.file))
+            source = self.shim.place.from_recorded_path(str(found.file))
             is_runtime = is_this_machines_runtime(name, source, self.survey)
             if self._may_be_bundled(name) and not is_runtime:
                 groups.setdefault((found.family, found.file.parent), []).append(found)
         site = consumer.location.parent
         evidence = [f for f in consumer.evidence if f.is_relative_to(site) and f.is_file()]
-        return Build(
+        return BundledConsumer(
             consumer.name,
             consumer.title,
-            tuple(describe(file, file.relative_to(site).as_posix()) for file in evidence),
+            tuple(make_file_record(file, file.relative_to(site).as_posix()) for file in evidence),
             tuple(self._part(family, members) for (family, _), members in groups.items()),
         )
 
@@ -99,7 +99,7 @@ class _Packer:
         """Its `path` is where the bytes are, and its `file` where they were taken from."""
         for section, link in self.shim.links():
             if section.consumer == consumer.name:
-                path = self.shim.folder(section) / link.path
+                path = self.shim.section_folder(section) / link.path
                 yield Candidate(
                     name=path.name,
                     family=self.survey.loader.knowledge.family_of(path.name).id,
@@ -114,7 +114,10 @@ class _Packer:
     def _unlinked(self, consumer: Consumer) -> Iterator[Candidate]:
         """What this system provides of a toolkit by itself. The next may not."""
         target = self.survey.target
-        own = {consumer.location, *(distribution.site for distribution in target.distributions)}
+        own = {
+            consumer.location,
+            *(distribution.site_directory for distribution in target.distributions),
+        }
         for name, answer in self.survey.answers[consumer.name].items():
             found = answer.candidate
             if not found or answer.status != "ok":
@@ -123,22 +126,22 @@ class _Packer:
                 yield found
 
     def _may_be_bundled(self, name: str) -> bool:
-        return may_be_bundled(name, self.survey.loader.knowledge)
+        return can_be_bundled(name, self.survey.loader.knowledge)
 
-    def _part(self, family: str, members: list[Candidate]) -> Batch:
+    def _part(self, family: str, members: list[Candidate]) -> BundledPackage:
         libraries = []
         for member in members:
             name = member.file.name if self._may_be_bundled(member.file.name) else member.name
             file = self._file(member.path, name)
-            require_as_stored(member.file, file)
-            libraries.append(Library(member.name, file, member.version, member.toolkit))
+            require_unchanged_in_store(member.file, file)
+            libraries.append(BundledLibrary(member.name, file, member.version, member.toolkit))
         first, knowledge = members[0], self.survey.loader.knowledge
-        own = (files for m in members for _, files in data_of(m.name, m.file, knowledge))
+        own = (files for m in members for _, files in find_data_files(m.name, m.file, knowledge))
         data = {path: file for files in own for path, file in files.items()}
-        entry = entry_holding(first.file)
-        licence = (entry.directory if entry else first.file.parent) / entries.LICENCE
+        entry = entry_containing(first.file)
+        licence = (entry.directory if entry else first.file.parent) / entries.LICENCE_FILENAME
         has_licence = entry and licence.is_file()
-        return Batch(
+        return BundledPackage(
             family,
             _without_folders(first.origin),
             tuple(libraries),
@@ -147,24 +150,24 @@ class _Packer:
             tuple(self._file(file, path) for path, file in data.items()),
         )
 
-    def _file(self, path: Path, name: str) -> File:
-        file = describe(path, name)
+    def _file(self, path: Path, name: str) -> BundledFile:
+        file = make_file_record(path, name)
         self.sources[file.sha256] = path
         return file
 
 
-def is_this_machines_runtime(name: str, source: Path, survey: Survey) -> bool:
+def is_this_machines_runtime(name: str, source: Path, survey: TargetState) -> bool:
     """Such as the newer of two C++ runtimes. The next machine has its own two to pick from."""
     if survey.loader.knowledge.family_of(name).kind != "general":
         return False
     loader = survey.loader.after_login()
-    views = (loader.process().find(name), loader.system_file(name))
-    return any(view and same_file(view.binary.path, source) for view in views)
+    views = (loader.new_process().find(name), loader.find_system_library(name))
+    return any(view and is_same_file(view.binary.path, source) for view in views)
 
 
-def require_as_stored(source: Path, file: File) -> None:
+def require_unchanged_in_store(source: Path, file: BundledFile) -> None:
     """A new hash would otherwise vouch for whatever has happened to the file since."""
-    entry = entry_holding(source)
+    entry = entry_containing(source)
     stored = entry.files.get(source.relative_to(entry.directory).as_posix()) if entry else None
     if stored and stored.sha256 not in (None, file.sha256):
         raise LibshimError(

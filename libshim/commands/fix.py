@@ -5,20 +5,26 @@ from contextlib import nullcontext
 
 from libshim.commands import acquire
 from libshim.commands.apply import apply
-from libshim.commands.changes import applied, consent_needed, proposed
-from libshim.commands.check import Outcome, examine
-from libshim.commands.planning import Supply, cases_of, on_this_machine, with_expected, with_indexes
-from libshim.commands.proof import Disproved, Retrial, with_doubts_settled
+from libshim.commands.changes import consent_needed_finding, describe_proposal, describe_result
+from libshim.commands.check import Outcome, check_state
+from libshim.commands.planning import (
+    RepairState,
+    build_cases,
+    local_providers,
+    with_expected,
+    with_indexes,
+)
+from libshim.commands.proof import Disproved, Retrial, confirm_optional_needs
 from libshim.commands.request import Request
-from libshim.commands.survey import Survey, held_survey, take_survey
+from libshim.commands.survey import TargetState, held_survey, read_target_state
 from libshim.commands.trusting import Trust, passed_over, trusting
-from libshim.diagnosis.python_version import is_emptied, python_version_findings
+from libshim.diagnosis.python_version import is_empty_after_python_change, python_version_findings
 from libshim.model.plan import Objection, Plan
-from libshim.model.progress import SILENT, Progress
+from libshim.model.progress import NULL_PROGRESS, Progress
 from libshim.model.report import Report
-from libshim.resolve import Case
-from libshim.shims.placement import for_writing
-from libshim.shims.writer import LoadFailure
+from libshim.resolve import ConsumerCase
+from libshim.shims.placement import choose_writable_placement
+from libshim.shims.writer import LoadTestError
 
 Consent = Callable[[Report], bool]  # Sees the downloads and links that are planned.
 
@@ -30,29 +36,35 @@ def fix(
     dry_run: bool = False,
     consent: Consent | None,
     trust: Trust | None = None,
-    progress: Progress = SILENT,
+    progress: Progress = NULL_PROGRESS,
 ) -> Outcome:
     """`consent` and `trust` are None where there is nobody to ask."""
-    with nullcontext(take_survey(request)) if dry_run else held_survey(request, progress) as survey:
-        survey = with_doubts_settled(survey)
-        cases, supply = cases_of(survey), on_this_machine(survey)
+    with (
+        nullcontext(read_target_state(request))
+        if dry_run
+        else held_survey(request, progress) as survey
+    ):
+        survey = confirm_optional_needs(survey)
+        cases, supply = build_cases(survey), local_providers(survey)
         if trust and (files := passed_over(supply.plan(cases))) and trust(files):
             survey = trusting(survey, files)
-            cases, supply = cases_of(survey), on_this_machine(survey)
+            cases, supply = build_cases(survey), local_providers(survey)
         is_eager = dry_run or bool(consent)
-        supply = widened(supply, survey, cases, progress, offline=offline, is_eager=is_eager)
+        supply = add_remote_providers(
+            supply, survey, cases, progress, offline=offline, is_eager=is_eager
+        )
         return repair(survey, cases, supply, progress, dry_run=dry_run, consent=consent)
 
 
-def widened(
-    supply: Supply,
-    survey: Survey,
-    cases: Sequence[Case],
+def add_remote_providers(
+    supply: RepairState,
+    survey: TargetState,
+    cases: Sequence[ConsumerCase],
     progress: Progress,
     *,
     offline: bool,
     is_eager: bool,
-) -> Supply:
+) -> RepairState:
     """Unless it `is_eager`, the indexes are asked only if the machine cannot do without them."""
     if offline:
         return supply.offline(_without_offline(survey.request))
@@ -62,9 +74,9 @@ def widened(
 
 
 def repair(
-    survey: Survey,
-    cases: Sequence[Case],
-    supply: Supply,
+    survey: TargetState,
+    cases: Sequence[ConsumerCase],
+    supply: RepairState,
     progress: Progress,
     *,
     dry_run: bool = False,
@@ -73,12 +85,19 @@ def repair(
 ) -> Outcome:
     """Only real files are applied, so a plan is made again once its packages are unpacked. Each
     turn that does not end takes something out of the supply for good."""
-    if is_emptied(survey.target) and any(python_version_findings(survey.target, survey.shim)):
-        return examine(survey)  # Another machine may still run the earlier Python, with its fix.
-    place, retrial = for_writing(survey.target, survey.request.host), Retrial(cases, survey)
+    if is_empty_after_python_change(survey.target) and any(
+        python_version_findings(survey.target, survey.shim)
+    ):
+        return check_state(
+            survey
+        )  # Another machine may still run the earlier Python, with its fix.
+    place, retrial = (
+        choose_writable_placement(survey.target, survey.request.host),
+        Retrial(cases, survey),
+    )
     while True:
         plan = review(supply.plan(cases))
-        if not dry_run and any(plan.choices("archive")):
+        if not dry_run and any(plan.choices_with_form("archive")):
             supply = acquire.unpack(plan, survey, supply, progress)
             continue
 
@@ -89,16 +108,20 @@ def repair(
         downloads = acquire.downloads_of(plan, survey, supply)
         acquire.require_runnable(plan, survey, place)
         if dry_run:
-            return proposed(plan, downloads, survey, supply)
+            return describe_proposal(plan, downloads, survey, supply)
         if downloads:
-            proposal = proposed(plan, downloads, survey, supply)
+            proposal = describe_proposal(plan, downloads, survey, supply)
             if consent and consent(proposal.report):
                 supply = acquire.download(downloads, plan, survey, supply, progress)
             elif _must_download(plan, survey):
-                needy = [part for part in plan.parts if part.needs_a_download]
+                needy = [part for part in plan.consumer_plans if part.needs_a_download]
                 if consent or not (needy and acquire.others_can_be_cured(plan, needy, supply)):
-                    return proposal.with_findings([consent_needed(proposal, survey.request)])
-                why = consent_needed(proposal, survey.request, [part.title for part in needy])
+                    return proposal.with_findings(
+                        [consent_needed_finding(proposal, survey.request)]
+                    )
+                why = consent_needed_finding(
+                    proposal, survey.request, [part.title for part in needy]
+                )
                 supply = supply.holding([part.consumer for part in needy], why)
             else:
                 supply = supply.offline(_with_yes(survey.request))
@@ -106,27 +129,36 @@ def repair(
 
         try:
             receipt, changed = apply(plan, survey, place, progress)
-        except LoadFailure as failure:
-            progress.note(f"A library failed the load test: {failure.complaint}")
+        except LoadTestError as failure:
+            progress.note(f"A library failed the load test: {failure.loader_error}")
             links = [plan.links_of(failure.consumer)[name] for name in failure.names]
-            objection = Objection("broken-file", f"did not load: {failure.complaint}")
+            objection = Objection("broken-file", f"did not load: {failure.loader_error}")
             supply = supply.without(links, objection)
         except Disproved as failure:
-            progress.note(f"`{failure.attempt.step}` did not load: {failure.attempt.complaint}.")
+            progress.note(
+                f"`{failure.attempt.last_step}` did not load: {failure.attempt.error_message}."
+            )
             supply = retrial.after(failure, plan, supply)
         else:
-            return applied(plan, receipt, place, survey, supply, changed=changed)
+            return describe_result(plan, receipt, place, survey, supply, changed=changed)
 
 
-def _must_download(plan: Plan, survey: Survey) -> bool:
+def _must_download(plan: Plan, survey: TargetState) -> bool:
     """As opposed to extras that nobody asked for, which never hold a fix up."""
-    is_asked_for = any(c.family in survey.options.features for c in plan.choices("download"))
-    return is_asked_for or any(part.needs_a_download for part in plan.parts)
+    is_asked_for = any(
+        c.family in survey.options.features for c in plan.choices_with_form("download")
+    )
+    return is_asked_for or any(part.needs_a_download for part in plan.consumer_plans)
 
 
-def _may_download(plan: Plan, survey: Survey) -> bool:
+def _may_download(plan: Plan, survey: TargetState) -> bool:
     """Only an index can tell whether it has a general-purpose library."""
-    lacking = (name for part in plan.parts for name, required in part.unmet.items() if required)
+    lacking = (
+        name
+        for part in plan.consumer_plans
+        for name, required in part.unmet_needs.items()
+        if required
+    )
     kinds = {survey.loader.knowledge.family_of(name).kind for name in lacking}
     return "general" in kinds or _must_download(plan, survey)
 

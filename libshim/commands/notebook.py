@@ -3,11 +3,11 @@
 import os
 from collections.abc import Iterator
 
-from libshim.commands.survey import Survey
-from libshim.host.folders import real, same_file
+from libshim.commands.survey import TargetState
+from libshim.host.folders import is_same_file, real_path
 
 
-def notebook_remarks(survey: Survey) -> Iterator[str]:
+def notebook_remarks(survey: TargetState) -> Iterator[str]:
     kernel, target, shim = survey.request.host.kernel, survey.target, survey.shim
     if not (kernel and target.interpreter):
         return
@@ -17,14 +17,16 @@ def notebook_remarks(survey: Survey) -> Iterator[str]:
             f"note: this is about `{target.path}`, and libshim cannot tell if the kernel runs "
             'there. To be sure, `import sys`, then run `!libshim fix "{sys.executable}"`.'
         )
-    elif real(kernel.python.parent) != real(python.parent) or not same_file(kernel.python, python):
+    elif real_path(kernel.python.parent) != real_path(python.parent) or not is_same_file(
+        kernel.python, python
+    ):
         yield f"note: this notebook's kernel is another Python, `{kernel.python}`."
         return
     if not (shim and shim.receipt and shim.receipt.sections):
         return
-    if kernel.started is None:
+    if kernel.start_time is None:
         yield "Restart the kernel if it has been running since before the fix."
-    elif os.path.getmtime(shim.place.root / shim.place.pointer) > kernel.started:
+    elif os.path.getmtime(shim.place.root / shim.place.pointer_name) > kernel.start_time:
         yield "Restart the kernel now: it has been running since before the fix."
     else:
         yield "The kernel already has this fix, and needs no restart."

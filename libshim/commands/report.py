@@ -6,13 +6,13 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import libshim
-from libshim.commands.check import Diagnosis, Outcome, examine
+from libshim.commands.check import ConsumerDiagnosis, Outcome, check_state
 from libshim.commands.request import Request
-from libshim.commands.survey import Survey, take_survey
+from libshim.commands.survey import TargetState, read_target_state
 from libshim.host.privacy import Redactor, redact, rejoin_logins
-from libshim.loader.answer import Answer
-from libshim.model.markdown import code, prose
-from libshim.model.versions import dotted
+from libshim.loader.need_result import NeedResult
+from libshim.model.markdown import escape_prose, format_inline_code
+from libshim.model.versions import format_version
 
 _MOST = 12  # Items in a list. The page has to stay a page.
 # No library that a user can fetch cures these.
@@ -22,9 +22,9 @@ _ADMINISTRATORS |= {"glibc-too-old", "load-blocked"}
 
 def report(request: Request) -> tuple[str, bool]:
     """The page, and whether nothing is wrong."""
-    survey = take_survey(request)
-    outcome = examine(survey)
-    page = _Page(survey, outcome, Redactor.of(request.host))
+    survey = read_target_state(request)
+    outcome = check_state(survey)
+    page = _Page(survey, outcome, Redactor.from_host(request.host))
     sections = {
         "Request": page.request(),
         "Machine": page.machine(),
@@ -46,15 +46,15 @@ def report(request: Request) -> tuple[str, bool]:
 class _Page:
     """Whatever comes from the machine passes through `code` or `prose`."""
 
-    survey: Survey
+    survey: TargetState
     outcome: Outcome
     redact: Redactor
 
     def code(self, text: object) -> str:
-        return code(self.redact(str(text)))
+        return format_inline_code(self.redact(str(text)))
 
     def prose(self, text: str) -> str:
-        return prose(self.redact(text))
+        return escape_prose(self.redact(text))
 
     def request(self) -> Iterator[str]:
         findings, lacking = self.outcome.report.findings, self._lacking()
@@ -73,25 +73,27 @@ class _Page:
 
     def machine(self) -> Iterator[str]:
         survey, driver, target = self.survey, self.survey.driver, self.survey.target
-        glibc = f", glibc {dotted(survey.limits.glibc)}" if survey.limits.glibc else ""
+        glibc = f", glibc {format_version(survey.limits.glibc)}" if survey.limits.glibc else ""
         yield f"{self.code(_system())} on {self.code(survey.request.host.machine)}{glibc}"
-        if driver.cuda:
-            gpus = " and ".join(map(dotted, driver.capabilities)) or "unknown"
+        if driver.max_cuda_version:
+            gpus = " and ".join(map(format_version, driver.capabilities)) or "unknown"
             yield (
-                f"{self.prose(driver.title)}, for CUDA up to {dotted(driver.cuda)}; "
+                f"{self.prose(driver.title)}, for CUDA up to {format_version(driver.max_cuda_version)}; "
                 f"compute capability {gpus}"
             )
         else:
             yield "No GPU driver is visible"
         if python := target.interpreter:
-            yield f"Python {dotted(python.version)} ({target.kind}): {self.code(python.executable)}"
+            yield f"Python {format_version(python.version)} ({target.kind}): {self.code(python.executable)}"
         if path := survey.loader.path:
             yield f"This shell's library path: {self._some(path)}"
 
     def packages(self) -> Iterator[str]:
         toolkits = self.survey.loader.knowledge.toolkits
         for consumer in (diagnosis.consumer for diagnosis in self.outcome.diagnoses):
-            built = (f"{toolkits[n].title} {dotted(v)}" for n, v in consumer.built_with.items())
+            built = (
+                f"{toolkits[n].title} {format_version(v)}" for n, v in consumer.built_with.items()
+            )
             yield self.code(consumer.title) + "".join(f", for {self.prose(text)}" for text in built)
         if self.survey.target.interpreter:
             yield f"Installed in all: {len(self.survey.target.distributions)}"
@@ -106,7 +108,7 @@ class _Page:
         """Names that were looked for in the same folders are told once."""
         searches: dict[tuple[Path, ...], list[str]] = {}
         for _, answer in self._lacking():
-            folders = tuple(dict.fromkeys(attempt.place.path.parent for attempt in answer.tried))
+            folders = tuple(dict.fromkeys(attempt.place.path.parent for attempt in answer.attempts))
             searches.setdefault(folders, []).append(answer.need.name)
         for folders, names in searches.items():
             if folders:
@@ -124,9 +126,9 @@ class _Page:
     def findings(self) -> Iterator[str]:
         for finding in self.outcome.report.findings:
             message, hint = self.prose(finding.message), self.prose(finding.hint)
-            yield f"{finding.severity}, {code(finding.code)}: {message} Next: {hint}"
+            yield f"{finding.severity}, {format_inline_code(finding.code)}: {message} Next: {hint}"
 
-    def _lacking(self) -> list[tuple[Diagnosis, Answer]]:
+    def _lacking(self) -> list[tuple[ConsumerDiagnosis, NeedResult]]:
         return [
             (diagnosis, answer)
             for diagnosis in self.outcome.diagnoses

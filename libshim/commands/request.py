@@ -8,11 +8,11 @@ from libshim.binaries.inspector import Inspector
 from libshim.host import Host
 from libshim.knowledge import Knowledge
 from libshim.model.errors import InputError
+from libshim.model.formatting import format_name_list, quote_for_shell
 from libshim.model.options import LinkMode, Options
 from libshim.model.target import Target
-from libshim.model.words import listed, shell_word
 from libshim.needs.named import require_library_name, split_need
-from libshim.targets.locate import locate
+from libshim.targets.locate import locate_target
 
 
 @dataclass(frozen=True)
@@ -34,10 +34,10 @@ class Request:
     no_lock: bool = False  # Not even the project's.
     found: Target | None = None  # Saves asking its interpreter again.
     host: Host = field(default_factory=Host.current)
-    knowledge: Knowledge = field(default_factory=lambda: Knowledge.on(Host.current()))
+    knowledge: Knowledge = field(default_factory=lambda: Knowledge.for_host(Host.current()))
 
     def locate(self, inspector: Inspector | None = None) -> Target:
-        return self.found or locate(
+        return self.found or locate_target(
             self.target, self.conda_name, self.host, inspector or Inspector(), self.knowledge
         )
 
@@ -57,17 +57,19 @@ class Request:
             "--compute-capability": self.capabilities,
         }
         words = [self._path_word(self.target)] if self.target else []
-        places = {self.host.absolute(path): path for path in self.search}.values()
+        places = {self.host.absolute_path(path): path for path in self.search}.values()
         words += [f"--search {self._path_word(path)}" for path in places]
-        words += [f"{flag} {shell_word(v)}" for flag, values in flags.items() for v in values if v]
+        words += [
+            f"{flag} {quote_for_shell(v)}" for flag, values in flags.items() for v in values if v
+        ]
         return " ".join(["libshim fix", *dict.fromkeys(words), *["--no-lock"] * self.no_lock])
 
     def _path_word(self, typed: str) -> str:
         """As the user most likely typed it, before the shell put their home in."""
         path, home = Path(typed), self.host.home
         if self.host.system == "linux" and home in path.parents[:-1]:
-            return f"~/{shell_word(str(path.relative_to(home)))}"
-        return shell_word(typed)
+            return f"~/{quote_for_shell(str(path.relative_to(home)))}"
+        return quote_for_shell(typed)
 
     def options(self) -> Options:
         for text in self.needs:
@@ -75,7 +77,7 @@ class Request:
         if self.link_mode not in (None, *get_args(LinkMode)):
             raise _not_one_of("--link-mode", self.link_mode, get_args(LinkMode))
         return Options(
-            search=tuple(str(self.host.absolute(path)) for path in self.search),
+            search=tuple(str(self.host.absolute_path(path)) for path in self.search),
             features=tuple(_feature(word, self.knowledge) for word in self.features),
             needs=self.needs + self.observed,
             observed=self.observed,
@@ -108,5 +110,5 @@ def _alias(text: str, knowledge: Knowledge) -> tuple[str, str]:
 
 
 def _not_one_of(flag: str, value: str | None, choices: tuple[str, ...]) -> InputError:
-    hint = f"give one of {listed(choices, most=10)}."
+    hint = f"give one of {format_name_list(choices, most=10)}."
     return InputError("bad-usage", f"`{flag}` does not know `{value}`", hint=hint)

@@ -6,19 +6,19 @@ from pathlib import Path
 
 import msgspec
 
-from libshim.commands.check import Outcome, examine
+from libshim.commands.check import Outcome, check_state
 from libshim.commands.fix import repair
-from libshim.commands.planning import cases_of, on_this_machine
+from libshim.commands.planning import build_cases, local_providers
 from libshim.commands.request import Request
-from libshim.commands.survey import Survey, held_survey, take_survey
-from libshim.host.folders import real
+from libshim.commands.survey import TargetState, held_survey, read_target_state
+from libshim.host.folders import real_path
 from libshim.model.errors import InputError, LibshimError
-from libshim.model.plan import Candidate, Part, Plan, Rank
+from libshim.model.plan import Candidate, ConsumerPlan, Plan, Rank
 from libshim.model.progress import Progress
-from libshim.model.report import IN_ARCHIVE, PlannedLink
-from libshim.shims.bundles.container import Bundle, describe, open_bundle
-from libshim.shims.bundles.manifest import Batch, Library
-from libshim.store import Arrival
+from libshim.model.report import ARCHIVE_ORIGIN, PlannedLink
+from libshim.shims.bundles.container import Bundle, make_file_record, open_bundle
+from libshim.shims.bundles.manifest import BundledLibrary, BundledPackage
+from libshim.store import StreamedFile
 
 
 def restore(request: Request, file: str, *, dry_run: bool, progress: Progress) -> Outcome:
@@ -28,7 +28,7 @@ def restore(request: Request, file: str, *, dry_run: bool, progress: Progress) -
             "`--from` takes every file from the bundle, so `--search` and `--alias` do not apply",
             hint="run `libshim fix --from FILE` first, then `libshim fix` with those flags.",
         )
-    with open_bundle(request.host.absolute(file), request.knowledge) as bundle:
+    with open_bundle(request.host.absolute_path(file), request.knowledge) as bundle:
         options = bundle.manifest.options
         request = replace(
             request,
@@ -38,13 +38,14 @@ def restore(request: Request, file: str, *, dry_run: bool, progress: Progress) -
         )
         restoration = _Restoration(bundle, progress)
         if dry_run:
-            return restoration.rehearse(take_survey(request))
+            return restoration.rehearse(read_target_state(request))
         with held_survey(request, progress) as survey:
             kept = restoration.receive(survey)
             cases = [
-                replace(c, kept=kept.get(c.rules.consumer.name, c.kept)) for c in cases_of(survey)
+                replace(c, previous_links=kept.get(c.rules.consumer.name, c.previous_links))
+                for c in build_cases(survey)
             ]
-            supply = on_this_machine(survey).offline(f"`{request.as_fix_command()}` downloads it.")
+            supply = local_providers(survey).offline(f"`{request.as_fix_command()}` downloads it.")
             return repair(survey, cases, supply, progress, review=restoration.review)
 
 
@@ -52,20 +53,22 @@ def restore(request: Request, file: str, *, dry_run: bool, progress: Progress) -
 class _Restoration:
     bundle: Bundle
     progress: Progress
-    _stored: dict[str, dict[Library, Path]] = field(default_factory=dict)  # By consumer.
+    _stored: dict[str, dict[BundledLibrary, Path]] = field(default_factory=dict)  # By consumer.
 
-    def rehearse(self, survey: Survey) -> Outcome:
+    def rehearse(self, survey: TargetState) -> Outcome:
         self._check(survey)
         links = [
-            PlannedLink(library.name, str(self.bundle.path), IN_ARCHIVE, None, (build.consumer,))
+            PlannedLink(
+                library.name, str(self.bundle.path), ARCHIVE_ORIGIN, None, (build.consumer,)
+            )
             for build in self.bundle.manifest.builds
             for batch in build.parts
             for library in batch.libraries
         ]
-        outcome = examine(survey)
+        outcome = check_state(survey)
         return replace(outcome, report=replace(outcome.report, links=tuple(links)))
 
-    def receive(self, survey: Survey) -> dict[str, dict[str, Path]]:
+    def receive(self, survey: TargetState) -> dict[str, dict[str, Path]]:
         """Puts the files in the store, and gives their places by consumer and name."""
         self._check(survey)
         for build in self.bundle.manifest.builds:
@@ -73,8 +76,8 @@ class _Restoration:
             for batch in build.parts:
                 paths = self._receive(survey, batch)
                 for library in batch.libraries:
-                    stored[library] = path = real(paths[library.file.name])
-                    survey.provenance.know_file(
+                    stored[library] = path = real_path(paths[library.file.name])
+                    survey.provenance.register_release(
                         path, batch.package, library.version, library.toolkit
                     )
         return {
@@ -83,9 +86,9 @@ class _Restoration:
         }
 
     def review(self, plan: Plan) -> Plan:
-        return Plan(tuple(map(self._reviewed, plan.parts)))
+        return Plan(tuple(map(self._reviewed, plan.consumer_plans)))
 
-    def _check(self, survey: Survey) -> None:
+    def _check(self, survey: TargetState) -> None:
         manifest, target = self.bundle.manifest, survey.target
         if (manifest.system, manifest.machine) != (target.platform.system, target.platform.machine):
             theirs = f"{manifest.system.title()} on {manifest.machine}"
@@ -99,11 +102,11 @@ class _Restoration:
                 raise self._misfit(survey, f"it is for {build.title}, and here is {here}")
             for file in build.evidence:
                 path = consumer.location.parent / file.name
-                if not os.path.isfile(path) or describe(path, file.name) != file:
+                if not os.path.isfile(path) or make_file_record(path, file.name) != file:
                     raise self._misfit(survey, f"it is for another build of {build.title}")
         self.bundle.verify(self.progress)
 
-    def _misfit(self, survey: Survey, cause: str) -> InputError:
+    def _misfit(self, survey: TargetState, cause: str) -> InputError:
         return InputError(
             "wrong-bundle",
             f"the bundle `{self.bundle.path}` does not fit `{survey.target.path}`",
@@ -112,14 +115,18 @@ class _Restoration:
             f"`{survey.request.as_fix_command()}` without `--from`.",
         )
 
-    def _receive(self, survey: Survey, batch: Batch) -> dict[str, Path]:
+    def _receive(self, survey: TargetState, batch: BundledPackage) -> dict[str, Path]:
         files = dict.fromkeys([*(library.file for library in batch.libraries), *batch.data])
-        arrivals = [Arrival(f.name, f.size, f.sha256, self.bundle.chunks(f)) for f in files]
-        licence = b"".join(self.bundle.chunks(batch.licence)) if batch.licence else b""
-        entry = survey.store.receive(batch.family, arrivals, batch.package, licence, self.progress)
-        return entry.paths
+        arrivals = [
+            StreamedFile(f.name, f.size, f.sha256, self.bundle.read_chunks(f)) for f in files
+        ]
+        licence = b"".join(self.bundle.read_chunks(batch.licence)) if batch.licence else b""
+        entry = survey.store.add_streamed_files(
+            batch.family, arrivals, batch.package, licence, self.progress
+        )
+        return entry.paths_by_name
 
-    def _reviewed(self, part: Part) -> Part:
+    def _reviewed(self, part: ConsumerPlan) -> ConsumerPlan:
         stored = self._stored.get(part.consumer, {})
         passed_over = [
             library
@@ -129,7 +136,7 @@ class _Restoration:
         causes = [
             f"`{candidate.name}` {candidate.objection.text}"
             for library in passed_over
-            for candidate in part.considered.get(library.name, ())
+            for candidate in part.considered_candidates.get(library.name, ())
             if candidate.file == stored[library] and candidate.objection
         ]
         causes += [
@@ -154,7 +161,7 @@ class _Restoration:
         return msgspec.structs.replace(part, links={**part.links, **links})
 
 
-def _is_as_good(choice: Candidate | None, library: Library, path: Path) -> bool:
+def _is_as_good(choice: Candidate | None, library: BundledLibrary, path: Path) -> bool:
     """This machine's own runtime may stand in, and so may the same bytes in another place."""
     return (
         choice is not None
@@ -162,6 +169,6 @@ def _is_as_good(choice: Candidate | None, library: Library, path: Path) -> bool:
         and (
             choice.file == path
             or choice.rank == Rank.RUNTIME
-            or describe(choice.file, library.file.name) == library.file
+            or make_file_record(choice.file, library.file.name) == library.file
         )
     )

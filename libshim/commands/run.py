@@ -14,20 +14,20 @@ from libshim.binaries.inspector import Inspector
 from libshim.binaries.record import BadBinary
 from libshim.commands.request import Request
 from libshim.host import Host
-from libshim.host.folders import names_in, real
+from libshim.host.folders import list_names, real_path
 from libshim.host.locale import restore_locale
-from libshim.loader.glibc import TOKEN
-from libshim.loader.systems import variable
+from libshim.loader.glibc import DYNAMIC_STRING_TOKEN
+from libshim.loader.target_loader import library_path_variable
 from libshim.model.errors import InputError, LibshimError
+from libshim.model.formatting import quote_for_shell
 from libshim.model.progress import Progress
 from libshim.model.target import Target
-from libshim.model.words import shell_word
 from libshim.shims import jobs, layout, shells
-from libshim.shims.generation import activation_of
+from libshim.shims.generation import build_activation
 from libshim.shims.installed import Shim
-from libshim.shims.placement import in_effect
+from libshim.shims.placement import find_active_placement
 from libshim.shims.receipt import Receipt, Section
-from libshim.shims.registry import registrations
+from libshim.shims.registry import list_registrations
 from libshim.targets.conda import is_conda_prefix
 
 
@@ -37,26 +37,28 @@ class _CannotStart(LibshimError):
 
 def activation_script(request: Request, shell: str, *, deactivate: bool) -> str:
     target = request.locate()
-    shim = Shim.at(in_effect(target, request.host))
+    shim = Shim.load(find_active_placement(target, request.host))
     if not (shim and shim.receipt):
         state = "a damaged fix" if shim else "no fix to activate"
-        hint = f"run `libshim fix {shell_word(str(target.path))}` first."
+        hint = f"run `libshim fix {quote_for_shell(str(target.path))}` first."
         raise LibshimError("no-shim", f"`{target.path}` has {state}", hint=hint)
-    activation = activation_of(shim.place, shim.receipt)
-    return shells.script(shell, activation, generation=shim.generation.name, deactivate=deactivate)
+    activation = build_activation(shim.place, shim.receipt)
+    return shells.render_script(
+        shell, activation, generation=shim.generation.name, deactivate=deactivate
+    )
 
 
 def run(request: Request, command: Sequence[str], progress: Progress) -> int:
     """On Linux the command takes this process's place, and so has its signals and exit status."""
     host = request.host
     target = _target_of(request, command[0])
-    variables = variables_in(target, host)
-    shim = Shim.at(in_effect(target, host)) if target else None
+    variables = command_variables(target, host)
+    shim = Shim.load(find_active_placement(target, host)) if target else None
     if shim:
-        put_in_effect(shim, variables, progress)
+        apply_shim_variables(shim, variables, progress)
     else:
         progress.note("libshim: there is no fix to apply, so the command runs as it is.")
-    with starting(command[0], variables) as program:
+    with resolved_program(command[0], variables) as program:
         if sys.platform == "win32":
             signal.signal(signal.SIGINT, lambda *_: None)  # The console tells the child too.
             status = subprocess.call([program, *command[1:]], env=variables)
@@ -67,46 +69,50 @@ def run(request: Request, command: Sequence[str], progress: Progress) -> int:
         return os.execvpe(program, list(command), variables)
 
 
-def variables_in(target: Target | None, host: Host) -> dict[str, str]:
+def command_variables(target: Target | None, host: Host) -> dict[str, str]:
     """The shell's, with the environment's own programs first."""
     variables = dict(host.variables)
     restore_locale(variables)
     if target and target.interpreter:
         if target.kind == "conda" and host.system == "windows":
             for name in ("Scripts", "Library/bin"):
-                prepend(variables, "PATH", target.path / name)
-        prepend(variables, "PATH", target.interpreter.executable.parent)
+                prepend_path(variables, "PATH", target.path / name)
+        prepend_path(variables, "PATH", target.interpreter.executable.parent)
     return variables
 
 
 @contextmanager
-def starting(name: str, variables: Mapping[str, str]) -> Iterator[str]:
+def resolved_program(name: str, variables: Mapping[str, str]) -> Iterator[str]:
     """Gives the program that a shell would start, and explains a failure to start it."""
     try:
         yield shutil.which(name, path=variables.get("PATH")) or name
     except (OSError, ValueError) as error:
         hint = "check its name and that it is executable."
         if not os.path.dirname(name) and os.path.isfile(name):
-            hint = f"for the file in this folder, write `{shell_word(os.path.join('.', name))}`."
+            hint = (
+                f"for the file in this folder, write `{quote_for_shell(os.path.join('.', name))}`."
+            )
         cause = error.strerror if isinstance(error, OSError) else None
         raise _CannotStart("cannot-start", f"cannot run `{name}`", cause=cause, hint=hint) from None
 
 
-def for_command(request: Request, program: str) -> Request:
+def infer_target(request: Request, program: str) -> Request:
     """With no target named, a program that is given by its path says which is meant."""
     host = request.host
     found = shutil.which(program, path=host.variables.get("PATH"))
     if request.target or request.conda_name or not found:
         return request
-    path = host.absolute(found)
-    targets, prefix = _fixed_above(path, host), path.parent.parent
+    path = host.absolute_path(found)
+    targets, prefix = _fixed_targets_containing(path, host), path.parent.parent
     if os.path.dirname(program):
-        everyday = [*host.paths_in("PATH"), *map(Path, os.get_exec_path({}))]
+        everyday = [*host.paths_in_variable("PATH"), *map(Path, os.get_exec_path({}))]
         if path.name.startswith(("python", "pypy")) and path.suffix != ".py":
             targets.append(path)
         elif (prefix / "pyvenv.cfg").exists() or is_conda_prefix(prefix):
             targets.append(prefix)
-        elif real(path.parent) not in map(real, everyday):  # Not `/bin/sh`, which starts others.
+        elif real_path(path.parent) not in map(
+            real_path, everyday
+        ):  # Not `/bin/sh`, which starts others.
             with suppress(BadBinary):
                 targets.append(Inspector().read(path).path)
     return replace(request, target=str(targets[0])) if targets else request
@@ -118,7 +124,7 @@ def _target_of(request: Request, program: str) -> Target | None:
     if request.target or request.conda_name:
         return request.locate()
     if found := shutil.which(program, path=host.variables.get("PATH")):
-        for path in _fixed_above(Path(found), host):
+        for path in _fixed_targets_containing(Path(found), host):
             return replace(request, target=str(path)).locate()
     try:
         return request.locate()
@@ -126,42 +132,46 @@ def _target_of(request: Request, program: str) -> Target | None:
         return None
 
 
-def _fixed_above(program: Path, host: Host) -> list[Path]:
-    fixed = {Path(item.target) for item in registrations(host) if not item.is_environment}
-    file = real(program)
+def _fixed_targets_containing(program: Path, host: Host) -> list[Path]:
+    fixed = {Path(item.target) for item in list_registrations(host) if not item.is_environment}
+    file = real_path(program)
     return [path for path in (file, *file.parents) if path in fixed]
 
 
-def put_in_effect(shim: Shim, variables: dict[str, str], progress: Progress) -> None:
+def apply_shim_variables(shim: Shim, variables: dict[str, str], progress: Progress) -> None:
     target = shim.place.target
-    for problem in shim.problems():
-        progress.note(f"libshim: {problem}; run `libshim fix {shell_word(str(target.path))}`.")
+    for problem in shim.list_problems():
+        progress.note(f"libshim: {problem}; run `libshim fix {quote_for_shell(str(target.path))}`.")
     if not shim.receipt:
         return
-    jobs.hold(shim.generation)
-    sections = list(filter(shim.suits_glibc, shim.receipt.sections))
+    jobs.mark_in_use_until_exit(shim.generation)
+    sections = list(filter(shim.is_glibc_compatible, shim.receipt.sections))
     if not target.interpreter:
-        sections = [section for section in sections if not shim.yields_to_system(section)]
-    folders = [shim.folder(section) for section in sections]
+        sections = [section for section in sections if not shim.is_provided_by_system(section)]
+    folders = [shim.section_folder(section) for section in sections]
     if target.interpreter:
         folders = [] if shim.is_stale() else _shared_folder(shim, shim.receipt, sections)
         if not shim.place.hook_folder:
-            prepend(variables, "PYTHONPATH", shim.place.root / layout.RUN)
+            prepend_path(variables, "PYTHONPATH", shim.place.root / layout.RUN_FOLDER)
     else:  # With no import hook, nothing else sets them.
         for section in sections:
-            _set_variables(section, shim.folder(section), variables)
-    for folder in filter(names_in, folders):
-        if any(mark in str(folder) for mark in (os.pathsep, ";")) or TOKEN.search(str(folder)):
-            progress.note(f"libshim: `{folder}` has a name that `{variable(target)}` cannot hold.")
+            _set_variables(section, shim.section_folder(section), variables)
+    for folder in filter(list_names, folders):
+        if any(mark in str(folder) for mark in (os.pathsep, ";")) or DYNAMIC_STRING_TOKEN.search(
+            str(folder)
+        ):
+            progress.note(
+                f"libshim: `{folder}` has a name that `{library_path_variable(target)}` cannot hold."
+            )
         else:
-            prepend(variables, variable(target), folder)
+            prepend_path(variables, library_path_variable(target), folder)
 
 
 def _shared_folder(shim: Shim, receipt: Receipt, usable: Sequence[Section]) -> list[Path]:
     """Returns the fullest folder of links that holds only files of the usable sections."""
     owners = {
-        layout.COMPLETE: {*receipt.exported.values(), *receipt.on_request.values()},
-        layout.EXPORTED: {*receipt.exported.values()},
+        layout.COMPLETE_FOLDER: {*receipt.exported.values(), *receipt.on_request.values()},
+        layout.EXPORTED_FOLDER: {*receipt.exported.values()},
     }
     for name, folders in owners.items():
         if folders <= {section.folder for section in usable} and (shim.generation / name).is_dir():
@@ -172,10 +182,10 @@ def _shared_folder(shim: Shim, receipt: Receipt, usable: Sequence[Section]) -> l
 def _set_variables(section: Section, folder: Path, variables: dict[str, str]) -> None:
     for item in section.variables:
         if item.prepend:
-            prepend(variables, item.name, folder / item.value)
+            prepend_path(variables, item.name, folder / item.value)
         else:
             variables.setdefault(item.name, str(folder / item.value) if item.links else item.value)
 
 
-def prepend(variables: dict[str, str], name: str, folder: Path) -> None:
+def prepend_path(variables: dict[str, str], name: str, folder: Path) -> None:
     variables[name] = os.pathsep.join(filter(None, [str(folder), variables.get(name)]))

@@ -10,27 +10,30 @@ from typing import Literal
 from libshim.commands.check import check
 from libshim.commands.request import Request
 from libshim.host import Host
-from libshim.host.folders import names_in, real
-from libshim.host.stalls import each
-from libshim.model.errors import InputError, LibshimError, reason
-from libshim.shims import copies, registry
-from libshim.shims.checked import is_as_recorded
+from libshim.host.folders import list_names, real_path
+from libshim.host.stalls import map_with_timeout
+from libshim.model.errors import InputError, LibshimError, describe_os_error
+from libshim.shims import cloned_environments, registry
 from libshim.shims.installed import Shim
-from libshim.shims.placement import INSIDE
+from libshim.shims.placement import SHIM_FOLDER_NAME
 from libshim.shims.registry import Registration
+from libshim.shims.snapshot import is_snapshot_current
 from libshim.store import entries
-from libshim.targets.interpreter import python_in
+from libshim.targets.interpreter import find_python
 
 State = Literal["ok", "stale", "broken", "gone"]
 
-GLANCE, CHECK = 5, 120  # Seconds without an answer, from a folder and from a whole `check`.
+FOLDER_TIMEOUT, CHECK_TIMEOUT = (
+    5,
+    120,
+)  # Seconds without an answer, from a folder and from a whole `check`.
 DEPTH = 4  # Reaches `FOLDER/PROJECT/.pixi/envs/default`.
-_NOT_ENTERED = (".git", ".cache", "node_modules", "site-packages", "pkgs")
-_OUR_OWN = ("bad-configuration", "bad-manifest")  # No fault of any one target.
+_SKIPPED_FOLDERS = (".git", ".cache", "node_modules", "site-packages", "pkgs")
+_GLOBAL_ERROR_CODES = ("bad-configuration", "bad-manifest")  # No fault of any one target.
 
 
 @dataclass(frozen=True)
-class Standing:
+class TargetStatus:
     target: str
     state: State
     reason: str | None = None
@@ -43,75 +46,81 @@ class Standing:
         return self.state in ("stale", "broken")
 
 
-def status(request: Request, folders: Sequence[str] = ()) -> list[Standing]:
+def status(request: Request, folders: Sequence[str] = ()) -> list[TargetStatus]:
     """Judges each target from its receipt, or by a `check` if anything around it has changed."""
     host = request.host
-    shims, silent = list(registry.registrations(host)), list[Path]()
+    shims, silent = list(registry.list_registrations(host)), list[Path]()
     if folders:
         registered = {item.target: item for item in shims}
-        prefixes, silent = _environments_in([host.absolute(folder) for folder in folders])
-        shims = [registered.get(str(prefix)) or _unregistered(prefix) for prefix in prefixes]
-    glanced = each(partial(_glance, host), shims, GLANCE)
+        prefixes, silent = _environments_in([host.absolute_path(folder) for folder in folders])
+        shims = [
+            registered.get(str(prefix)) or _assumed_registration(prefix) for prefix in prefixes
+        ]
+    glanced = map_with_timeout(partial(_status_from_records, host), shims, FOLDER_TIMEOUT)
     unsure = [s for s, is_sure in glanced.values() if s.state == "ok" and (folders or not is_sure)]
-    checked = each(partial(_checked, request), unsure, CHECK)
-    standings = [checked.get(s) or _silent(s.target, CHECK) for s in unsure]
+    checked = map_with_timeout(partial(_status_from_check, request), unsure, CHECK_TIMEOUT)
+    standings = [checked.get(s) or _timed_out_status(s.target, CHECK_TIMEOUT) for s in unsure]
     standings += [standing for standing, _ in glanced.values() if standing not in unsure]
-    standings += [_silent(shim.target, GLANCE) for shim in shims if shim not in glanced]
-    standings += [_silent(str(folder), GLANCE) for folder in silent]
+    standings += [
+        _timed_out_status(shim.target, FOLDER_TIMEOUT) for shim in shims if shim not in glanced
+    ]
+    standings += [_timed_out_status(str(folder), FOLDER_TIMEOUT) for folder in silent]
     return sorted(standings, key=lambda standing: standing.target)
 
 
-def _silent(target: str, seconds: int) -> Standing:
-    return Standing(target, "broken", f"its disk did not answer in {seconds} s", answered=False)
+def _timed_out_status(target: str, seconds: int) -> TargetStatus:
+    return TargetStatus(target, "broken", f"its disk did not answer in {seconds} s", answered=False)
 
 
-def _unregistered(prefix: Path) -> Registration:
+def _assumed_registration(prefix: Path) -> Registration:
     """Any fix that it has is another account's, or came with a copy."""
-    return Registration(registry.FORMAT, "", str(prefix), str(prefix / INSIDE), True)
+    return Registration(registry.FORMAT, "", str(prefix), str(prefix / SHIM_FOLDER_NAME), True)
 
 
-def _glance(host: Host, item: Registration) -> tuple[Standing, bool]:
+def _status_from_records(host: Host, item: Registration) -> tuple[TargetStatus, bool]:
     """Returns a target's standing by its shim's records, and whether an `ok` needs no `check`."""
     name = item.target
     try:
-        name = registry.name_of(item)
-        size = _size(Path(item.root))
-        if registry.is_gone(item):
-            return Standing(name, "gone", "it no longer exists", size=size), True
+        name = registry.target_argument_for(item)
+        size = _tree_size(Path(item.root))
+        if registry.is_target_deleted(item):
+            return TargetStatus(name, "gone", "it no longer exists", size=size), True
         os.stat(item.target)
-        if not (shim := Shim.at(registry.placement_of(item, host))):
-            return Standing(name, "ok", "it has no fix, and needs none"), False
-        state, why = _judged(shim, item)
-        standing = Standing(name, state, why, True, size + _size_in_store(shim))
-        return standing, is_as_recorded(shim)
+        if not (shim := Shim.load(registry.placement_from_registration(item, host))):
+            return TargetStatus(name, "ok", "it has no fix, and needs none"), False
+        state, why = _shim_state(shim, item)
+        standing = TargetStatus(name, state, why, True, size + _size_in_store(shim))
+        return standing, is_snapshot_current(shim)
     except OSError as error:
-        return Standing(name, "broken", reason(error)), True
+        return TargetStatus(name, "broken", describe_os_error(error)), True
     except LibshimError as error:
-        return Standing(name, "broken", str(error)), True
+        return TargetStatus(name, "broken", str(error)), True
 
 
-def _judged(shim: Shim, item: Registration) -> tuple[State, str | None]:
-    python = python_in(Path(item.target)) if item.is_environment else None
+def _shim_state(shim: Shim, item: Registration) -> tuple[State, str | None]:
+    python = find_python(Path(item.target)) if item.is_environment else None
     if python and not python.exists():
-        return "broken", f"its Python, `{real(python)}`, is gone"
-    if problems := shim.problems():
+        return "broken", f"its Python, `{real_path(python)}`, is gone"
+    if problems := shim.list_problems():
         return "stale" if shim.is_stale() else "broken", "; ".join(problems)
-    if altered := _altered(shim):
+    if altered := _altered_links(shim):
         return "broken", f"the file behind `{altered[0]}` has changed"
     return "ok", None
 
 
-def _altered(shim: Shim) -> list[str]:
+def _altered_links(shim: Shim) -> list[str]:
     """The hook lets an upgrade in place pass, but the new file has had no load test."""
-    sizes = ((shim.folder(section) / link.path, link.size) for section, link in shim.links())
+    sizes = (
+        (shim.section_folder(section) / link.path, link.size) for section, link in shim.links()
+    )
     return [path.name for path, size in sizes if not path.exists() or path.stat().st_size != size]
 
 
-def _checked(request: Request, standing: Standing) -> Standing:
+def _status_from_check(request: Request, standing: TargetStatus) -> TargetStatus:
     try:
         findings = check(replace(request, target=standing.target)).report.findings
     except (OSError, LibshimError) as error:
-        if isinstance(error, InputError) and error.code in _OUR_OWN:
+        if isinstance(error, InputError) and error.code in _GLOBAL_ERROR_CODES:
             raise
         return replace(standing, state="broken", reason=str(error))
     for finding in (finding for finding in findings if finding.severity == "error"):
@@ -120,23 +129,27 @@ def _checked(request: Request, standing: Standing) -> Standing:
     return standing
 
 
-def _size(root: Path) -> int:
+def _tree_size(root: Path) -> int:
     """A file with several names counts once."""
     paths = (Path(parent, name) for parent, _, names in os.walk(root) for name in names)
     return sum({(s := path.lstat()).st_ino: s.st_size for path in paths}.values())
 
 
 def _size_in_store(shim: Shim) -> int:
-    folders = (folder for used in copies.entries_used(shim.generation).values() for folder in used)
-    return sum(entry.size for entry in map(entries.read, folders) if entry)
+    folders = (
+        folder
+        for used in cloned_environments.find_linked_entries(shim.generation).values()
+        for folder in used
+    )
+    return sum(entry.size for entry in map(entries.read_entry, folders) if entry)
 
 
 def _environments_in(folders: Sequence[Path]) -> tuple[list[Path], list[Path]]:
     """Their prefixes, and the folders that did not answer."""
-    each(_require_folder, folders, GLANCE)
+    map_with_timeout(_require_folder, folders, FOLDER_TIMEOUT)
     prefixes, silent, level = dict[Path, None](), list[Path](), list(folders)
     for _ in range(DEPTH + 1):
-        seen = each(_look_into, level, GLANCE)
+        seen = map_with_timeout(_scan_folder, level, FOLDER_TIMEOUT)
         silent += [folder for folder in level if folder not in seen]
         prefixes |= {prefix: None for prefix, _ in seen.values() if prefix}
         level = [child for _, children in seen.values() for child in children]
@@ -152,9 +165,9 @@ def _require_folder(folder: Path) -> None:
         raise InputError("bad-input", message, cause=error.strerror, hint=hint) from None
 
 
-def _look_into(folder: Path) -> tuple[Path | None, list[Path]]:
+def _scan_folder(folder: Path) -> tuple[Path | None, list[Path]]:
     """The environment that it is, if any, and where in it there may be more."""
-    names = names_in(folder)
+    names = list_names(folder)
     if {"pyvenv.cfg", "conda-meta"}.intersection(names):
-        return real(folder) if python_in(folder) else None, [folder / "envs"]
-    return None, [folder / name for name in names if name not in _NOT_ENTERED]
+        return real_path(folder) if find_python(folder) else None, [folder / "envs"]
+    return None, [folder / name for name in names if name not in _SKIPPED_FOLDERS]

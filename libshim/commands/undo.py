@@ -6,17 +6,23 @@ from contextlib import suppress
 from typing import cast
 
 from libshim.commands.request import Request
-from libshim.host.folders import real
+from libshim.host.folders import real_path
 from libshim.model.errors import InputError, LibshimError
 from libshim.model.findings import Finding
 from libshim.model.platform import Platform, System
-from libshim.model.progress import SILENT, Progress
+from libshim.model.progress import NULL_PROGRESS, Progress
 from libshim.model.report import Report
 from libshim.model.target import Target
-from libshim.shims import copies, ledger, registry, writer
+from libshim.shims import cloned_environments, ledger, registry, writer
 from libshim.shims.installed import Shim
-from libshim.shims.locking import exclusive
-from libshim.shims.placement import INSIDE, Placement, identity, is_writable, placements
+from libshim.shims.locking import lock_target
+from libshim.shims.placement import (
+    SHIM_FOLDER_NAME,
+    Placement,
+    compute_target_id,
+    is_writable,
+    list_placements,
+)
 from libshim.shims.pointer import generations_in_use
 from libshim.store import Store
 from libshim.targets import conda
@@ -24,15 +30,19 @@ from libshim.targets import conda
 _HOW_TO_REMOVE = "make it writable, or run `libshim undo` as the account that ran `libshim fix`."
 
 
-def undo(request: Request, progress: Progress = SILENT) -> Report:
+def undo(request: Request, progress: Progress = NULL_PROGRESS) -> Report:
     host = request.host
-    named = request.target and str(real(host.absolute(request.target)))
-    for item in registry.registrations(host):
-        if item.target == named and registry.is_gone(item) and not os.path.isdir(item.root):
-            registry.forget(item, host)
+    named = request.target and str(real_path(host.absolute_path(request.target)))
+    for item in registry.list_registrations(host):
+        if (
+            item.target == named
+            and registry.is_target_deleted(item)
+            and not os.path.isdir(item.root)
+        ):
+            registry.delete_registration(item, host)
             return Report(item.target, changed=True)
-    target, every = _located(request)
-    with exclusive(target.path, identity(target), host, progress):
+    target, every = _locate_shims(request)
+    with lock_target(target.path, compute_target_id(target), host, progress):
         present = list(filter(_is_present, every))
         # An administrator's shim is not ours to remove.
         places = list(filter(is_writable, present))
@@ -44,10 +54,10 @@ def undo(request: Request, progress: Progress = SILENT) -> Report:
                 hint=_HOW_TO_REMOVE,
             )
         for place in places:
-            Shim.at(place)  # Refuses a newer one before anything is removed.
+            Shim.load(place)  # Refuses a newer one before anything is removed.
         for place in places:
             _hand_over_claims(place)
-        held = [folder for place in places for folder in writer.remove(place)]
+        held = [folder for place in places for folder in writer.uninstall_shim(place)]
         for place in places:
             registry.unregister(place, host)
     findings = [
@@ -65,9 +75,9 @@ def undo(request: Request, progress: Progress = SILENT) -> Report:
     return Report(str(target.path), findings=tuple(findings), changed=bool(places))
 
 
-def _located(request: Request) -> tuple[Target, list[Placement]]:
+def _locate_shims(request: Request) -> tuple[Target, list[Placement]]:
     """A fix can be removed after its Python has broken, or its whole target has gone."""
-    remains = list(_remains(request))
+    remains = list(_leftover_placements(request))
     try:
         target = request.locate()
     except InputError as error:
@@ -76,25 +86,25 @@ def _located(request: Request) -> tuple[Target, list[Placement]]:
     else:
         is_another = remains and target.path != remains[0].target.path
         if not remains or (target.interpreter and (request.target or not is_another)):
-            return target, placements(target, request.host)
+            return target, list_placements(target, request.host)
     return remains[0].target, remains
 
 
-def _remains(request: Request) -> Iterator[Placement]:
+def _leftover_placements(request: Request) -> Iterator[Placement]:
     """The shims of the path that is meant, found without looking at what is there."""
     host = request.host
     if request.conda_name:
-        paths = conda.environments_named(request.conda_name, host)
+        paths = conda.find_environments_named(request.conda_name, host)
     elif request.target:
-        paths = [host.absolute(request.target)]
+        paths = [host.absolute_path(request.target)]
     else:
-        paths = host.paths_in("VIRTUAL_ENV") + host.paths_in("CONDA_PREFIX")
+        paths = host.paths_in_variable("VIRTUAL_ENV") + host.paths_in_variable("CONDA_PREFIX")
     for path in paths[:1]:
         is_python = path.parent.name in ("bin", "Scripts") and path.name.startswith("python")
-        path = real(path.parent.parent if is_python else path)
+        path = real_path(path.parent.parent if is_python else path)
         target = Target(path, "binary", Platform(cast(System, host.system), host.machine))
-        inside = Placement(target, path / INSIDE, None, is_inside=True)
-        yield from filter(_is_present, [*placements(target, host), inside])
+        inside = Placement(target, path / SHIM_FOLDER_NAME, None, is_in_environment=True)
+        yield from filter(_is_present, [*list_placements(target, host), inside])
 
 
 def _is_present(place: Placement) -> bool:
@@ -104,7 +114,16 @@ def _is_present(place: Placement) -> bool:
 def _hand_over_claims(place: Placement) -> None:
     """Copies of this environment have relied on its claims, which are about to be released."""
     generations = generations_in_use(place.root)
-    stores = {store for generation in generations for store in copies.entries_used(generation)}
+    stores = {
+        store
+        for generation in generations
+        for store in cloned_environments.find_linked_entries(generation)
+    }
     for store in map(Store, stores):
         with suppress(LibshimError):  # A full or closed store must not prevent an `undo`.
-            copies.claim(store, copies.unclaimed(store, copies.neighbours([place.target.path])))
+            cloned_environments.claim_entries(
+                store,
+                cloned_environments.find_unclaimed_generations(
+                    store, cloned_environments.list_sibling_folders([place.target.path])
+                ),
+            )

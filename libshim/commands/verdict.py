@@ -7,12 +7,12 @@ from dataclasses import replace
 
 from libshim.commands.check import Outcome
 from libshim.commands.request import Request
-from libshim.commands.watch import Command, Run
+from libshim.commands.watch import Command, CommandRun
 from libshim.model.findings import Finding
-from libshim.model.names import stem_of
+from libshim.model.formatting import format_name_list, quote_for_shell
+from libshim.model.names import library_stem
 from libshim.model.report import NeedStatus, Report
-from libshim.model.words import listed, shell_word
-from libshim.needs.observed import Miss
+from libshim.needs.observed import MissedLibrary
 
 _UNSEEN = Finding(
     "not-checked",
@@ -30,7 +30,7 @@ _STALE_OUTPUT = Finding(
 
 def add_command_findings(
     outcome: Outcome,
-    run: Run,
+    run: CommandRun,
     command: Command,
     request: Request,
     *,
@@ -39,8 +39,8 @@ def add_command_findings(
 ) -> Outcome:
     """Adds what only the command's last run has shown, and names the command in the hints."""
     fix = request.as_fix_command()
-    known = {stem_of(need.name) for need in outcome.report.needs}
-    probes = [miss for miss in run.doubtful if stem_of(miss.name) not in known]
+    known = {library_stem(need.name) for need in outcome.report.needs}
+    probes = [miss for miss in run.doubtful if library_stem(miss.name) not in known]
     outcome = _add_probes(outcome, probes)
     if run.ok or run.blamed:  # Else a fix with this command would be taken back.
         outcome = _name_in_hints(outcome, command, fix)
@@ -61,7 +61,7 @@ def add_command_findings(
     return outcome.with_findings(list(_failure(outcome.report, run, probes, command, fix)))
 
 
-def _add_interruption(outcome: Outcome, run: Run, command: Command) -> Outcome:
+def _add_interruption(outcome: Outcome, run: CommandRun, command: Command) -> Outcome:
     """Says that somebody has stopped the command, and whether it keeps a fix."""
     assert run.stop_signal
     message = f"`{command}` was stopped by {signal.Signals(run.stop_signal).name}."
@@ -76,7 +76,7 @@ def _add_interruption(outcome: Outcome, run: Run, command: Command) -> Outcome:
     return replace(outcome, stop_signal=run.stop_signal).with_findings([finding])
 
 
-def _add_probes(outcome: Outcome, probes: Sequence[Miss]) -> Outcome:
+def _add_probes(outcome: Outcome, probes: Sequence[MissedLibrary]) -> Outcome:
     """Adds the probes as optional needs, and marks the outcome as that of a watched run."""
     needs = [NeedStatus(miss.name, False, "missing", None, (miss.owner,)) for miss in probes]
     report = replace(
@@ -97,11 +97,11 @@ def _name_in_hints(outcome: Outcome, command: Command, fix: str) -> Outcome:
     return replace(outcome, report=replace(outcome.report, findings=tuple(findings)))
 
 
-def _harmless_probe_findings(probes: Sequence[Miss], fix: str) -> Iterator[Finding]:
+def _harmless_probe_findings(probes: Sequence[MissedLibrary], fix: str) -> Iterator[Finding]:
     """Yields a note that names the libraries which a successful run did without."""
     if names := tuple(dict.fromkeys(miss.name for miss in probes)):
-        advice = f"if you miss a feature, run `{fix} --need {probes[0].as_need}` or its like."
-        message = f"It looked for {listed(names)}, and did without."
+        advice = f"if you miss a feature, run `{fix} --need {probes[0].need_spec}` or its like."
+        message = f"It looked for {format_name_list(names)}, and did without."
         yield Finding("harmless", "info", message, advice, names)
 
 
@@ -109,31 +109,31 @@ def lacks_consent(report: Report) -> bool:
     return any(finding.code == "consent-needed" for finding in report.findings)
 
 
-def has_error_about(report: Report, misses: Sequence[Miss]) -> bool:
+def has_error_about(report: Report, misses: Sequence[MissedLibrary]) -> bool:
     names = {name for f in report.findings if f.severity == "error" for name in f.names}
     return any(miss.name in names for miss in misses)
 
 
-def _success(outcome: Outcome, run: Run, command: Command) -> Iterator[str]:
+def _success(outcome: Outcome, run: CommandRun, command: Command) -> Iterator[str]:
     yield f"`{command}` succeeded."
     yield from _how_to_start(outcome, run, command)
 
 
-def _how_to_start(outcome: Outcome, run: Run, command: Command) -> Iterator[str]:
+def _how_to_start(outcome: Outcome, run: CommandRun, command: Command) -> Iterator[str]:
     if run.was_helped:
-        target = f"--target {shell_word(str(outcome.target.path))}"
+        target = f"--target {quote_for_shell(str(outcome.target.path))}"
         yield f"No import hook reaches it, so start it with `libshim run {target} -- {command}`."
     else:
         yield from outcome.remarks
 
 
 def _failure(
-    report: Report, run: Run, probes: Sequence[Miss], command: Command, fix: str
+    report: Report, run: CommandRun, probes: Sequence[MissedLibrary], command: Command, fix: str
 ) -> Iterator[Finding]:
     if has_error_about(report, run.blamed):
         return
     if run.blamed:
-        names = listed(miss.name for miss in run.blamed)
+        names = format_name_list(miss.name for miss in run.blamed)
         message = f"`{command}` {run.ending}, and no fix reaches where it looks for {names}."
         hint = "see whether it clears its variables, or opens that library by a full path."
     else:
@@ -142,6 +142,8 @@ def _failure(
     yield Finding("command-failed", "error", message, hint)
     yield from run.causes
     if sought := tuple(dict.fromkeys(miss.name for miss in probes)):
-        message = f"It also looked for {listed(sought)} in vain, which may be only a probe."
+        message = (
+            f"It also looked for {format_name_list(sought)} in vain, which may be only a probe."
+        )
         hint = f"if that matters, `{fix} --search PATH -- {command}` tries a copy that you have."
         yield Finding("missing-library", "warning", message, hint, sought)

@@ -3,9 +3,9 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from libshim.commands.check import Outcome, examine
+from libshim.commands.check import Outcome, check_state
 from libshim.commands.request import Request
-from libshim.commands.survey import Survey, take_survey
+from libshim.commands.survey import TargetState, read_target_state
 from libshim.diagnosis.verify import Verification, verify_consumer
 from libshim.model.errors import InputError
 from libshim.model.findings import Finding
@@ -15,17 +15,17 @@ from libshim.resolve.assessment import is_working
 
 
 @dataclass(frozen=True)
-class Verified:
+class VerifiedConsumer:
     consumer: Consumer
     result: Verification
 
 
 def verify(
     request: Request, progress: Progress, *, timeout: float, packages: Sequence[str] = ()
-) -> tuple[Outcome, list[Verified]]:
-    survey = take_survey(request)
-    consumers = _named(packages, survey) if packages else _worth_a_try(survey)
-    outcome, results = examine(survey), []
+) -> tuple[Outcome, list[VerifiedConsumer]]:
+    survey = read_target_state(request)
+    consumers = _named_consumers(packages, survey) if packages else _default_consumers(survey)
+    outcome, results = check_state(survey), []
     for consumer in consumers:
 
         def announce(stage: str, title: str = consumer.title) -> None:
@@ -39,12 +39,12 @@ def verify(
             timeout=timeout,
             on_start=announce,
         )
-        results.append(Verified(consumer, result))
-    findings = [finding for item in results for finding in _news(item, outcome)]
+        results.append(VerifiedConsumer(consumer, result))
+    findings = [finding for item in results for finding in _new_findings(item, outcome)]
     return outcome.with_findings(findings), results
 
 
-def _news(item: Verified, outcome: Outcome) -> Iterator[Finding]:
+def _new_findings(item: VerifiedConsumer, outcome: Outcome) -> Iterator[Finding]:
     """What the machine shows is surer than what a log suggests, and its hint is the next step."""
     by_consumer = {diagnosis.consumer.name: diagnosis.findings for diagnosis in outcome.diagnoses}
     own = by_consumer.pop(item.consumer.name, ())
@@ -61,7 +61,7 @@ def _news(item: Verified, outcome: Outcome) -> Iterator[Finding]:
             yield finding
 
 
-def _worth_a_try(survey: Survey) -> list[Consumer]:
+def _default_consumers(survey: TargetState) -> list[Consumer]:
     """The frameworks, and what lacks a library or was fixed. Failing that, all compiled code."""
     census, shim = survey.census, survey.shim
     stacks = [consumer for consumer in census.consumers if consumer.stack]
@@ -69,13 +69,17 @@ def _worth_a_try(survey: Survey) -> list[Consumer]:
     stacks = [c for c in stacks if c.stack and c.stack.verify_script] or stacks
     plain = [
         c
-        for c in _importable(survey)
+        for c in _importable_consumers(survey)
         if not c.stack and c.name in survey.answers
-        if (shim and shim.section(c.name)) or not is_working(survey.answers[c.name])
+        if (shim and shim.find_section(c.name)) or not is_working(survey.answers[c.name])
     ]
-    compiled = {package.name for package in census.sound if package.modules or package.libraries}
+    compiled = {
+        package.name for package in census.healthy_packages if package.modules or package.libraries
+    }
     compiled |= survey.answers.keys()
-    if found := [*stacks, *plain] or [c for c in _importable(survey) if c.name in compiled]:
+    if found := [*stacks, *plain] or [
+        c for c in _importable_consumers(survey) if c.name in compiled
+    ]:
         return found
     raise InputError(
         "bad-target",
@@ -84,8 +88,8 @@ def _worth_a_try(survey: Survey) -> list[Consumer]:
     )
 
 
-def _named(names: Sequence[str], survey: Survey) -> list[Consumer]:
-    by_import = {module: c for c in reversed(_importable(survey)) for module in c.modules}
+def _named_consumers(names: Sequence[str], survey: TargetState) -> list[Consumer]:
+    by_import = {module: c for c in reversed(_importable_consumers(survey)) for module in c.modules}
     if unknown := next((name for name in names if name not in by_import), None):
         raise InputError(
             "bad-usage",
@@ -95,7 +99,7 @@ def _named(names: Sequence[str], survey: Survey) -> list[Consumer]:
     return [by_import[name] for name in dict.fromkeys(names)]
 
 
-def _importable(survey: Survey) -> list[Consumer]:
-    sound = (Consumer(p.name, p.location, (p.name,)) for p in survey.census.sound)
+def _importable_consumers(survey: TargetState) -> list[Consumer]:
+    sound = (Consumer(p.name, p.location, (p.name,)) for p in survey.census.healthy_packages)
     consumers = (c for c in survey.census.consumers if c.modules and c.location.exists())
     return [*consumers, *(c for c in sound if c.name not in survey.answers)]

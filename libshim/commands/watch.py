@@ -9,22 +9,22 @@ from typing import BinaryIO
 
 from libshim.binaries.inspector import Inspector
 from libshim.commands.request import Request
-from libshim.commands.run import put_in_effect, starting, variables_in
+from libshim.commands.run import apply_shim_variables, command_variables, resolved_program
 from libshim.commands.watch_setup import set_up_watch
-from libshim.diagnosis.logs import explain
+from libshim.diagnosis.logs import explain_log
 from libshim.host import Host
-from libshim.host.child import ending_of
-from libshim.host.foreground import Ending, Foreground
-from libshim.loader.systems import Loader
+from libshim.host.child import describe_exit_status
+from libshim.host.foreground import ForegroundResult, ForegroundRunner
+from libshim.loader.target_loader import Loader
 from libshim.model.findings import Finding
-from libshim.model.progress import SILENT
+from libshim.model.formatting import quote_for_shell
+from libshim.model.progress import NULL_PROGRESS
 from libshim.model.target import Target
-from libshim.model.words import shell_word
-from libshim.needs.blame import blame
-from libshim.needs.observed import Miss, can_be_provided, misses_in
+from libshim.needs.blame import split_misses_by_blame
+from libshim.needs.observed import MissedLibrary, can_be_provided, read_misses
 from libshim.needs.scripts import ANY_SCRIPT
 from libshim.shims.installed import Shim
-from libshim.shims.placement import in_effect
+from libshim.shims.placement import find_active_placement
 
 _ABSENT = ("missing-library", "missing-dependency")
 
@@ -36,18 +36,18 @@ class Command:
     errors: BinaryIO
 
     def __str__(self) -> str:
-        return " ".join(map(shell_word, self.words))
+        return " ".join(map(quote_for_shell, self.words))
 
-    def foreground(self, host: Host) -> Foreground:
+    def foreground(self, host: Host) -> ForegroundRunner:
         """Returns the context in which all runs of this command share its input and output."""
-        return Foreground(self.output, self.errors, input_is_idle=bool(host.kernel))
+        return ForegroundRunner(self.output, self.errors, input_is_idle=bool(host.kernel))
 
 
 @dataclass(frozen=True)
-class Run:
+class CommandRun:
     status: int
-    blamed: Sequence[Miss]
-    doubtful: Sequence[Miss]  # They may be only probes. The likeliest to matter is first.
+    blamed: Sequence[MissedLibrary]
+    doubtful: Sequence[MissedLibrary]  # They may be only probes. The likeliest to matter is first.
     causes: Sequence[Finding]  # What else its output shows.
     was_helped: bool  # It was started as `libshim run` would.
     sees_all_loads: bool  # False where loads from C and in child programs go unseen.
@@ -59,45 +59,47 @@ class Run:
 
     @property
     def ending(self) -> str:
-        return ending_of(self.status)
+        return describe_exit_status(self.status)
 
     @property
-    def misses(self) -> list[Miss]:
+    def misses(self) -> list[MissedLibrary]:
         return [*self.blamed, *self.doubtful]
 
 
-def watch(
+def watch_command(
     command: Command,
-    foreground: Foreground,
+    foreground: ForegroundRunner,
     request: Request,
     target: Target,
     *,
     under_run: bool = False,
-) -> Run:
+) -> CommandRun:
     """Runs the command once, as the user will start it: plainly, wherever the fix is automatic."""
-    variables = variables_in(target, request.host)
-    shim = Shim.at(in_effect(target, request.host))
+    variables = command_variables(target, request.host)
+    shim = Shim.load(find_active_placement(target, request.host))
     is_helped = bool(shim and (under_run or not shim.place.hook_folder))
     if shim and is_helped:
-        put_in_effect(shim, variables, SILENT)
+        apply_shim_variables(shim, variables, NULL_PROGRESS)
     host = replace(request.host, variables=dict(variables))
-    loader = Loader.of(target, host, Inspector(), request.knowledge)
+    loader = Loader.for_target(target, host, Inspector(), request.knowledge)
     with tempfile.TemporaryDirectory(prefix="libshim-", ignore_cleanup_errors=True) as scratch:
         setup = set_up_watch(Path(scratch), variables, target, request.host)
-        with starting(command.words[0], setup.variables) as program:
+        with resolved_program(command.words[0], setup.variables) as program:
             ending = foreground.run(command.words, program, setup.variables)
-        misses = misses_in(setup.log, loader)
-    run = Run(ending.status, (), misses, (), is_helped, setup.sees_all_loads, ending.stop_signal)
+        misses = read_misses(setup.log, loader)
+    run = CommandRun(
+        ending.status, (), misses, (), is_helped, setup.sees_all_loads, ending.stop_signal
+    )
     if run.ok:
         return run
     return _with_blame(run, ending, loader)
 
 
-def _with_blame(run: Run, ending: Ending, loader: Loader) -> Run:
+def _with_blame(run: CommandRun, ending: ForegroundResult, loader: Loader) -> CommandRun:
     """Adds what a failed command's output says: which misses stopped it, and any other causes."""
-    explanation = explain(io.BytesIO(ending.output + ending.errors), loader.knowledge)
+    explanation = explain_log(io.BytesIO(ending.output + ending.errors), loader.knowledge)
     misses = run.misses
-    seen = {name for miss in misses for name in (miss.name, Path(miss.opening).name)}
+    seen = {name for miss in misses for name in (miss.name, Path(miss.linked_by).name)}
     named: list[str] = []
     for cause in explanation.causes:
         if cause.code in _ABSENT:
@@ -107,9 +109,9 @@ def _with_blame(run: Run, ending: Ending, loader: Loader) -> Run:
         owner = ANY_SCRIPT if loader.target.interpreter else ""
         for name in named:
             is_fatal = f"error while loading shared libraries: {name}".encode() in ending.errors
-            misses.append(Miss(owner, name, is_fatal=is_fatal))
+            misses.append(MissedLibrary(owner, name, is_fatal=is_fatal))
     causes = [cause for cause in explanation.causes if {*seen, *named}.isdisjoint(cause.names)]
     output = ending.output.decode(errors="replace")
     errors = ending.errors.decode(errors="replace")
-    blamed, doubtful = blame(misses, output, errors)
+    blamed, doubtful = split_misses_by_blame(misses, output, errors)
     return replace(run, blamed=blamed, doubtful=doubtful, causes=causes)

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from libshim.commands.run import prepend
+from libshim.commands.run import prepend_path
 from libshim.host import Host
 from libshim.model.target import Target
 from libshim.needs.audit import audit_variables
@@ -46,9 +46,9 @@ def set_up_watch(
     auditing = audit_variables(host, variables, log)
     variables = variables | auditing
     if target.interpreter:
-        variables[watcher.LOG] = str(log)
-        variables[watcher.PREFIX] = str(target.interpreter.prefix)
-        prepend(variables, "PYTHONPATH", write_watcher(scratch / "watcher"))
+        variables[watcher.LOG_VARIABLE] = str(log)
+        variables[watcher.PREFIX_VARIABLE] = str(target.interpreter.prefix)
+        prepend_path(variables, "PYTHONPATH", write_watcher(scratch / "watcher"))
     return WatchSetup(variables, log, sees_all_loads=bool(auditing))
 
 

@@ -4,26 +4,26 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from libshim.commands.check import Outcome, diagnose
-from libshim.commands.planning import cases_of, on_this_machine, with_expected
+from libshim.commands.planning import build_cases, local_providers, with_expected
 from libshim.commands.request import Request
-from libshim.commands.survey import take_survey
-from libshim.loader.answer import Answer
+from libshim.commands.survey import read_target_state
+from libshim.loader.need_result import NeedResult
 from libshim.model.errors import InputError
-from libshim.model.names import is_meant_by
+from libshim.model.formatting import format_name_list
+from libshim.model.names import is_name_for_library
 from libshim.model.plan import Candidate
-from libshim.model.report import IN_ARCHIVE
-from libshim.model.words import listed
+from libshim.model.report import ARCHIVE_ORIGIN
 
 
 @dataclass(frozen=True)
-class Tried:
+class TriedPath:
     path: str
     via: str
     outcome: str
 
 
 @dataclass(frozen=True)
-class Judged:
+class CandidateVerdict:
     path: str
     origin: str
     chosen: bool
@@ -31,32 +31,40 @@ class Judged:
 
 
 @dataclass(frozen=True)
-class Story:
+class NeedExplanation:
     """For one consumer."""
 
     title: str
-    answer: Answer
-    tried: tuple[Tried, ...]
-    candidates: tuple[Judged, ...]
+    answer: NeedResult
+    tried: tuple[TriedPath, ...]
+    candidates: tuple[CandidateVerdict, ...]
 
 
-def why(name: str, request: Request) -> tuple[Outcome, list[Story]]:
-    survey = take_survey(request, about=name)
-    matches = {consumer: _matching(name, answers) for consumer, answers in survey.answers.items()}
-    supply = with_expected(survey, on_this_machine(survey))
-    cases = [replace(c, explained=matches[c.rules.consumer.name]) for c in cases_of(survey)]
+def why(name: str, request: Request) -> tuple[Outcome, list[NeedExplanation]]:
+    survey = read_target_state(request, about=name)
+    matches = {
+        consumer: _matching_names(name, answers) for consumer, answers in survey.answers.items()
+    }
+    supply = with_expected(survey, local_providers(survey))
+    cases = [
+        replace(c, names_to_explain=matches[c.rules.consumer.name]) for c in build_cases(survey)
+    ]
     plan, stories = supply.plan(cases), []
-    for part in plan.parts:
+    for part in plan.consumer_plans:
         for match in matches[part.consumer]:
             answer = survey.answers[part.consumer][match]
-            tried = (Tried(str(a.place.path), a.place.via, a.outcome) for a in answer.tried)
+            tried = (TriedPath(str(a.place.path), a.place.via, a.outcome) for a in answer.attempts)
             choice = part.choices.get(match, answer.candidate if answer.status == "ok" else None)
-            judged = _judged(part.considered.get(match, ()), choice)
-            stories.append(Story(part.title, answer, tuple(tried), tuple(judged)))
+            judged = _candidate_verdicts(part.considered_candidates.get(match, ()), choice)
+            stories.append(NeedExplanation(part.title, answer, tuple(tried), tuple(judged)))
     if not stories:
         every = (answer for answers in survey.answers.values() for answer in answers.values())
         known = [a.need.name for a in every if a.family.kind not in ("general", "system")]
-        hint = f"ask about one of {listed(known, most=12)}." if known else "run `libshim check`."
+        hint = (
+            f"ask about one of {format_name_list(known, most=12)}."
+            if known
+            else "run `libshim check`."
+        )
         message = f"nothing in `{survey.target.path}` asks for `{name}` without bringing a copy"
         raise InputError("unknown-name", message, hint=hint)
     outcome = diagnose(survey, plan, supply)
@@ -69,12 +77,12 @@ def why(name: str, request: Request) -> tuple[Outcome, list[Story]]:
     return replace(outcome, report=report), stories
 
 
-def _matching(name: str, answers: Mapping[str, Answer]) -> list[str]:
+def _matching_names(name: str, answers: Mapping[str, NeedResult]) -> list[str]:
     """`libcudnn.so.8`, or just `libcudnn` or `cudnn`."""
     word = name.lower()
     tests = (
         lambda known: known.lower() == word,
-        lambda known: is_meant_by(word, known),
+        lambda known: is_name_for_library(word, known),
         lambda known: answers[known].family.id == word,
     )
     for test in tests:
@@ -83,10 +91,12 @@ def _matching(name: str, answers: Mapping[str, Answer]) -> list[str]:
     return []
 
 
-def _judged(considered: Sequence[Candidate], choice: Candidate | None) -> Iterator[Judged]:
+def _candidate_verdicts(
+    considered: Sequence[Candidate], choice: Candidate | None
+) -> Iterator[CandidateVerdict]:
     winner = choice.file if choice and not choice.is_packed else None
     if choice and choice.form == "archive":
-        yield Judged(str(choice.path), IN_ARCHIVE, True, "would be unpacked")
+        yield CandidateVerdict(str(choice.path), ARCHIVE_ORIGIN, True, "would be unpacked")
     seen = set()
     for candidate in sorted(considered, key=lambda c: (c != choice, c.rank)):
         if candidate.is_packed or candidate.file in seen:
@@ -102,4 +112,6 @@ def _judged(considered: Sequence[Candidate], choice: Candidate | None) -> Iterat
             reason = "could stand in as an alias, but the real one comes first"
         else:
             reason = "fits, but another comes first" if choice else "fits, but is not asked for"
-        yield Judged(str(candidate.path), candidate.origin, candidate.file == winner, reason)
+        yield CandidateVerdict(
+            str(candidate.path), candidate.origin, candidate.file == winner, reason
+        )

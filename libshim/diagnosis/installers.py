@@ -7,28 +7,28 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from libshim.host import Host
-from libshim.host.text import text_or_nothing
+from libshim.host.text import read_text_or_empty
 from libshim.model.target import Distribution, Target
 
-_CHANNEL = ("-c", "conda-forge")
-_LARGEST_HISTORY = 32 << 20  # It gains some 30 kB with each large install.
+_CONDA_CHANNEL_OPTIONS = ("-c", "conda-forge")
+_MAX_HISTORY_BYTES = 32 << 20  # It gains some 30 kB with each large install.
 
 
 @dataclass(frozen=True)
 class Installer:
-    adds: tuple[str, ...]
-    removes: tuple[str, ...]
-    windows: bool
+    install_prefix: tuple[str, ...]
+    uninstall_prefix: tuple[str, ...]
+    is_windows: bool
     note: str = ""  # What else it needs before it will take a CUDA build.
 
-    def add(self, specs: Sequence[str]) -> str:
-        return self._line(*self.adds, *specs)
+    def install_command(self, specs: Sequence[str]) -> str:
+        return self._join_command(*self.install_prefix, *specs)
 
-    def remove(self, names: Sequence[str]) -> str:
-        return self._line(*self.removes, *names)
+    def uninstall_command(self, names: Sequence[str]) -> str:
+        return self._join_command(*self.uninstall_prefix, *names)
 
-    def _line(self, *words: str) -> str:
-        if not self.windows:
+    def _join_command(self, *words: str) -> str:
+        if not self.is_windows:
             return shlex.join(words)
         # Double quotes are the only kind that cmd and PowerShell share.
         return " ".join(
@@ -38,22 +38,24 @@ class Installer:
 
 def conda_installer(target: Target, host: Host) -> Installer:
     windows = target.platform.system == "windows"
-    if project := _pixi_project(target):
+    if project := _pixi_manifest_options(target):
         note = 'pixi first needs `cuda = "12"` in its manifest\'s `system-requirements` table.'
         return Installer(("pixi", "add", *project), ("pixi", "remove", *project), windows, note)
-    tool, place = _conda_tool(target, host), ("-p", str(target.path))
+    tool, place = _detect_conda_tool(target, host), ("-p", str(target.path))
     note = (
         "On a machine with no driver, first set `CONDA_OVERRIDE_CUDA` to the CUDA version that "
         "`nvidia-smi` shows on the GPU nodes."
     )
-    return Installer((tool, "install", *place, *_CHANNEL), (tool, "remove", *place), windows, note)
+    return Installer(
+        (tool, "install", *place, *_CONDA_CHANNEL_OPTIONS), (tool, "remove", *place), windows, note
+    )
 
 
 def wheel_installer(target: Target, distribution: Distribution | None) -> Installer:
     windows = target.platform.system == "windows"
     installer = distribution.installer if distribution else "pip"
     python = str(target.interpreter.executable) if target.interpreter else "python"
-    if installer != "pip" and (project := _pixi_project(target)):
+    if installer != "pip" and (project := _pixi_manifest_options(target)):
         options = ("--pypi", *project)
         return Installer(("pixi", "add", *options), ("pixi", "remove", *options), windows)
     if installer == "uv":
@@ -62,12 +64,12 @@ def wheel_installer(target: Target, distribution: Distribution | None) -> Instal
             ("uv", "pip", "install", *place), ("uv", "pip", "uninstall", *place), windows
         )
     user_site = target.interpreter.user_site if target.interpreter else None
-    user = ("--user",) if distribution and distribution.site == user_site else ()
+    user = ("--user",) if distribution and distribution.site_directory == user_site else ()
     pip = (python, "-m", "pip")
     return Installer((*pip, "install", *user), (*pip, "uninstall", "-y"), windows)
 
 
-def _pixi_project(target: Target) -> tuple[str, ...]:
+def _pixi_manifest_options(target: Target) -> tuple[str, ...]:
     """The options that aim pixi at the target, which it keeps in `PROJECT/.pixi/envs/NAME`."""
     if target.path.parts[-3:-1] != (".pixi", "envs"):
         return ()
@@ -76,11 +78,11 @@ def _pixi_project(target: Target) -> tuple[str, ...]:
     return ("--manifest-path", str(project / manifest))
 
 
-def _conda_tool(target: Target, host: Host) -> str:
+def _detect_conda_tool(target: Target, host: Host) -> str:
     """The last one that changed the environment, else the one that this shell is set up for."""
     tools = re.findall(
         r"^# cmd: .*?\b(micromamba|mamba|conda)(?:\.exe|-script\.py|-env|[\\/]__main__\.py)?\"? ",
-        text_or_nothing(target.path / "conda-meta/history", _LARGEST_HISTORY),
+        read_text_or_empty(target.path / "conda-meta/history", _MAX_HISTORY_BYTES),
         re.MULTILINE,
     )
     if tools:

@@ -6,42 +6,56 @@ from pathlib import Path
 
 from libshim.binaries.record import BadBinary
 from libshim.host import Host
-from libshim.host.folders import names_in, real, same_file
+from libshim.host.folders import is_same_file, list_names, real_path
 from libshim.knowledge import Knowledge
 from libshim.loader.glibc import GlibcSearch
-from libshim.loader.systems import Loader
+from libshim.loader.target_loader import Loader
 from libshim.model.findings import Finding
-from libshim.model.names import name_matcher
-from libshim.model.words import listed
+from libshim.model.formatting import format_name_list
+from libshim.model.names import compile_globs
 
 # Named first, since these are the ones that break `ssh`, `git`, `curl` and the shell.
-_NOTORIOUS = ("libc.so", "libssl.", "libcrypto.", "libtinfo.", "libcurl.", "libstdc++.")
+_CRITICAL_LIBRARY_PREFIXES = (
+    "libc.so",
+    "libssl.",
+    "libcrypto.",
+    "libtinfo.",
+    "libcurl.",
+    "libstdc++.",
+)
 
 
 def pollution_findings(host: Host, loader: Loader) -> list[Finding]:
     search, knowledge = loader.search, loader.knowledge
     if not isinstance(search, GlibcSearch) or not search.library_path:
         return []
-    findings = [_EMPTY_ENTRY] if "" in search.library_path else []
+    findings = [_EMPTY_ENTRY_FINDING] if "" in search.library_path else []
     system = {*search.default_directories}
-    system.update(path.parent for paths in search.cache.values() for path in paths)
-    seen = set(map(real, system))
-    defaults = {name for folder in search.default_directories for name in _libraries_in(folder)}
+    system.update(path.parent for paths in search.ld_cache.values() for path in paths)
+    seen = set(map(real_path, system))
+    defaults = {
+        name for folder in search.default_directories for name in _list_versioned_libraries(folder)
+    }
     for folder in (host.cwd / entry for entry in search.library_path if entry):
-        if real(folder) in seen:
+        if real_path(folder) in seen:
             continue
-        seen.add(real(folder))
+        seen.add(real_path(folder))
         shared = [
-            name for name in _libraries_in(folder) if name in search.cache or name in defaults
+            name
+            for name in _list_versioned_libraries(folder)
+            if name in search.ld_cache or name in defaults
         ]
-        names = sorted(_overriding(folder, shared, search, knowledge), key=_notorious_first)
+        names = sorted(
+            _find_overriding_libraries(folder, shared, search, knowledge),
+            key=_critical_first_sort_key,
+        )
         # The loader skips a folder of 32-bit libraries.
         if any(_is_loadable(folder / name, loader) for name in names):
-            findings.append(_pollution(folder, names))
+            findings.append(_polluting_folder_finding(folder, names))
     return findings
 
 
-_EMPTY_ENTRY = Finding(
+_EMPTY_ENTRY_FINDING = Finding(
     "ld-path-pollution",
     "warning",
     "`LD_LIBRARY_PATH` has an empty entry, so every program loads libraries from whichever folder "
@@ -51,11 +65,11 @@ _EMPTY_ENTRY = Finding(
 )
 
 
-def _pollution(folder: Path, names: list[str]) -> Finding:
+def _polluting_folder_finding(folder: Path, names: list[str]) -> Finding:
     return Finding(
         "ld-path-pollution",
         "warning",
-        f"`{folder}` is on `LD_LIBRARY_PATH` and replaces the system's {listed(names)} in every "
+        f"`{folder}` is on `LD_LIBRARY_PATH` and replaces the system's {format_name_list(names)} in every "
         "program that this shell starts.",
         "if it is there for the GPU, run `libshim fix`, which exposes only the files that are "
         "needed, and then take it out of `LD_LIBRARY_PATH`.",
@@ -63,19 +77,22 @@ def _pollution(folder: Path, names: list[str]) -> Finding:
     )
 
 
-def _libraries_in(folder: Path) -> list[str]:
+def _list_versioned_libraries(folder: Path) -> list[str]:
     """Only names with a version, which are what programs ask for."""
-    return [name for name in names_in(folder) if re.search(r"\.so\.[0-9]", name)]
+    return [name for name in list_names(folder) if re.search(r"\.so\.[0-9]", name)]
 
 
-def _overriding(
+def _find_overriding_libraries(
     folder: Path, names: list[str], search: GlibcSearch, knowledge: Knowledge
 ) -> Iterator[str]:
-    is_for_gpu = name_matcher(knowledge.drivers.other_gpu_libraries).match
+    is_for_gpu = compile_globs(knowledge.drivers.other_gpu_libraries).match
     for name in names:
         if knowledge.family_of(name).kind in ("general", "system") and not is_for_gpu(name):
-            own = [*search.cache.get(name, ()), *(at / name for at in search.default_directories)]
-            if not any(same_file(folder / name, path) for path in own):
+            own = [
+                *search.ld_cache.get(name, ()),
+                *(at / name for at in search.default_directories),
+            ]
+            if not any(is_same_file(folder / name, path) for path in own):
                 yield name
 
 
@@ -86,6 +103,8 @@ def _is_loadable(path: Path, loader: Loader) -> bool:
         return False
 
 
-def _notorious_first(name: str) -> tuple[int, str]:
-    ranks = (rank for rank, start in enumerate(_NOTORIOUS) if name.startswith(start))
-    return next(ranks, len(_NOTORIOUS)), name
+def _critical_first_sort_key(name: str) -> tuple[int, str]:
+    ranks = (
+        rank for rank, start in enumerate(_CRITICAL_LIBRARY_PREFIXES) if name.startswith(start)
+    )
+    return next(ranks, len(_CRITICAL_LIBRARY_PREFIXES)), name

@@ -3,15 +3,15 @@
 from collections.abc import Iterator
 from pathlib import Path
 
-from libshim.host.folders import matching, real
+from libshim.host.folders import glob_sorted, real_path
 from libshim.model.findings import Finding
+from libshim.model.formatting import format_name_list
 from libshim.model.target import Target
-from libshim.model.versions import dotted
-from libshim.model.words import listed
+from libshim.model.versions import format_version
 from libshim.shims.installed import Shim
-from libshim.targets.installed import distributions_in
+from libshim.targets.installed import list_distributions
 
-_SEEDS = {"pip", "setuptools", "wheel"}  # A new environment may have these, and is empty.
+_SEED_PACKAGES = {"pip", "setuptools", "wheel"}  # A new environment may have these, and is empty.
 
 
 def python_version_findings(target: Target, shim: Shim | None) -> Iterator[Finding]:
@@ -22,15 +22,17 @@ def python_version_findings(target: Target, shim: Shim | None) -> Iterator[Findi
     installed = {distribution.name for distribution in target.distributions}
     sections = shim.receipt.sections if shim and shim.receipt else ()
     fixed = {section.distribution for section in sections}
-    for site in _other_sites(target):
-        left = [d for d in distributions_in([site]) if d.name not in installed | _SEEDS]
-        if not is_emptied(target):  # Some have been installed again, and the rest may be unwanted.
+    for site in _find_other_site_packages(target):
+        left = [d for d in list_distributions([site]) if d.name not in installed | _SEED_PACKAGES]
+        if not is_empty_after_python_change(
+            target
+        ):  # Some have been installed again, and the rest may be unwanted.
             left = [distribution for distribution in left if distribution.metadata.name in fixed]
         if not left:
             continue
         message = (
-            f"This environment now runs Python {dotted(python.version[:2])}, which cannot import "
-            f"{listed(d.name for d in left)}, installed for `{site.parent.name}`."
+            f"This environment now runs Python {format_version(python.version[:2])}, which cannot import "
+            f"{format_name_list(d.name for d in left)}, installed for `{site.parent.name}`."
         )
         hint = (
             "install the packages again with this Python, then run `libshim fix`. If no machine "
@@ -39,15 +41,17 @@ def python_version_findings(target: Target, shim: Shim | None) -> Iterator[Findi
         yield Finding("python-changed", "error", message, hint)
 
 
-def is_emptied(target: Target) -> bool:
+def is_empty_after_python_change(target: Target) -> bool:
     """Says whether a venv has no packages for its Python, though it has a folder for another."""
-    own = {d.name for d in target.distributions if d.site.is_relative_to(target.path)}
-    return target.kind == "venv" and own <= _SEEDS and bool(_other_sites(target))
+    own = {d.name for d in target.distributions if d.site_directory.is_relative_to(target.path)}
+    return (
+        target.kind == "venv" and own <= _SEED_PACKAGES and bool(_find_other_site_packages(target))
+    )
 
 
-def _other_sites(target: Target) -> list[Path]:
+def _find_other_site_packages(target: Target) -> list[Path]:
     python = target.interpreter
     if not python or target.kind not in ("venv", "conda"):
         return []
-    sites = {real(site) for site in matching(target.path, "lib/python3*/site-packages")}
+    sites = {real_path(site) for site in glob_sorted(target.path, "lib/python3*/site-packages")}
     return sorted(sites - {python.site, *python.import_path})

@@ -9,10 +9,10 @@ from pathlib import Path
 
 import platformdirs
 
-from libshim.host.notebook import Kernel, kernel_above
+from libshim.host.notebook import NotebookKernel, find_parent_kernel
 
-_NAME = "libshim"
-_MACHINE_SPELLINGS = {"amd64": "x86_64", "arm64": "aarch64", "i386": "x86", "i686": "x86"}
+_APP_NAME = "libshim"
+_MACHINE_ALIASES = {"amd64": "x86_64", "arm64": "aarch64", "i386": "x86", "i686": "x86"}
 
 
 @dataclass(frozen=True)
@@ -28,7 +28,7 @@ class Host:
     uid: int | None  # None on Windows.
     root: Path = Path("/")  # Where /etc, /usr/local and /opt are looked for.
     login_path: tuple[Path, ...] = ()  # On Windows, the `PATH` that every new program gets.
-    kernel: Kernel | None = None  # The notebook's, if a cell started libshim.
+    kernel: NotebookKernel | None = None  # The notebook's, if a cell started libshim.
 
     @classmethod
     def current(cls) -> "Host":
@@ -46,35 +46,39 @@ class Host:
             system, uid = sys.platform, os.geteuid()
         return cls(
             system=system,
-            machine=_MACHINE_SPELLINGS.get(machine, machine),
+            machine=_MACHINE_ALIASES.get(machine, machine),
             variables=dict(os.environ),
             home=home,
             cwd=cwd,
-            data_directory=_directory(platformdirs.user_data_path, home / ".local/share"),
-            user_config_directory=_directory(platformdirs.user_config_path, home / ".config"),
-            site_config_directory=platformdirs.site_config_path(_NAME, appauthor=False),
+            data_directory=_platform_directory(platformdirs.user_data_path, home / ".local/share"),
+            user_config_directory=_platform_directory(
+                platformdirs.user_config_path, home / ".config"
+            ),
+            site_config_directory=platformdirs.site_config_path(_APP_NAME, appauthor=False),
             uid=uid,
-            login_path=tuple(Path(entry) for entry in _login_path().split(";") if entry),
-            kernel=kernel_above(os.environ),
+            login_path=tuple(
+                Path(entry) for entry in _read_windows_login_path().split(";") if entry
+            ),
+            kernel=find_parent_kernel(os.environ),
         )
 
     @property
     def cache_directory(self) -> Path:
         if self.system == "windows":
             base = self.variables.get("LOCALAPPDATA") or "~/AppData/Local"
-            return self.absolute(base) / _NAME / "Cache"
-        return self.absolute(self.variables.get("XDG_CACHE_HOME") or "~/.cache") / _NAME
+            return self.absolute_path(base) / _APP_NAME / "Cache"
+        return self.absolute_path(self.variables.get("XDG_CACHE_HOME") or "~/.cache") / _APP_NAME
 
     @property
-    def disables_hook(self) -> bool:
+    def is_hook_disabled(self) -> bool:
         return self.variables.get("LIBSHIM_DISABLE", "0") not in ("", "0")
 
-    def paths_in(self, variable: str) -> list[Path]:
+    def paths_in_variable(self, variable: str) -> list[Path]:
         """The folders that a variable such as `PATH` lists, without its empty entries."""
         entries = self.variables.get(variable, "").split(os.pathsep)
-        return [self.absolute(entry.strip('"')) for entry in entries if entry]
+        return [self.absolute_path(entry.strip('"')) for entry in entries if entry]
 
-    def absolute(self, path: str | Path) -> Path:
+    def absolute_path(self, path: str | Path) -> Path:
         """A path as the user typed it, with `~` expanded and links left alone."""
         parts = Path(path).parts
         if parts[:1] == ("~",):
@@ -82,16 +86,16 @@ class Host:
         return Path(os.path.normpath(self.cwd / path))
 
 
-def _directory(usual: Callable[..., Path], without_home: Path) -> Path:
+def _platform_directory(usual: Callable[..., Path], without_home: Path) -> Path:
     """With no home, platformdirs raises or leaves the `~` in, depending on its release."""
     try:
-        path = usual(_NAME, appauthor=False)
+        path = usual(_APP_NAME, appauthor=False)
     except RuntimeError:
         path = Path()
-    return path if path.is_absolute() else without_home / _NAME
+    return path if path.is_absolute() else without_home / _APP_NAME
 
 
-def _login_path() -> str:
+def _read_windows_login_path() -> str:
     """`PATH` as Windows composes it for this account, before any shell has added to it."""
     if sys.platform != "win32":
         return ""

@@ -10,10 +10,10 @@ from typing import Any
 import msgspec
 
 from libshim.host import Host
-from libshim.host.folders import matching
+from libshim.host.folders import glob_sorted
 from libshim.host.text import read_text
 
-_OTHER_NAMES = {
+_KEY_ALIASES = {
     "channel": "channels",
     "verify_ssl": "ssl_verify",
     "client_cert": "client_ssl_cert",
@@ -52,9 +52,9 @@ def read_condarc(host: Host) -> tuple[Condarc, dict[Path, str]]:
     Later layers win, up to a key marked `#!final`. Lists are joined, and maps are merged.
     """
     layers, broken = [], {}
-    for file in _files(host):
+    for file in _condarc_paths(host):
         try:
-            layers.append(_read(file, host))
+            layers.append(_read_condarc_file(file, host))
         except ValueError as error:
             broken[file] = str(error)
         except OSError as error:
@@ -62,7 +62,7 @@ def read_condarc(host: Host) -> tuple[Condarc, dict[Path, str]]:
                 broken[file] = "it is larger than 1 MB"
     merged: dict[str, Any] = {}
     locked: set[str] = set()
-    for layer, final in [*layers, (_from_variables(host), set())]:
+    for layer, final in [*layers, (_read_environment(host), set())]:
         for key in layer.keys() - locked:
             value = layer[key]
             if isinstance(value, list):
@@ -74,7 +74,7 @@ def read_condarc(host: Host) -> tuple[Condarc, dict[Path, str]]:
     return msgspec.convert(merged, Condarc), broken
 
 
-def _read(file: Path, host: Host) -> tuple[dict[str, Any], set[str]]:
+def _read_condarc_file(file: Path, host: Host) -> tuple[dict[str, Any], set[str]]:
     """The file's values, and the keys that it makes final. Raises `ValueError`, `OSError`."""
     text = read_text(file)
     import yaml
@@ -85,18 +85,20 @@ def _read(file: Path, host: Host) -> tuple[dict[str, Any], set[str]]:
         mark = getattr(error, "problem_mark", None)
         line = f" (line {mark.line + 1})" if mark else ""
         raise ValueError(f"it is not valid YAML{line}") from None
-    named = {_OTHER_NAMES.get(key, key): value for key, value in document.items()}
+    named = {_KEY_ALIASES.get(key, key): value for key, value in document.items()}
     values = {key: named[key] for key in Condarc.__struct_fields__ if named.get(key) is not None}
     msgspec.convert(values, Condarc)
-    return _expanded(values, host), {_OTHER_NAMES.get(key, key) for key in _FINAL_KEY.findall(text)}
+    return _expand_variables(values, host), {
+        _KEY_ALIASES.get(key, key) for key in _FINAL_KEY.findall(text)
+    }
 
 
-def _expanded(value: Any, host: Host) -> Any:
+def _expand_variables(value: Any, host: Host) -> Any:
     """After parsing, so that what a variable holds is never read as YAML."""
     if isinstance(value, dict):
-        return {key: _expanded(item, host) for key, item in value.items()}
+        return {key: _expand_variables(item, host) for key, item in value.items()}
     if isinstance(value, list):
-        return [_expanded(item, host) for item in value]
+        return [_expand_variables(item, host) for item in value]
     if not isinstance(value, str):
         return value
 
@@ -108,11 +110,11 @@ def _expanded(value: Any, host: Host) -> Any:
     return re.sub(r"\$\w+|\$\{\w+\}" + (r"|%\w+%" if is_windows else ""), look_up, value)
 
 
-def _from_variables(host: Host) -> dict[str, Any]:
+def _read_environment(host: Host) -> dict[str, Any]:
     values: dict[str, Any] = {}
     for program in ("CONDA", "MAMBA"):
-        for name in (*_OTHER_NAMES, *Condarc.__struct_fields__):
-            key = _OTHER_NAMES.get(name, name)
+        for name in (*_KEY_ALIASES, *Condarc.__struct_fields__):
+            key = _KEY_ALIASES.get(name, name)
             text = host.variables.get(f"{program}_{name.upper()}")
             default = getattr(Condarc(), key)
             if text and default == ():
@@ -123,28 +125,28 @@ def _from_variables(host: Host) -> dict[str, Any]:
     return values
 
 
-def _files(host: Host) -> Iterator[Path]:
+def _condarc_paths(host: Host) -> Iterator[Path]:
     """From the weakest to the strongest. Most do not exist."""
     if host.system == "windows":
-        folders = [folder / "conda" for folder in host.paths_in("PROGRAMDATA")]
+        folders = [folder / "conda" for folder in host.paths_in_variable("PROGRAMDATA")]
     else:
         folders = [host.root / "etc/conda", host.root / "var/lib/conda"]
-    prefixes = host.paths_in("CONDA_PREFIX")
+    prefixes = host.paths_in_variable("CONDA_PREFIX")
     installed = [prefix for prefix in prefixes if prefix.parent.name == "envs"]
-    folders += [path.parent.parent for path in host.paths_in("CONDA_EXE") or installed]
-    folders += host.paths_in("CONDA_ROOT") + host.paths_in("MAMBA_ROOT_PREFIX")
-    folders += [folder / "conda" for folder in host.paths_in("XDG_CONFIG_HOME")]
+    folders += [path.parent.parent for path in host.paths_in_variable("CONDA_EXE") or installed]
+    folders += host.paths_in_variable("CONDA_ROOT") + host.paths_in_variable("MAMBA_ROOT_PREFIX")
+    folders += [folder / "conda" for folder in host.paths_in_variable("XDG_CONFIG_HOME")]
     folders += [host.home / ".config/conda", host.home / ".conda"]
     for folder in folders:
-        yield from _files_in(folder)
+        yield from _condarc_paths_in(folder)
     yield from (host.home / ".condarc", host.home / ".mambarc")
     for prefix in prefixes:
-        yield from _files_in(prefix)
-    for path in host.paths_in("CONDARC") + host.paths_in("MAMBARC"):
-        yield from (path, *matching(path, "*.y*ml"))  # It may be a folder.
+        yield from _condarc_paths_in(prefix)
+    for path in host.paths_in_variable("CONDARC") + host.paths_in_variable("MAMBARC"):
+        yield from (path, *glob_sorted(path, "*.y*ml"))  # It may be a folder.
 
 
-def _files_in(folder: Path) -> Iterator[Path]:
+def _condarc_paths_in(folder: Path) -> Iterator[Path]:
     yield from (folder / ".condarc", folder / "condarc")
-    yield from matching(folder, "condarc.d/*.y*ml")
+    yield from glob_sorted(folder, "condarc.d/*.y*ml")
     yield folder / ".mambarc"

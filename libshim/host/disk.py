@@ -14,11 +14,11 @@ from typing import BinaryIO
 
 import msgspec
 
-SCRATCH = ".tmp-"  # Starts the name of whatever is half made or half removed.
-_PATIENCE = 7.6  # Seconds for a virus scanner to let go of new files.
+SCRATCH_PREFIX = ".tmp-"  # Starts the name of whatever is half made or half removed.
+_RETRY_SECONDS = 7.6  # Seconds for a virus scanner to let go of new files.
 
 
-def unique(folder: Path, prefix: str = SCRATCH) -> Path:
+def unique_path(folder: Path, prefix: str = SCRATCH_PREFIX) -> Path:
     return folder / f"{prefix}{os.urandom(6).hex()}"
 
 
@@ -30,9 +30,9 @@ def set_mode(path: Path, mode: int) -> None:
             raise
 
 
-def patiently(action: Callable[[], object]) -> None:
+def retry_while_in_use(action: Callable[[], object]) -> None:
     """Windows refuses while anything has the file open: a starting Python, or a virus scanner."""
-    deadline = time.monotonic() + _PATIENCE
+    deadline = time.monotonic() + _RETRY_SECONDS
     while sys.platform == "win32" and time.monotonic() < deadline:
         with suppress(PermissionError):
             action()
@@ -42,16 +42,16 @@ def patiently(action: Callable[[], object]) -> None:
 
 
 def rename(old: Path, new: Path) -> None:
-    patiently(lambda: os.replace(old, new))
+    retry_while_in_use(lambda: os.replace(old, new))
 
 
 @contextmanager
-def replacing(path: Path, scratch: Path | None = None) -> Iterator[BinaryIO]:
+def atomic_write(path: Path, scratch: Path | None = None) -> Iterator[BinaryIO]:
     """A file to write, which takes the place of `path` once it is whole and on the disk.
 
     A caller that holds a lock can name the `scratch` file, to find what a killed run left.
     """
-    scratch = scratch or unique(path.parent, f"{SCRATCH}libshim-")
+    scratch = scratch or unique_path(path.parent, f"{SCRATCH_PREFIX}libshim-")
     scratch.unlink(missing_ok=True)
     try:
         with scratch.open("xb") as file:
@@ -92,6 +92,6 @@ if sys.platform == "win32":
         os.close(doomed)
 
 
-def encode(record: msgspec.Struct) -> bytes:
+def encode_json(record: msgspec.Struct) -> bytes:
     """As ASCII, which also carries file names that are not UTF-8."""
     return (json.dumps(msgspec.to_builtins(record), indent=1) + "\n").encode("ascii")

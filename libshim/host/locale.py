@@ -4,8 +4,8 @@ import os
 from contextlib import suppress
 from pathlib import Path
 
-_NAME = "LC_CTYPE"
-_COERCED = ("C.UTF-8", "C.utf8", "UTF-8")
+_LOCALE_VARIABLE = "LC_CTYPE"
+_COERCED_LOCALES = ("C.UTF-8", "C.utf8", "UTF-8")
 
 
 def restore_locale(variables: dict[str, str]) -> None:
@@ -14,12 +14,14 @@ def restore_locale(variables: dict[str, str]) -> None:
     In the C locale, as under cron, Python sets it to UTF-8 (PEP 538). A command that inherited that
     would treat bytes otherwise than it does alone.
     """
-    if variables.get(_NAME) not in _COERCED or variables[_NAME] != os.environ.get(_NAME):
+    if variables.get(_LOCALE_VARIABLE) not in _COERCED_LOCALES or variables[
+        _LOCALE_VARIABLE
+    ] != os.environ.get(_LOCALE_VARIABLE):
         return
     with suppress(OSError):
         entries = Path("/proc/self/environ").read_bytes().split(b"\0")
-        del variables[_NAME]
+        del variables[_LOCALE_VARIABLE]
         for entry in entries:
             name, _, value = os.fsdecode(entry).partition("=")
-            if name == _NAME:
+            if name == _LOCALE_VARIABLE:
                 variables[name] = value

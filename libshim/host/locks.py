@@ -11,26 +11,26 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from libshim.host.disk import set_mode, unique
+from libshim.host.disk import set_mode, unique_path
 
-TICK = 0.05  # Seconds between tries.
+POLL_INTERVAL = 0.05  # Seconds between tries.
 
 
 @contextmanager
-def locked(path: Path, waiting: Callable[[], None] = lambda: None) -> Iterator[None]:
+def file_lock(path: Path, waiting: Callable[[], None] = lambda: None) -> Iterator[None]:
     """`waiting` is called again and again while another holds the lock, and may raise."""
-    _create(path)
+    _create_lock_file(path)
     with path.open("r+b") as file:
         while not _try_lock(file.fileno()):
             waiting()
-            time.sleep(TICK)
+            time.sleep(POLL_INTERVAL)
         try:
             yield
         finally:
             _unlock(file.fileno())
 
 
-def once(action: Callable[[], None]) -> Callable[[], None]:
+def call_once(action: Callable[[], None]) -> Callable[[], None]:
     done = threading.Event()
 
     def act() -> None:
@@ -41,7 +41,7 @@ def once(action: Callable[[], None]) -> Callable[[], None]:
     return act
 
 
-def is_held(path: Path) -> bool:
+def is_locked(path: Path) -> bool:
     try:
         with path.open("r+b") as file:
             if is_free := _try_lock(file.fileno()):
@@ -53,14 +53,14 @@ def is_held(path: Path) -> bool:
         return True
 
 
-def _create(path: Path) -> None:
+def _create_lock_file(path: Path) -> None:
     """NFS locks a file only for those who may write to it."""
     if path.exists():
         return
     if sys.platform == "win32":
         path.touch()
         return
-    draft = unique(path.parent)
+    draft = unique_path(path.parent)
     draft.touch()
     mode = path.parent.stat().st_mode & 0o666
     try:

@@ -5,10 +5,12 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from libshim.host import Host
-from libshim.host.folders import real
-from libshim.host.text import text_or_nothing
+from libshim.host.folders import real_path
+from libshim.host.text import read_text_or_empty
 
-_NETWORK = re.compile(r"nfs\d?|lustre|gpfs|beegfs|ceph|cifs|smb3|panfs|wekafs|afs|dvs|fuse\.\w*fs")
+_NETWORK_FILESYSTEMS = re.compile(
+    r"nfs\d?|lustre|gpfs|beegfs|ceph|cifs|smb3|panfs|wekafs|afs|dvs|fuse\.\w*fs"
+)
 
 
 @dataclass(frozen=True)
@@ -20,25 +22,29 @@ class Mount:
     @property
     def is_shared(self) -> bool:
         """Other nodes of a cluster see it too."""
-        return bool(_NETWORK.fullmatch(self.kind)) or self.point.is_relative_to("/cvmfs")
+        return bool(_NETWORK_FILESYSTEMS.fullmatch(self.kind)) or self.point.is_relative_to(
+            "/cvmfs"
+        )
 
     @property
-    def runs_code(self) -> bool:
+    def can_execute(self) -> bool:
         return "noexec" not in self.options
 
 
-class Mounts:
+class MountTable:
     def __init__(self, host: Host) -> None:
-        table = text_or_nothing(host.root / "proc/self/mounts", limit=64 << 20)
+        table = read_text_or_empty(host.root / "proc/self/mounts", limit=64 << 20)
         rows = [row for row in map(str.split, table.splitlines()) if len(row) >= 4]
-        mounts = [Mount(_unescape(row[1]), row[2], tuple(row[3].split(","))) for row in rows]
+        mounts = [
+            Mount(_unescape_mount_point(row[1]), row[2], tuple(row[3].split(","))) for row in rows
+        ]
         self._by_point = {mount.point: mount for mount in mounts}  # A later one hides an earlier.
 
-    def of(self, path: Path) -> Mount:
-        path = real(path)
+    def find_mount(self, path: Path) -> Mount:
+        path = real_path(path)
         points = (point for point in (path, *path.parents) if point in self._by_point)
         return self._by_point.get(next(points, path), Mount(path))
 
 
-def _unescape(field: str) -> Path:
+def _unescape_mount_point(field: str) -> Path:
     return Path(re.sub(r"\\([0-7]{3})", lambda octal: chr(int(octal[1], 8)), field))

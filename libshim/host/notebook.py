@@ -11,29 +11,34 @@ from dataclasses import dataclass
 from pathlib import Path
 
 # A Python that is given a connection file, as Jupyter, VS Code and Colab start one.
-_KERNEL = re.compile(r"((?:[^\0]*/)?(?:python|pypy)[\d.t]*)\0.*kernel.*\0--?f[\0=][^\0]*\.json\0")
-_TICKS = 100  # In a second, wherever Linux shows a process a time.
+_KERNEL_COMMAND_LINE = re.compile(
+    r"((?:[^\0]*/)?(?:python|pypy)[\d.t]*)\0.*kernel.*\0--?f[\0=][^\0]*\.json\0"
+)
+_TICKS_PER_SECOND = 100  # In a second, wherever Linux shows a process a time.
 
 
 @dataclass(frozen=True)
-class Kernel:
+class NotebookKernel:
     python: Path | None = None  # None where the process cannot be seen, as on Windows.
-    started: float | None = None
+    start_time: float | None = None
 
 
-def kernel_above(variables: Mapping[str, str]) -> Kernel | None:
+def find_parent_kernel(variables: Mapping[str, str]) -> NotebookKernel | None:
     process = Path(f"/proc/{os.getpid()}")
     with suppress(OSError):  # At the top of the tree, or of the part that this account may see.
         while sys.platform == "linux":
             fields = (process / "stat").read_bytes().rpartition(b")")[2].split()
-            if found := _KERNEL.match(os.fsdecode((process / "cmdline").read_bytes())):
-                age = float(Path("/proc/uptime").read_text().split()[0]) - int(fields[19]) / _TICKS
-                return Kernel(_program(found[1], process), time.time() - age)
+            if found := _KERNEL_COMMAND_LINE.match(os.fsdecode((process / "cmdline").read_bytes())):
+                age = (
+                    float(Path("/proc/uptime").read_text().split()[0])
+                    - int(fields[19]) / _TICKS_PER_SECOND
+                )
+                return NotebookKernel(_resolve_executable(found[1], process), time.time() - age)
             process = process.with_name(fields[1].decode())
-    return Kernel() if "JPY_PARENT_PID" in variables else None
+    return NotebookKernel() if "JPY_PARENT_PID" in variables else None
 
 
-def _program(name: str, process: Path) -> Path | None:
+def _resolve_executable(name: str, process: Path) -> Path | None:
     """Not `/proc/PID/exe`, which is a venv's base."""
     if os.path.isabs(name):
         return Path(name)

@@ -9,11 +9,11 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from libshim.host import Host
-from libshim.host.folders import real
+from libshim.host.folders import real_path
 
-_HIDDEN = "***"
+_REDACTED_HOST = "***"
 _SCHEME = re.compile(r"[a-z0-9][a-z0-9+.-]*://|https?:/", re.IGNORECASE)
-_LOCAL = re.compile(r"file:|[./~\\]|[a-z]:[/\\]", re.IGNORECASE)
+_LOCAL_ADDRESS = re.compile(r"file:|[./~\\]|[a-z]:[/\\]", re.IGNORECASE)
 _HOST_AND_PORT = re.compile(r"([\w.-]+|\[[0-9a-f:.]+\])(:\d{1,5})?", re.IGNORECASE)
 # A domain or an IP address, which a piece of a password or of a token seldom looks like.
 _FULL_HOST_AND_PORT = re.compile(
@@ -29,7 +29,7 @@ _ADDRESS_IN_TEXT = re.compile(
 )
 _PATH_IN_URLLIB3_ERROR = re.compile(r" with url: \S+")
 # These are ordinary words too, so they go only from paths.
-_COMMONPLACE = {"root", "user", "localhost", "ubuntu", "debian", "nobody"}
+_COMMON_NAMES = {"root", "user", "localhost", "ubuntu", "debian", "nobody"}
 
 
 def redact(address: str) -> str:
@@ -39,12 +39,12 @@ def redact(address: str) -> str:
     take tokens in the login, the path, the query and the fragment.
     """
     address = address.strip()
-    if _LOCAL.match(address):
+    if _LOCAL_ADDRESS.match(address):
         return address
     scheme = _SCHEME.match(address)
     if not scheme:
-        return _host_in(address)
-    return scheme[0] + _host_in(address[scheme.end() :])
+        return _extract_host(address)
+    return scheme[0] + _extract_host(address[scheme.end() :])
 
 
 def redact_in_text(text: str) -> str:
@@ -66,16 +66,16 @@ def rejoin_logins(words: Iterable[str]) -> list[str]:
     for word in words:
         addresses.append(word)
         scheme = _SCHEME.search(word)  # uv writes `NAME=ADDRESS`.
-        if scheme and ":" in word[scheme.end() :] and not _LOCAL.match(word):
+        if scheme and ":" in word[scheme.end() :] and not _LOCAL_ADDRESS.match(word):
             start = len(addresses) - 1
         elif scheme:
             start = None
-        elif start is not None and "@" in word and not _LOCAL.match(word):
+        elif start is not None and "@" in word and not _LOCAL_ADDRESS.match(word):
             addresses[start:] = [" ".join(addresses[start:])]
     return addresses
 
 
-def _host_in(rest: str) -> str:
+def _extract_host(rest: str) -> str:
     """Return the host and port in what follows a scheme, or `***` if they cannot be told.
 
     `urlsplit` will not do: it takes `me:12` for the host of `me:12/x@example.org`. The host stands
@@ -91,7 +91,7 @@ def _host_in(rest: str) -> str:
         shape = _FULL_HOST_AND_PORT
         if shape.fullmatch(first) and not any(map(shape.fullmatch, later)):
             return first
-    return _HIDDEN
+    return _REDACTED_HOST
 
 
 def _possible_hosts(rest: str) -> list[str]:
@@ -111,7 +111,7 @@ class Redactor:
     names: dict[str, str]  # What stands for each.
 
     @classmethod
-    def of(cls, host: Host) -> "Redactor":
+    def from_host(cls, host: Host) -> "Redactor":
         users = [host.variables.get(name, "") for name in ("USER", "LOGNAME", "USERNAME")]
         if sys.platform != "win32":
             import pwd
@@ -121,7 +121,7 @@ class Redactor:
         machines = [platform.node(), host.variables.get("HOSTNAME", "")]
         machines += [name.partition(".")[0] for name in machines]
         names = dict.fromkeys(machines, "HOST") | dict.fromkeys(users, "USER")
-        homes = {str(home) for home in (host.home, real(host.home)) if home != home.parent}
+        homes = {str(home) for home in (host.home, real_path(host.home)) if home != home.parent}
         return cls(
             tuple(sorted(homes, key=len, reverse=True)),
             {name: names[name] for name in sorted(names, key=len, reverse=True) if name},
@@ -132,6 +132,6 @@ class Redactor:
         for home in self.homes:
             text = re.sub(rf"{re.escape(home)}(?![\w-])", "~", text, flags=re.IGNORECASE)
         for name, word in self.names.items():
-            before = r"(?<=[/\\-])" if name in _COMMONPLACE else "(?<![a-z0-9])"
+            before = r"(?<=[/\\-])" if name in _COMMON_NAMES else "(?<![a-z0-9])"
             text = re.sub(rf"(?i){before}{re.escape(name)}(?![a-z0-9])", word, text)
         return text

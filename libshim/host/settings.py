@@ -10,7 +10,7 @@ from typing import Literal
 import msgspec
 
 from libshim.host import Host
-from libshim.host.text import parse_toml, read_text, with_plain_spaces
+from libshim.host.text import parse_toml, read_text, replace_no_break_spaces
 from libshim.model.errors import InputError
 
 FILE_NAME = "config.toml"
@@ -23,7 +23,7 @@ _HINTS = {
 }
 
 
-class _File(msgspec.Struct, forbid_unknown_fields=True, rename="kebab"):
+class _ConfigFile(msgspec.Struct, forbid_unknown_fields=True, rename="kebab"):
     format: int = FORMAT
     search: list[str] | str | None = None
     manifests: list[str] | str | None = None
@@ -49,10 +49,10 @@ class Settings:
 
     @classmethod
     def read(cls, host: Host) -> "Settings":
-        variables = _from_variables(host)
+        variables = _read_environment(host)
         layers, origins = [variables], {key: f"`LIBSHIM_{key.upper()}`" for key in variables}
-        for path in _files(host):
-            layers.append(_from_file(path, host))
+        for path in _config_paths(host):
+            layers.append(_read_config_file(path, host))
             for key in layers[-1]:
                 origins.setdefault(key, f"`{key.replace('_', '-')}` in `{path}`")
 
@@ -89,7 +89,7 @@ class Settings:
         return self.manifests
 
     @contextmanager
-    def blamed_for(self, key: str) -> Iterator[None]:
+    def explain_errors_for(self, key: str) -> Iterator[None]:
         """Turns a complaint about the key's value into one that says where it was set."""
         try:
             yield
@@ -102,37 +102,37 @@ class Settings:
             ) from None
 
 
-def _files(host: Host) -> list[Path]:
+def _config_paths(host: Host) -> list[Path]:
     """The strongest first. A desktop or a module that sets `XDG_CONFIG_DIRS` hides no file."""
     folders = [host.user_config_directory, host.site_config_directory]
-    if more := host.paths_in("XDG_CONFIG_DIRS"):
+    if more := host.paths_in_variable("XDG_CONFIG_DIRS"):
         folders += [parent / "libshim" for parent in (*more, host.root / "etc/xdg")]
     return [folder / FILE_NAME for folder in dict.fromkeys(folders)]
 
 
-def _from_variables(host: Host) -> dict[str, tuple[str, ...]]:
+def _read_environment(host: Host) -> dict[str, tuple[str, ...]]:
     def words(key: str) -> tuple[str, ...]:
         return tuple(host.variables.get(f"LIBSHIM_{key.upper()}", "").split())
 
     keys = ("conda_channels", "python_indexes", "distribution", "driver", "compute_capability")
     values = {key: words(key) for key in keys}
     for key in ("search", "manifests"):
-        values[key] = tuple(map(str, host.paths_in(f"LIBSHIM_{key.upper()}")))
+        values[key] = tuple(map(str, host.paths_in_variable(f"LIBSHIM_{key.upper()}")))
     if store := host.variables.get("LIBSHIM_STORE"):
-        values["store"] = (str(host.absolute(store)),)
+        values["store"] = (str(host.absolute_path(store)),)
     return {key: value for key, value in values.items() if value}
 
 
-def _from_file(path: Path, host: Host) -> dict[str, tuple[str, ...]]:
+def _read_config_file(path: Path, host: Host) -> dict[str, tuple[str, ...]]:
     if not os.path.lexists(path):
         return {}
     try:
-        document = parse_toml(with_plain_spaces(read_text(path)))
-        _require_intact(path, document)
+        document = parse_toml(replace_no_break_spaces(read_text(path)))
+        _require_valid_utf8(path, document)
         if isinstance(number := document.get("format"), int) and number > FORMAT:
             raise ValueError("it was written for a newer libshim")
         spelt = {key.lower().replace("_", "-"): value for key, value in document.items()}
-        values = _values(msgspec.convert(spelt, _File), path.parent, host)
+        values = _normalize_values(msgspec.convert(spelt, _ConfigFile), path.parent, host)
     except (OSError, ValueError) as error:
         cause = error.strerror if isinstance(error, OSError) else str(error).replace("$.", "")
         raise InputError(
@@ -144,7 +144,7 @@ def _from_file(path: Path, host: Host) -> dict[str, tuple[str, ...]]:
     return values
 
 
-def _require_intact(path: Path, document: Mapping[str, object]) -> None:
+def _require_valid_utf8(path: Path, document: Mapping[str, object]) -> None:
     """A letter that was lost from a comment does no harm."""
     for key, value in document.items():
         if "\N{REPLACEMENT CHARACTER}" in str(value):
@@ -156,18 +156,18 @@ def _require_intact(path: Path, document: Mapping[str, object]) -> None:
             )
 
 
-def _values(file: _File, folder: Path, host: Host) -> dict[str, tuple[str, ...]]:
+def _normalize_values(file: _ConfigFile, folder: Path, host: Host) -> dict[str, tuple[str, ...]]:
     values = {}
     for key, value in msgspec.structs.asdict(file).items():
         if value not in (None, ""):
             texts = (str(item).strip() for item in (value if isinstance(value, list) else [value]))
             values[key] = tuple(filter(None, texts))
     for key in values.keys() & {"search", "manifests", "store"}:
-        values[key] = tuple(str(_path(text, folder, host)) for text in values[key])
+        values[key] = tuple(str(_expand_path(text, folder, host)) for text in values[key])
     return values
 
 
-def _path(text: str, folder: Path, host: Host) -> Path:
+def _expand_path(text: str, folder: Path, host: Host) -> Path:
     """A site writes `/scratch/$USER`. A relative path starts at the file's own folder."""
     from string import Template
 
@@ -180,4 +180,4 @@ def _path(text: str, folder: Path, host: Host) -> Path:
         raise ValueError(f"`{text}` uses `${error.args[0]}`, which is not set") from None
     except ValueError:
         raise ValueError(f"`{text}` has a `$` with no name after it; write `$$`") from None
-    return host.absolute(text if text.startswith("~") else folder / text)
+    return host.absolute_path(text if text.startswith("~") else folder / text)

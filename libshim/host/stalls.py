@@ -12,7 +12,7 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 
-def each(
+def map_with_timeout(
     job: Callable[[Item], Result], items: Iterable[Item], patience: float
 ) -> dict[Item, Result]:
     """Leaves out those that are unfinished once nothing has happened for `patience` seconds.

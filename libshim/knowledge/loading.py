@@ -8,16 +8,18 @@ from typing import Any, TypeVar
 import msgspec
 from msgspec.structs import replace
 
-from libshim.host.folders import matching
-from libshim.host.text import parse_toml, read_text, with_plain_spaces
+from libshim.host.folders import glob_sorted
+from libshim.host.text import parse_toml, read_text, replace_no_break_spaces
 from libshim.model.errors import InputError
-from libshim.model.names import name_matcher
+from libshim.model.formatting import format_name_list
+from libshim.model.names import compile_globs
 from libshim.model.stack import FORMAT, Manifest, Stack
-from libshim.model.words import listed
 
 # The wheel carries the folder inside the package. A checkout has it beside the package.
-_PACKAGE = Path(__file__).parent.parent
-DIRECTORY = (_PACKAGE if (_PACKAGE / "manifests").is_dir() else _PACKAGE.parent) / "manifests"
+_PACKAGE_FOLDER = Path(__file__).parent.parent
+MANIFEST_DIRECTORY = (
+    _PACKAGE_FOLDER if (_PACKAGE_FOLDER / "manifests").is_dir() else _PACKAGE_FOLDER.parent
+) / "manifests"
 
 T = TypeVar("T")
 
@@ -30,8 +32,8 @@ class ManifestError(InputError):
         super().__init__("bad-manifest", f"cannot use `{path}`", cause=mistake, hint=hint)
 
 
-def load(path: Path, shape: type[T]) -> T:
-    return _converted(path, _document(path), shape)
+def load_manifest_file(path: Path, shape: type[T]) -> T:
+    return _convert_document(path, _read_document(path), shape)
 
 
 def load_manifests(directory: Path, own: Sequence[Path] = ()) -> list[Manifest]:
@@ -39,29 +41,31 @@ def load_manifests(directory: Path, own: Sequence[Path] = ()) -> list[Manifest]:
     folders. Coming last, these cannot claim a name of the driver's or of glibc's."""
     manifests: dict[Path, Manifest] = {}
     for path in sorted(directory.glob("stacks/*.toml")):
-        manifests[path] = _signed(load(path, Stack))
+        manifests[path] = _label_with_stack(load_manifest_file(path, Stack))
     for path in (directory / f"{name}.toml" for name in ("libraries", "packages", "aliases")):
-        manifests[path] = load(path, Manifest)
-    if paths := [path for folder in reversed(own) for path in matching(folder, "[!.]*.toml")]:
-        manifests = _with_own(manifests, paths)
-    for path, mistake in _mistakes(manifests):
+        manifests[path] = load_manifest_file(path, Manifest)
+    if paths := [path for folder in reversed(own) for path in glob_sorted(folder, "[!.]*.toml")]:
+        manifests = _add_custom_manifests(manifests, paths)
+    for path, mistake in _find_cross_manifest_errors(manifests):
         raise ManifestError(path, mistake)
     return list(manifests.values())
 
 
-def _with_own(shipped: Mapping[Path, Manifest], paths: Sequence[Path]) -> dict[Path, Manifest]:
+def _add_custom_manifests(
+    shipped: Mapping[Path, Manifest], paths: Sequence[Path]
+) -> dict[Path, Manifest]:
     """A stack replaces an earlier one of its name, unless others are built on that one."""
-    from libshim.knowledge.permitted import forbidden, texts_in
+    from libshim.knowledge.restrictions import find_forbidden_values, walk_texts
 
-    manifests, said = dict(shipped), set(texts_in(msgspec.to_builtins(list(shipped.values()))))
+    manifests, said = dict(shipped), set(walk_texts(msgspec.to_builtins(list(shipped.values()))))
     for path in paths:
-        document = _document(path)
+        document = _read_document(path)
         is_stack = not document.keys() <= set(Manifest.__struct_fields__)
-        manifest = _converted(path, document, Stack if is_stack else Manifest)
-        for mistake in forbidden(document, said):
+        manifest = _convert_document(path, document, Stack if is_stack else Manifest)
+        for mistake in find_forbidden_values(document, said):
             raise ManifestError(path, mistake)
         if isinstance(manifest, Stack):
-            manifest = _signed(manifest)
+            manifest = _label_with_stack(manifest)
             for other, earlier in list(manifests.items()):
                 if isinstance(earlier, Stack) and earlier.name == manifest.name:
                     if other.parent == path.parent or (other in shipped and not earlier.modules):
@@ -72,10 +76,10 @@ def _with_own(shipped: Mapping[Path, Manifest], paths: Sequence[Path]) -> dict[P
     return manifests
 
 
-def _document(path: Path) -> dict[str, Any]:
+def _read_document(path: Path) -> dict[str, Any]:
     try:
         text = read_text(path)
-        document = parse_toml(with_plain_spaces(text))
+        document = parse_toml(replace_no_break_spaces(text))
     except (OSError, ValueError, RecursionError) as error:
         raise ManifestError(path, getattr(error, "strerror", None) or str(error)) from None
     if isinstance(number := document.get("format"), int) and number > FORMAT:
@@ -90,16 +94,16 @@ def _document(path: Path) -> dict[str, Any]:
     return document
 
 
-def _converted(path: Path, document: Mapping[str, Any], shape: type[T]) -> T:
+def _convert_document(path: Path, document: Mapping[str, Any], shape: type[T]) -> T:
     try:
         return msgspec.convert(document, shape)
     except msgspec.ValidationError as error:
-        from libshim.knowledge.schema import explained
+        from libshim.knowledge.schema import explain_validation_error
 
-        raise ManifestError(path, explained(error, shape)) from None
+        raise ManifestError(path, explain_validation_error(error, shape)) from None
 
 
-def _signed(stack: Stack) -> Stack:
+def _label_with_stack(stack: Stack) -> Stack:
     return replace(
         stack,
         family=tuple(replace(family, stack=stack.name) for family in stack.family),
@@ -107,12 +111,12 @@ def _signed(stack: Stack) -> Stack:
     )
 
 
-def _mistakes(manifests: Mapping[Path, Manifest]) -> Iterator[tuple[Path, str]]:
+def _find_cross_manifest_errors(manifests: Mapping[Path, Manifest]) -> Iterator[tuple[Path, str]]:
     """Of two that clash, the later is at fault."""
     families = {family.id: family for manifest in manifests.values() for family in manifest.family}
     stacks = {manifest.name for manifest in manifests.values() if isinstance(manifest, Stack)}
     never = [family for family in families.values() if family.kind in ("driver", "system")]
-    is_administrators = name_matcher(p for f in never for p in f.linux + f.windows).match
+    is_administrators = compile_globs(p for f in never for p in f.linux + f.windows).match
     owners: dict[tuple[str, str], Path] = {}
     for path, manifest in manifests.items():
         modules = manifest.modules if isinstance(manifest, Stack) else ()
@@ -120,7 +124,7 @@ def _mistakes(manifests: Mapping[Path, Manifest]) -> Iterator[tuple[Path, str]]:
             if claim in owners:
                 yield path, f"`{claim[0]}` has `{claim[1]}`, as `{owners[claim]}` already does"
             owners[claim] = path
-        for key, word in _references(manifest):
+        for key, word in _family_references(manifest):
             name = re.sub(r"\{(toolkit|declared)\}", "0", word)
             is_file = "open" in key and re.fullmatch(r"[^{]+\.(so(\.[\w.]+)?|dll)", name)
             if word not in families and not is_file:
@@ -131,10 +135,13 @@ def _mistakes(manifests: Mapping[Path, Manifest]) -> Iterator[tuple[Path, str]]:
             if is_administrators(name):
                 yield path, f"`alias` has `{name}`, which only an administrator can provide"
         for name in set(manifest.uses) - stacks if isinstance(manifest, Stack) else ():
-            yield path, f"`uses` has `{name}`: expected one of {listed(sorted(stacks), most=50)}"
+            yield (
+                path,
+                f"`uses` has `{name}`: expected one of {format_name_list(sorted(stacks), most=50)}",
+            )
 
 
-def _references(manifest: Manifest) -> Iterator[tuple[str, str]]:
+def _family_references(manifest: Manifest) -> Iterator[tuple[str, str]]:
     """Each key that names a family, with what it says."""
     yield from (("uses", use.family) for family in manifest.family for use in family.uses)
     yield from (("families", family) for row in manifest.package for family in row.families)

@@ -4,9 +4,9 @@ from pathlib import Path
 
 import msgspec
 
-from libshim.knowledge.loading import ManifestError, load
-from libshim.model.findings import Code, Severity
-from libshim.model.record import Record
+from libshim.knowledge.loading import ManifestError, load_manifest_file
+from libshim.model.findings import FindingCode, Severity
+from libshim.model.manifest_table import ManifestTable
 
 # Causes and rules are tried in the order of these files.
 _TOPICS = (
@@ -23,31 +23,31 @@ _TOPICS = (
 )
 
 
-class Sign(Record, frozen=True, kw_only=True):
+class LogPattern(ManifestTable, frozen=True, kw_only=True):
     """One thing that a log can say, in every wording known."""
 
     id: str
     phrases: tuple[str, ...]
 
 
-class Attempt(Sign, frozen=True, kw_only=True):
+class LoadErrorPattern(LogPattern, frozen=True, kw_only=True):
     """A program's own words for `<lib>` not loading. `<dep>` is the file that the loader blamed."""
 
     why: str | None = None  # The reason that the words imply. Otherwise it stands beside them.
     full_version: bool = False  # The name has more numbers than the soname.
 
 
-class Reason(Sign, frozen=True, kw_only=True):
+class LoaderReasonPattern(LogPattern, frozen=True, kw_only=True):
     """A loader's words for why it refused `<lib>`."""
 
     beside: tuple[str, ...] = ()  # Words that give this reason only next to an attempt.
     failed: bool = True  # False where `<lib>` was found, and it is the company that is wrong.
 
 
-class Advice(Record, frozen=True, kw_only=True):
+class FindingTemplate(ManifestTable, frozen=True, kw_only=True):
     """A finding, with `{slot}` where the log's own words go."""
 
-    code: Code
+    code: FindingCode
     severity: Severity = "error"
     message: str
     hint: str
@@ -57,7 +57,7 @@ class Advice(Record, frozen=True, kw_only=True):
     unless: tuple[str, ...] = ()
 
 
-class Cause(Advice, frozen=True, kw_only=True):
+class LoadCauseRule(FindingTemplate, frozen=True, kw_only=True):
     """What a failed load means. Each load gets the first that fits."""
 
     why: tuple[str, ...]  # Ids of reasons.
@@ -65,7 +65,7 @@ class Cause(Advice, frozen=True, kw_only=True):
     echo: bool = False  # It often follows from another fault, so it counts only alone.
 
 
-class Rule(Advice, frozen=True, kw_only=True):
+class MessageRule(FindingTemplate, frozen=True, kw_only=True):
     """A message that is not a loader's, and names its cause by itself."""
 
     id: str
@@ -74,38 +74,38 @@ class Rule(Advice, frozen=True, kw_only=True):
     unrecognised: bool = False  # It shows a failure, and no cause.
 
 
-class Alternative(Record, frozen=True):
+class AlternativeHint(ManifestTable, frozen=True):
     """A simpler way out, which is added to the hint."""
 
     only: dict[str, tuple[str, ...]]
     hint: str
 
 
-class Logs(Record, frozen=True):
-    attempt: tuple[Attempt, ...] = ()
-    reason: tuple[Reason, ...] = ()  # Of two for one library, the earlier is believed.
-    cause: tuple[Cause, ...] = ()
-    alternative: tuple[Alternative, ...] = ()
-    fact: tuple[Sign, ...] = ()
-    rule: tuple[Rule, ...] = ()
-    remark: dict[str, Advice] = msgspec.field(default_factory=dict)  # Raised by the code.
+class LogManifest(ManifestTable, frozen=True):
+    attempt: tuple[LoadErrorPattern, ...] = ()
+    reason: tuple[LoaderReasonPattern, ...] = ()  # Of two for one library, the earlier is believed.
+    cause: tuple[LoadCauseRule, ...] = ()
+    alternative: tuple[AlternativeHint, ...] = ()
+    fact: tuple[LogPattern, ...] = ()
+    rule: tuple[MessageRule, ...] = ()
+    remark: dict[str, FindingTemplate] = msgspec.field(default_factory=dict)  # Raised by the code.
     files: dict[str, str] = msgspec.field(default_factory=dict)  # By what people call a library.
     wheels: dict[str, str] = msgspec.field(default_factory=dict)  # Families, by `nvidia-NAME-cuNN`.
 
     @property
-    def signs(self) -> tuple[Sign | Rule, ...]:
+    def patterns(self) -> tuple[LogPattern | MessageRule, ...]:
         return (*self.attempt, *self.reason, *self.fact, *self.rule)
 
-    def __or__(self, other: "Logs") -> "Logs":
+    def __or__(self, other: "LogManifest") -> "LogManifest":
         pairs = zip(msgspec.structs.astuple(self), msgspec.structs.astuple(other), strict=True)
-        return Logs(*(a | b if isinstance(a, dict) else a + b for a, b in pairs))
+        return LogManifest(*(a | b if isinstance(a, dict) else a + b for a, b in pairs))
 
 
-def load_logs(directory: Path) -> Logs:
-    manifest = Logs()
+def load_log_manifest(directory: Path) -> LogManifest:
+    manifest = LogManifest()
     for topic in _TOPICS:
-        manifest |= load(directory / f"logs/{topic}.toml", Logs)
-    ids = [sign.id for sign in manifest.signs]
+        manifest |= load_manifest_file(directory / f"logs/{topic}.toml", LogManifest)
+    ids = [sign.id for sign in manifest.patterns]
     advice = (*manifest.cause, *manifest.rule)
     used = {name for each in advice for name in each.needs + each.unless}
     used |= {why for cause in manifest.cause for why in cause.why}

@@ -13,14 +13,23 @@ from pathlib import Path
 
 from libshim.host import Host
 from libshim.loader.ld_cache import read_ld_cache
-from libshim.loader.model import IMPORT_HOOK, Attempt, Loaded, Manner, Place, Reaction
+from libshim.loader.model import (
+    VIA_IMPORT_HOOK,
+    LoadedFile,
+    LoadMethod,
+    SearchAction,
+    SearchAttempt,
+    SearchLocation,
+)
 from libshim.model.platform import Platform
 
-TOKEN = re.compile(r"\$(?:(ORIGIN|LIB|PLATFORM)(?![A-Za-z0-9_])|\{(ORIGIN|LIB|PLATFORM)\})")
-_VARIABLE = "LD_LIBRARY_PATH"
+DYNAMIC_STRING_TOKEN = re.compile(
+    r"\$(?:(ORIGIN|LIB|PLATFORM)(?![A-Za-z0-9_])|\{(ORIGIN|LIB|PLATFORM)\})"
+)
+_LIBRARY_PATH_VARIABLE = "LD_LIBRARY_PATH"
 
 
-class _RelativePlace(Place):
+class _RelativeLocation(SearchLocation):
     """From an entry such as `lib` or `.`, which the loader always takes for a real folder."""
 
 
@@ -28,13 +37,13 @@ class _RelativePlace(Place):
 class GlibcSearch:
     platform: Platform
     library_path: tuple[str, ...]
-    cache: Mapping[str, list[Path]]
+    ld_cache: Mapping[str, list[Path]]
     default_directories: tuple[Path, ...]
     lib_token: str
     cwd: Path
 
     @classmethod
-    def on(cls, host: Host, platform: Platform) -> "GlibcSearch":
+    def for_host(cls, host: Host, platform: Platform) -> "GlibcSearch":
         # The default folders are fixed when glibc is built, in one of two styles.
         triplet = f"{platform.machine.replace('ppc', 'powerpc')}-linux-gnu"
         if platform.machine == "x86":
@@ -45,36 +54,40 @@ class GlibcSearch:
         else:
             lib = "lib" if platform.machine == "x86" else "lib64"
             defaults = [lib, f"usr/{lib}"]
-        value = host.variables.get(_VARIABLE)
+        value = host.variables.get(_LIBRARY_PATH_VARIABLE)
         return cls(
             platform=platform,
             library_path=tuple(re.split("[:;]", value)) if value else (),
-            cache=read_ld_cache(host.root / "etc/ld.so.cache", platform.machine),
+            ld_cache=read_ld_cache(host.root / "etc/ld.so.cache", platform.machine),
             default_directories=tuple(host.root / directory for directory in defaults),
             lib_token=lib,
             cwd=host.cwd,
         )
 
-    def key(self, name: str) -> str:
+    def name_key(self, name: str) -> str:
         return name
 
-    def names_of(self, loaded: Loaded) -> tuple[str, ...]:
+    def loaded_names(self, loaded: LoadedFile) -> tuple[str, ...]:
         return (loaded.binary.soname,) if loaded.binary.soname else ()
 
     def is_built_in(self, name: str) -> bool:
         return name.startswith(("ld-linux", "ld64.so", "linux-vdso"))
 
-    def with_directory(self, directory: Path, via: str = IMPORT_HOOK) -> "GlibcSearch":
+    def with_directory(self, directory: Path, via: str = VIA_IMPORT_HOOK) -> "GlibcSearch":
         return replace(self, library_path=(str(directory), *self.library_path))
 
     def with_path(self, directories: tuple[Path, ...]) -> "GlibcSearch":
         return replace(self, library_path=tuple(map(str, directories)))
 
-    def places(
-        self, name: str, requester: Loaded | None, manner: Manner, program: Loaded | None
-    ) -> Iterator[Place]:
+    def search_locations(
+        self,
+        name: str,
+        requester: LoadedFile | None,
+        manner: LoadMethod,
+        program: LoadedFile | None,
+    ) -> Iterator[SearchLocation]:
         if "/" in name:  # uv's Pythons, for one, link `$ORIGIN/../lib/libpython3.so`.
-            yield Place(self.cwd / self._expand(name, requester), "its path")
+            yield SearchLocation(self.cwd / self._expand_tokens(name, requester), "its path")
             return
         runpath = requester.binary.runpath if requester else None
         if runpath is None:
@@ -84,51 +97,55 @@ class GlibcSearch:
             for owner in owners:
                 if owner.binary.runpath is None:
                     via = f"RPATH of {owner.place.path.name}"
-                    yield from self._listed(name, owner.binary.rpath, owner, via)
-        yield from self._listed(name, self.library_path, program, _VARIABLE)
+                    yield from self._locations_in_path_list(name, owner.binary.rpath, owner, via)
+        yield from self._locations_in_path_list(
+            name, self.library_path, program, _LIBRARY_PATH_VARIABLE
+        )
         if requester and runpath:
             via = f"RUNPATH of {requester.place.path.name}"
-            yield from self._listed(name, runpath, requester, via)
+            yield from self._locations_in_path_list(name, runpath, requester, via)
         defaults_allowed = not (requester and requester.binary.no_default_paths)
-        for path in self.cache.get(name, [])[:1]:  # If the best entry is gone, no other is tried.
+        for path in self.ld_cache.get(name, [])[
+            :1
+        ]:  # If the best entry is gone, no other is tried.
             if defaults_allowed or not any(map(path.is_relative_to, self.default_directories)):
-                yield Place(path, "ld.so.cache")
+                yield SearchLocation(path, "ld.so.cache")
         if defaults_allowed:
             for directory in self.default_directories:
-                yield Place(directory / name, "the default folders")
+                yield SearchLocation(directory / name, "the default folders")
 
-    def reaction(self, attempt: Attempt) -> Reaction:
-        if attempt.foreign:
-            return "skip" if attempt.foreign.system == "linux" else "stop"
+    def action_after(self, attempt: SearchAttempt) -> SearchAction:
+        if attempt.foreign_platform:
+            return "skip" if attempt.foreign_platform.system == "linux" else "stop"
         defect = attempt.problem.defect if attempt.problem else None
         if defect not in ("absent", "dangling", "unreadable", "loop"):
             return "stop"
         path = attempt.place.path
-        if isinstance(attempt.place, _RelativePlace) or (
+        if isinstance(attempt.place, _RelativeLocation) or (
             defect != "absent" and os.path.isdir(path.parent)
         ):
-            return "skip-list" if _fails_oddly(path) else "skip"
+            return "skip-list" if _has_unexpected_stat_error(path) else "skip"
         return "skip"
 
-    def _listed(
-        self, name: str, entries: Iterable[str], owner: Loaded | None, via: str
-    ) -> Iterator[Place]:
+    def _locations_in_path_list(
+        self, name: str, entries: Iterable[str], owner: LoadedFile | None, via: str
+    ) -> Iterator[SearchLocation]:
         for entry in dict.fromkeys(entries):
-            folder = self._expand(entry, owner)
-            kind = Place if os.path.isabs(folder) else _RelativePlace
-            yield kind(self.cwd / folder / name, via, from_shell=via == _VARIABLE)
+            folder = self._expand_tokens(entry, owner)
+            kind = SearchLocation if os.path.isabs(folder) else _RelativeLocation
+            yield kind(self.cwd / folder / name, via, from_shell=via == _LIBRARY_PATH_VARIABLE)
 
-    def _expand(self, text: str, owner: Loaded | None) -> str:
+    def _expand_tokens(self, text: str, owner: LoadedFile | None) -> str:
         """`$ORIGIN` is the folder of the link that was opened, not of the file behind it."""
         values = {
             "ORIGIN": str(owner.place.path.parent if owner else self.cwd),
             "LIB": self.lib_token,
             "PLATFORM": self.platform.machine,
         }
-        return TOKEN.sub(lambda token: values[token[1] or token[2]], text)
+        return DYNAMIC_STRING_TOKEN.sub(lambda token: values[token[1] or token[2]], text)
 
 
-def _fails_oddly(path: Path) -> bool:
+def _has_unexpected_stat_error(path: Path) -> bool:
     """In a real folder, any error but these two makes the loader give up on the rest of a list."""
     try:
         os.stat(path)

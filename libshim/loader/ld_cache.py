@@ -28,11 +28,13 @@ def read_ld_cache(path: Path, machine: str | None = None) -> dict[str, list[Path
         for flags, name, file, _, capabilities in _ENTRY.iter_unpack(table):
             # A build for some processors has a plain twin.
             if not capabilities and wanted in (None, flags & 0xFF00):
-                found.setdefault(_string(data, name), []).append(Path(_string(data, file)))
+                found.setdefault(_read_string(data, name), []).append(
+                    Path(_read_string(data, file))
+                )
     except (OSError, ValueError, struct.error):
         return {}
     return found
 
 
-def _string(data: bytes, start: int) -> str:
+def _read_string(data: bytes, start: int) -> str:
     return os.fsdecode(data[start : data.index(0, start, start + 4096)])

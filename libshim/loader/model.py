@@ -9,47 +9,49 @@ from libshim.binaries.record import BadBinary, Binary
 from libshim.model.platform import Platform
 
 # How a file came to be loaded: started, imported by Python, opened by code, or linked.
-Manner = Literal["program", "import", "open", "link"]
+LoadMethod = Literal["program", "import", "open", "link"]
 
 # What the search does after a file that it cannot use.
-Reaction = Literal["skip", "skip-list", "stop"]
+SearchAction = Literal["skip", "skip-list", "stop"]
 
-SYSTEM_FOLDER = "the system folder"
-IMPORT_HOOK = "libshim's import hook"
+VIA_SYSTEM_FOLDER = "the system folder"
+VIA_IMPORT_HOOK = "libshim's import hook"
 
 
 @dataclass(frozen=True)
-class Place:
+class SearchLocation:
     path: Path  # The file that the loader tries.
     via: str  # For people: "LD_LIBRARY_PATH", "RUNPATH of libfoo.so", "ld.so.cache".
     from_shell: bool = False  # Tried only because of this shell's variables.
 
 
 @dataclass(frozen=True, eq=False)
-class Loaded:
+class LoadedFile:
     binary: Binary
-    place: Place
-    manner: Manner
-    parent: "Loaded | None"  # What linked it.
+    place: SearchLocation
+    load_method: LoadMethod
+    parent: "LoadedFile | None"  # What linked it.
 
-    def ancestry(self) -> Iterator["Loaded"]:
+    def ancestry(self) -> Iterator["LoadedFile"]:
         """Itself, then each file up to the one that was started, imported or opened."""
-        current: Loaded | None = self
+        current: LoadedFile | None = self
         while current:
             yield current
             current = current.parent
 
 
 @dataclass(frozen=True)
-class Attempt:
-    place: Place
+class SearchAttempt:
+    place: SearchLocation
     problem: BadBinary | None = None
-    foreign: Platform | None = None  # What the file was built for, when that is the problem.
+    foreign_platform: Platform | None = (
+        None  # What the file was built for, when that is the problem.
+    )
 
     @property
     def outcome(self) -> str:
-        if self.foreign:
-            return f"is built for {self.foreign.system} on {self.foreign.machine}"
+        if self.foreign_platform:
+            return f"is built for {self.foreign_platform.system} on {self.foreign_platform.machine}"
         return self.problem.detail if self.problem else "is there"
 
 
@@ -58,28 +60,30 @@ class Lookup:
     """One request for one name."""
 
     name: str
-    requester: Loaded | None
-    tried: list[Attempt] = field(default_factory=list)
-    found: Loaded | None = None
-    blocked: bool = False  # The last attempt was a bad file that ends the search.
+    requester: LoadedFile | None
+    attempts: list[SearchAttempt] = field(default_factory=list)
+    found: LoadedFile | None = None
+    is_blocked: bool = False  # The last attempt was a bad file that ends the search.
     absent_versions: tuple[str, ...] = ()
     absent_symbols: tuple[str, ...] = ()
-    undefined: tuple[
+    undefined_symbols: tuple[
         str, ...
     ] = ()  # What the file itself uses, and none of its libraries seems to owe.
-    is_refused: bool = False  # The file asks for an executable stack, which it is too late for.
+    is_exec_stack_refused: bool = (
+        False  # The file asks for an executable stack, which it is too late for.
+    )
 
     @property
     def ok(self) -> bool:
         return (
             bool(self.found)
-            and not self.is_refused
-            and not (self.absent_versions or self.absent_symbols or self.undefined)
+            and not self.is_exec_stack_refused
+            and not (self.absent_versions or self.absent_symbols or self.undefined_symbols)
         )
 
 
 @dataclass(frozen=True)
-class Load:
+class LoadResult:
     """One start, import or open: the lookup of the file itself, then those of all that it links."""
 
     lookups: tuple[Lookup, ...]
@@ -89,30 +93,34 @@ class Load:
         return all(lookup.ok for lookup in self.lookups)
 
 
-class Search(Protocol):
+class SearchRules(Protocol):
     """The rules of one operating system's loader."""
 
     @property
     def platform(self) -> Platform: ...
 
-    def key(self, name: str) -> str:
+    def name_key(self, name: str) -> str:
         """The form in which names are compared."""
 
-    def names_of(self, loaded: Loaded) -> tuple[str, ...]:
+    def loaded_names(self, loaded: LoadedFile) -> tuple[str, ...]:
         """The names that a loaded file answers to, besides the one that it was asked for by."""
 
     def is_built_in(self, name: str) -> bool:
         """Whether the system supplies the name with no file to look at."""
 
-    def places(
-        self, name: str, requester: Loaded | None, manner: Manner, program: Loaded | None
-    ) -> Iterator[Place]:
+    def search_locations(
+        self,
+        name: str,
+        requester: LoadedFile | None,
+        manner: LoadMethod,
+        program: LoadedFile | None,
+    ) -> Iterator[SearchLocation]:
         """The files tried for a name, in order."""
 
-    def reaction(self, attempt: Attempt) -> Reaction: ...
+    def action_after(self, attempt: SearchAttempt) -> SearchAction: ...
 
-    def with_directory(self, directory: Path, via: str = IMPORT_HOOK) -> "Search":
+    def with_directory(self, directory: Path, via: str = VIA_IMPORT_HOOK) -> "SearchRules":
         """The same rules once the process has put a folder ahead of the shell's own."""
 
-    def with_path(self, directories: tuple[Path, ...]) -> "Search":
+    def with_path(self, directories: tuple[Path, ...]) -> "SearchRules":
         """The same rules in a shell whose `LD_LIBRARY_PATH` or `PATH` is `directories`."""

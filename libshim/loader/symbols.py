@@ -9,14 +9,14 @@ from pathlib import Path
 
 from libshim.binaries.inspector import Inspector
 from libshim.binaries.record import BadBinary, Binary
-from libshim.loader.model import Load, Lookup
+from libshim.loader.model import LoadResult, Lookup
 
-_TELLING = 4  # Letters in common, as between `gsl_sf_new` and `gsl_sf_old`.
-_PYTHONS = ("Py", "_Py")
+_MIN_SHARED_PREFIX = 4  # Letters in common, as between `gsl_sf_new` and `gsl_sf_old`.
+_PYTHON_API_PREFIXES = ("Py", "_Py")
 
 
-def bind(
-    load: Load,
+def bind_symbols(
+    load: LoadResult,
     files: Sequence[Binary],
     bound: Collection[Path],
     inspector: Inspector,
@@ -31,22 +31,24 @@ def bind(
     for loaded, own in fresh.items():
         links = [lookup for lookup in load.lookups[1:] if lookup.requester is loaded]
         with suppress(BadBinary):  # A symbol table that cannot be read refutes nothing.
-            absent = inspector.undefined(loaded.binary)
+            absent = inspector.undefined_symbols(loaded.binary)
             for file in (*(x.found.binary for x in links if x.found), *files):
                 absent = absent and absent - inspector.exports(file)
             for symbol in sorted(absent):
-                if debtor := _debtor(symbol, loaded.binary, links, inspector, is_whole=is_whole):
+                if debtor := _expected_exporter(
+                    symbol, loaded.binary, links, inspector, is_whole=is_whole
+                ):
                     debtor.absent_symbols += (symbol,)
                 elif is_whole:
-                    own.undefined += (symbol,)
+                    own.undefined_symbols += (symbol,)
 
 
-def _debtor(
+def _expected_exporter(
     symbol: str, user: Binary, links: Sequence[Lookup], inspector: Inspector, *, is_whole: bool
 ) -> Lookup | None:
     """The library that its version names, else the one whose own symbols are most like it, else
     one that supplies nothing at all."""
-    if symbol.startswith(_PYTHONS):
+    if symbol.startswith(_PYTHON_API_PREFIXES):
         return None
     for lookup in links:
         if symbol in inspector.imports(user).get(lookup.name, ()):
@@ -58,16 +60,18 @@ def _debtor(
         if lookup.found and lookup.name not in user.wanted_versions
         if not any(version.startswith("GLIBC_") for version in lookup.found.binary.defined_versions)
     }
-    likeness = {lookup: _likeness(symbol, names) for lookup, names in exports.items()}
+    likeness = {lookup: _longest_shared_prefix(symbol, names) for lookup, names in exports.items()}
     best = max(likeness, key=likeness.__getitem__, default=None)
-    if best and likeness[best] >= _TELLING:
+    if best and likeness[best] >= _MIN_SHARED_PREFIX:
         return best
-    idle = (lookup for lookup, names in exports.items() if not names & inspector.undefined(user))
+    idle = (
+        lookup for lookup, names in exports.items() if not names & inspector.undefined_symbols(user)
+    )
     return next(idle, best if is_whole else None)
 
 
-def _likeness(symbol: str, others: frozenset[str]) -> int:
-    names = _in_order(others)
+def _longest_shared_prefix(symbol: str, others: frozenset[str]) -> int:
+    names = _sorted_names(others)
 
     def begins_one(length: int) -> bool:
         at = bisect.bisect_left(names, symbol[:length])
@@ -77,5 +81,5 @@ def _likeness(symbol: str, others: frozenset[str]) -> int:
 
 
 @lru_cache(32)
-def _in_order(names: frozenset[str]) -> list[str]:
+def _sorted_names(names: frozenset[str]) -> list[str]:
     return sorted(names)

@@ -6,33 +6,33 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from string import Template
 
-from libshim.host.folders import real
+from libshim.host.folders import real_path
 from libshim.knowledge import Knowledge
-from libshim.loader.answer import Answer
-from libshim.loader.model import Load, Loaded, Lookup
-from libshim.loader.process import Process
-from libshim.loader.systems import Loader
+from libshim.loader.model import LoadedFile, LoadResult, Lookup
+from libshim.loader.need_result import NeedResult
+from libshim.loader.process import SimulatedProcess
+from libshim.loader.target_loader import Loader
 from libshim.loader.tools import find_tool
 from libshim.model.need import Consumer, Need
 
 
 @dataclass(frozen=True)
-class Hook:
+class SimulatedHook:
     """What a shim's import hook does before the consumer loads anything."""
 
-    prepare: Callable[[Process], Sequence[Load]] = lambda process: ()
-    toolkit: Path | None = None
+    prepare: Callable[[SimulatedProcess], Sequence[LoadResult]] = lambda process: ()
+    toolkit_root: Path | None = None
 
 
 @dataclass(frozen=True)
-class _Request:
+class _TracedLookup:
     lookup: Lookup
-    required: bool
-    linked: bool
-    loads: bool
+    is_required: bool
+    is_linked: bool
+    can_load: bool
 
     @property
-    def asker(self) -> str:
+    def requester_name(self) -> str:
         return self.lookup.requester.place.path.name if self.lookup.requester else ""
 
 
@@ -40,128 +40,143 @@ class _Request:
 class _Tracer:
     consumer: Consumer
     loader: Loader
-    requests: dict[str, list[_Request]] = field(default_factory=dict)
-    searches: dict[str, Lookup] = field(default_factory=dict)  # The first that tried any place.
-    files: dict[Path, Loaded] = field(default_factory=dict)
+    requests: dict[str, list[_TracedLookup]] = field(default_factory=dict)
+    first_searches: dict[str, Lookup] = field(
+        default_factory=dict
+    )  # The first that tried any place.
+    loaded_files: dict[Path, LoadedFile] = field(default_factory=dict)
 
-    def run(self, hook: Hook) -> None:
-        process = self._process()
+    def run(self, hook: SimulatedHook) -> None:
+        process = self._new_process()
         self._add_dll_folders(process)
         for load in hook.prepare(process):
-            self._note(load)
+            self._index_load(load)
         for item in self.consumer.needs:
             if item.first:
-                self._open(process, item)
+                self._open_need(process, item)
         for entry in self.consumer.entries:
             if not self.loader.target.interpreter:
-                process = self._process()  # Each binary has a process of its own.
+                process = self._new_process()  # Each binary has a process of its own.
             if entry.preloaded:
-                self._note(process.open(str(entry.path)))
+                self._index_load(process.open(str(entry.path)))
             elif not entry.is_module:
-                self._record(process.open(str(entry.path)), entry.required, own=True)
+                self._record_requests(process.open(str(entry.path)), entry.required, own=True)
             elif self.loader.target.interpreter:
-                self._record(process.import_module(entry.path), entry.required, own=True)
+                self._record_requests(process.import_module(entry.path), entry.required, own=True)
             else:
-                self._record(process.start(entry.path), entry.required, own=True)
+                self._record_requests(process.start(entry.path), entry.required, own=True)
         for item in self.consumer.needs:
             if self.loader.knowledge.family_of(item.name).is_library and not item.first:
-                self._open(process, item)
+                self._open_need(process, item)
         for requests in list(self.requests.values()):
-            self._open_parts(process, requests)
+            self._open_sub_libraries(process, requests)
 
-    def _process(self) -> Process:
+    def _new_process(self) -> SimulatedProcess:
         """A stack's own binaries were linked together, and their tables take seconds to read."""
-        return self.loader.process(counts_symbols=not self.consumer.stack)
+        return self.loader.new_process(counts_symbols=not self.consumer.stack)
 
-    def _add_dll_folders(self, process: Process) -> None:
+    def _add_dll_folders(self, process: SimulatedProcess) -> None:
         for pattern in self.consumer.dll_folders:
             with suppress(KeyError):  # The variable is not set.
                 folder = Path(Template(pattern).substitute(self.loader.variables))
                 variable = pattern.removeprefix("$").partition("/")[0]
                 process.add_directory(folder, f"{variable}, which {self.consumer.name} adds")
 
-    def _open(self, process: Process, item: Need) -> None:
-        caller = self.files.get(real(item.opener)) if item.opener else None
+    def _open_need(self, process: SimulatedProcess, item: Need) -> None:
+        caller = self.loaded_files.get(real_path(item.opener)) if item.opener else None
         load = process.open(item.asked_as or item.name, caller)
         load.lookups[0].name = item.name
         for spelling in item.spellings:
             if not load.ok and (other := process.open(spelling, caller)).ok:
-                load = Load((Lookup(item.name, caller, [], other.lookups[0].found),))
-        self._record(load, item.required)
+                load = LoadResult((Lookup(item.name, caller, [], other.lookups[0].found),))
+        self._record_requests(load, item.required)
 
-    def _open_parts(self, process: Process, requests: list[_Request]) -> None:
+    def _open_sub_libraries(self, process: SimulatedProcess, requests: list[_TracedLookup]) -> None:
         """Some libraries open their sub-libraries, and others, only when they are first called."""
-        lookup, required = requests[0].lookup, any(request.required for request in requests)
+        lookup, required = requests[0].lookup, any(request.is_required for request in requests)
         if not (caller := lookup.found):
             return
         knowledge, system = self.loader.knowledge, self.loader.target.platform.system
         family = knowledge.family_of(lookup.name)
         version = self.consumer.toolkit_for(family)
-        parts = family.parts_of(caller.binary.soname or lookup.name)
+        parts = family.required_sublibraries(caller.binary.soname or lookup.name)
         loads = [process.open(part, caller) for part in parts]
         caller = next((load.lookups[0].found for load in loads if load.ok), caller)
-        for use in family.uses_under(version):
+        for use in family.dependencies_for_toolkit(version):
             if use.opened and use.required:
-                names = knowledge.names_of(use.family, version, system)
+                names = knowledge.library_names(use.family, version, system)
                 loads += [process.open(name, caller) for name in names]
         for load in loads:
-            self._record(load, required)
+            self._record_requests(load, required)
 
-    def _note(self, load: Load) -> None:
+    def _index_load(self, load: LoadResult) -> None:
         for lookup in load.lookups:
-            if lookup.tried:
-                self.searches.setdefault(self.loader.search.key(lookup.name), lookup)
+            if lookup.attempts:
+                self.first_searches.setdefault(self.loader.search.name_key(lookup.name), lookup)
             if lookup.found:
-                self.files.setdefault(lookup.found.binary.path, lookup.found)
+                self.loaded_files.setdefault(lookup.found.binary.path, lookup.found)
 
-    def _record(self, load: Load, required: bool, *, own: bool = False) -> None:
-        self._note(load)
-        failing = _failing(load, self.loader.knowledge)
+    def _record_requests(self, load: LoadResult, required: bool, *, own: bool = False) -> None:
+        self._index_load(load)
+        failing = _failing_lookups(load, self.loader.knowledge)
         for index, lookup in enumerate(load.lookups):
             if index or not (own and lookup.ok):  # Its own file is no need, unless it is damaged.
-                request = _Request(lookup, required, linked=index > 0, loads=lookup not in failing)
-                self.requests.setdefault(self.loader.search.key(lookup.name), []).append(request)
+                request = _TracedLookup(
+                    lookup, required, is_linked=index > 0, can_load=lookup not in failing
+                )
+                self.requests.setdefault(self.loader.search.name_key(lookup.name), []).append(
+                    request
+                )
 
-    def answers(self) -> Iterator[Answer]:
-        knowledge, key_of = self.loader.knowledge, self.loader.search.key
+    def results(self) -> Iterator[NeedResult]:
+        knowledge, key_of = self.loader.knowledge, self.loader.search.name_key
         declared = {key_of(need.name): need for need in self.consumer.needs}
         for key, requests in self.requests.items():
-            requests = [request for request in requests if request.required] or requests
+            requests = [request for request in requests if request.is_required] or requests
             lookup = next((r.lookup for r in requests if not r.lookup.ok), requests[0].lookup)
-            own = [request for request in requests if not knowledge.in_a_toolkit(request.asker)]
-            linkers = (r.lookup.requester.binary for r in own if r.linked and r.lookup.requester)
+            own = [
+                request
+                for request in requests
+                if not knowledge.is_toolkit_library(request.requester_name)
+            ]
+            linkers = (r.lookup.requester.binary for r in own if r.is_linked and r.lookup.requester)
             need = replace(
                 declared.get(key) or Need(lookup.name, known_as="linked"),
                 name=lookup.name,
-                required=requests[0].required,
+                required=requests[0].is_required,
                 linked_by=tuple(dict.fromkeys(binary.path for binary in linkers)),
             )
-            yield Answer(
+            yield NeedResult(
                 need=need,
                 family=knowledge.family_of(need.name),
                 place=lookup.found.place if lookup.found else None,
-                tried=tuple(lookup.tried or self.searches.get(key, lookup).tried),
+                attempts=tuple(lookup.attempts or self.first_searches.get(key, lookup).attempts),
                 lookup=lookup,
-                wanted_by=None if own else requests[0].asker,
-                loads=all(request.loads for request in requests),
+                wanted_by=None if own else requests[0].requester_name,
+                can_load=all(request.can_load for request in requests),
             )
 
 
-def trace(consumer: Consumer, loader: Loader, hook: Hook | None = None) -> dict[str, Answer]:
+def trace_consumer(
+    consumer: Consumer, loader: Loader, hook: SimulatedHook | None = None
+) -> dict[str, NeedResult]:
     """By name, in the order asked. The driver's own files are left out."""
-    hook = hook or Hook()
+    hook = hook or SimulatedHook()
     tracer = _Tracer(consumer, loader)
     tracer.run(hook)
     tools = [
         need for need in consumer.needs if not loader.knowledge.family_of(need.name).is_library
     ]
-    answers = [*tracer.answers(), *(find_tool(n, consumer, loader, hook.toolkit) for n in tools)]
+    answers = [
+        *tracer.results(),
+        *(find_tool(n, consumer, loader, hook.toolkit_root) for n in tools),
+    ]
     return {answer.need.name: answer for answer in answers if answer.family.kind != "driver"}
 
 
-def _failing(load: Load, knowledge: Knowledge) -> set[Lookup]:
+def _failing_lookups(load: LoadResult, knowledge: Knowledge) -> set[Lookup]:
     """The lookups that fail, and those that lead to one that does."""
-    found_by: dict[Loaded | None, list[Lookup]] = {}
+    found_by: dict[LoadedFile | None, list[Lookup]] = {}
     for lookup in load.lookups:
         if lookup.found:
             found_by.setdefault(lookup.found, []).append(lookup)

@@ -20,7 +20,7 @@ class InputError(LibshimError):
     exit_status = 2
 
 
-def reason(error: OSError) -> str:
+def describe_os_error(error: OSError) -> str:
     """The system's words for a failure, without Python's `[Errno 13]`."""
     words = error.strerror or str(error)
     return f"{words}: {error.filename}" if error.filename else words

@@ -5,14 +5,14 @@ from typing import Literal
 
 import msgspec
 
-from libshim.model.findings import Code
-from libshim.model.names import name_matcher
+from libshim.model.findings import FindingCode
+from libshim.model.manifest_table import ManifestTable, validate_regex
+from libshim.model.names import compile_globs
 from libshim.model.platform import System
-from libshim.model.record import Record, require_expression
 from libshim.model.versions import Version, parse_version
 
 
-class Use(Record, frozen=True):
+class Use(ManifestTable, frozen=True):
     family: str
     from_toolkit: str = "0"
     opened: bool = False  # At run time, so that no table in the file shows it.
@@ -20,7 +20,7 @@ class Use(Record, frozen=True):
     as_new: bool = False  # It must be from a toolkit that is at least as new as its user's.
 
 
-class Family(Record, frozen=True):
+class Family(ManifestTable, frozen=True):
     id: str
     title: str
     # A `toolkit` family is taken whole from one place, and is exported to shells. `driver` and
@@ -52,7 +52,7 @@ class Family(Record, frozen=True):
     released_with: str | None = None  # A pattern for a file near it, from the same toolkit.
 
     # What a file must satisfy.
-    too_old: Code = "wrong-version"  # The finding for a version that the consumer refuses.
+    too_old: FindingCode = "wrong-version"  # The finding for a version that the consumer refuses.
     refused: tuple[str, ...] = ()  # Versions with a known fault.
     functions: str | None = None  # An expression for its functions' names, to test an alias.
     # Two releases under one soname can share a process, since no library opens it by name.
@@ -66,14 +66,14 @@ class Family(Record, frozen=True):
 
     # For a tool or a data file.
     folder: str = ""  # Where a toolkit keeps it.
-    missing: Code | None = None  # The finding, if not that of the stack which looks for it.
+    missing: FindingCode | None = None  # The finding, if not that of the stack which looks for it.
     without: str = "cannot do the work that needs it"  # What its user does in its absence.
 
     def __post_init__(self) -> None:
         for key in ("version_text", "named_in_part", "functions"):
-            require_expression(key, getattr(self, key))
+            validate_regex(key, getattr(self, key))
 
-    def patterns(self, system: System) -> tuple[str, ...]:
+    def file_patterns(self, system: System) -> tuple[str, ...]:
         return self.linux if system == "linux" else self.windows
 
     @property
@@ -86,27 +86,27 @@ class Family(Record, frozen=True):
 
     def oldest_gpu(self, version: Version) -> Version:
         """The least compute capability that this version of it runs on, or `()`."""
-        return _latest_reached(self.least_capability, version)
+        return _look_up_by_version(self.least_capability, version)
 
-    def first_for(self, gpu: Version) -> Version:
-        return _latest_reached(self.first_for_capability, gpu)
+    def first_version_for_gpu(self, gpu: Version) -> Version:
+        return _look_up_by_version(self.first_for_capability, gpu)
 
-    def toolkit_of(self, version: Version) -> Version:
-        return _latest_reached(self.toolkit_by_version, version)
+    def toolkit_version_for(self, version: Version) -> Version:
+        return _look_up_by_version(self.toolkit_by_version, version)
 
-    def uses_under(self, toolkit: Version) -> list[Use]:
+    def dependencies_for_toolkit(self, toolkit: Version) -> list[Use]:
         return [use for use in self.uses if parse_version(use.from_toolkit) <= (toolkit or (0,))]
 
-    def parts_of(self, name: str) -> list[str]:
+    def required_sublibraries(self, name: str) -> list[str]:
         """The sub-libraries without which the main library of this name fails."""
         match = re.fullmatch(r"([a-z]+)((?:\.so\.|64_)(\d+)(?:\.dll)?)", name.lower())
         parts = self.required_parts.get(match[3], ()) if match else ()
         return [f"{match[1]}_{part}{match[2]}" for part in parts if match]
 
     def is_part(self, name: str) -> bool:
-        return bool(name_matcher(self.parts).match(name))
+        return bool(compile_globs(self.parts).match(name))
 
 
-def _latest_reached(table: dict[str, str], version: Version) -> Version:
+def _look_up_by_version(table: dict[str, str], version: Version) -> Version:
     reached = (value for start, value in table.items() if parse_version(start) <= version)
     return max(map(parse_version, reached), default=())

@@ -7,7 +7,7 @@ from typing import Literal, get_args
 Severity = Literal["error", "warning", "info"]
 
 # Root causes come before their symptoms, and findings are shown in this order.
-Code = Literal[
+FindingCode = Literal[
     "unsupported-platform",
     "python-changed",
     "cpu-only-build",
@@ -57,7 +57,7 @@ Code = Literal[
 
 @dataclass(frozen=True)
 class Finding:
-    code: Code
+    code: FindingCode
     severity: Severity
     message: str
     hint: str
@@ -65,8 +65,8 @@ class Finding:
     evidence: str | None = None  # The line of a log that shows it.
 
 
-def root_cause_first(findings: Iterable[Finding]) -> tuple[Finding, ...]:
-    severities, codes = get_args(Severity), get_args(Code)
+def sort_findings(findings: Iterable[Finding]) -> tuple[Finding, ...]:
+    severities, codes = get_args(Severity), get_args(FindingCode)
     return tuple(
         sorted(
             dict.fromkeys(findings),

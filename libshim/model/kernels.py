@@ -11,12 +11,12 @@ class Kernels(NamedTuple):
     exact: tuple[Version, ...] = ()  # Each uses what only that one GPU has.
 
     @property
-    def oldest(self) -> Version:
+    def oldest_capability(self) -> Version:
         """`()` if nothing is known."""
         return min(self.machine_code + self.ptx + self.exact, default=())
 
-    def run_on(self, gpu: Version) -> bool:
+    def can_run_on(self, gpu: Version) -> bool:
         return gpu in self.exact or any(gpu[:1] <= code <= gpu for code in self.machine_code)
 
-    def compile_for(self, gpu: Version) -> bool:
+    def can_compile_for(self, gpu: Version) -> bool:
         return any(code <= gpu for code in self.ptx)

@@ -4,24 +4,24 @@ from typing import Annotated
 
 import msgspec
 
-from libshim.model.package import Kind, Package
+from libshim.model.package import Package, PackageKind
 
-Hash = Annotated[str, msgspec.Meta(pattern="^[0-9a-f]{64}$")]
+Sha256Hex = Annotated[str, msgspec.Meta(pattern="^[0-9a-f]{64}$")]
 
 
-class _Table(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
+class _LockTable(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
     pass
 
 
-class Source(_Table, frozen=True):
-    kind: Kind
+class LockedPackage(_LockTable, frozen=True):
+    kind: PackageKind
     name: str
     version: str
     filename: str | None = None
-    sha256: Hash | None = None
+    sha256: Sha256Hex | None = None
 
     @classmethod
-    def of(cls, package: Package) -> "Source":
+    def from_package(cls, package: Package) -> "LockedPackage":
         return cls(package.kind, package.name, package.version, package.filename, package.sha256)
 
     def is_release_of(self, package: Package | None) -> bool:
@@ -30,13 +30,13 @@ class Source(_Table, frozen=True):
         return self.version == package.version and self.filename in (None, package.filename)
 
 
-class Pin(_Table, frozen=True):
-    sha256: Hash
+class Pin(_LockTable, frozen=True):
+    sha256: Sha256Hex
     size: int
-    package: Source | None = None  # None for a file that lay in some folder.
+    package: LockedPackage | None = None  # None for a file that lay in some folder.
 
 
-class Build(_Table, frozen=True):
+class LockedConsumer(_LockTable, frozen=True):
     """A package or program, and the file behind each name that it asks for."""
 
     distribution: str | None = None  # None for a program or a script.
@@ -44,10 +44,10 @@ class Build(_Table, frozen=True):
     files: dict[str, Pin] = {}
 
 
-class Lock(_Table, frozen=True):
+class Lock(_LockTable, frozen=True):
     format: int
     platform: str
-    consumers: dict[str, Build]
+    consumers: dict[str, LockedConsumer]
     features: tuple[str, ...] = ()
     needs: tuple[str, ...] = ()
     aliases: dict[str, str] = {}

@@ -9,39 +9,39 @@ from libshim.model.platform import System
 from libshim.model.versions import Version, parse_version
 
 
-def stem_of(name: str) -> str:
+def library_stem(name: str) -> str:
     """What all versions of a library share: `libcudnn` or `cudnn64`."""
     if name.lower().endswith(".dll"):
         return re.sub(r"(_[\d.]+)*\.dll$", "", name.lower())
     return re.sub(r"\.so(\.[\w.]*)?$", "", name)
 
 
-def library_named(word: str, system: System) -> str:
+def library_filename(word: str, system: System) -> str:
     """The file name for a word that an error or `find_library` gave: `zbar` is `libzbar.so`."""
-    if stem_of(word) != word:
+    if library_stem(word) != word:
         return word
     return f"{word}.dll" if system == "windows" else f"lib{word.removeprefix('lib')}.so"
 
 
-def is_meant_by(word: str, name: str) -> bool:
+def is_name_for_library(word: str, name: str) -> bool:
     """`libcudnn.so.8` is meant by itself, by `libcudnn.so`, by `libcudnn` and by `cudnn`."""
     word = word.lower()
     stems = (word.removesuffix(".so"), f"lib{word}", f"{word}64")
-    return name.lower() == word or stem_of(name).lower() in stems
+    return name.lower() == word or library_stem(name).lower() in stems
 
 
-def name_major(name: str) -> Version:
+def library_major_version(name: str) -> Version:
     """`(8,)` for `libcudnn.so.8.9.7` and for `cudnn64_8.dll`."""
-    return parse_version(name[len(stem_of(name)) :])[:1]
+    return parse_version(name[len(library_stem(name)) :])[:1]
 
 
-def name_matcher(patterns: Iterable[str]) -> re.Pattern[str]:
+def compile_globs(patterns: Iterable[str]) -> re.Pattern[str]:
     """Glob patterns as one expression. Windows names compare without case."""
-    return _name_matcher(tuple(patterns))
+    return _compile_globs(tuple(patterns))
 
 
 @cache
-def _name_matcher(patterns: tuple[str, ...]) -> re.Pattern[str]:
+def _compile_globs(patterns: tuple[str, ...]) -> re.Pattern[str]:
     expressions = [
         ("(?i:%s)" if pattern.lower().endswith((".dll", ".exe")) else "%s")
         % fnmatch.translate(pattern)
@@ -50,6 +50,6 @@ def _name_matcher(patterns: tuple[str, ...]) -> re.Pattern[str]:
     return re.compile("|".join(expressions) or "(?!)")
 
 
-def normalize(name: str) -> str:
+def normalize_package_name(name: str) -> str:
     """The one spelling under which packages' names are compared."""
     return re.sub(r"[-_.]+", "-", name).lower()

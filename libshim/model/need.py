@@ -14,10 +14,10 @@ from libshim.model.target import Distribution
 from libshim.model.versions import Version
 
 
-class Reach(IntEnum):
+class SearchScope(IntEnum):
     """How far it is worth going for a need."""
 
-    FREE = 0  # To the places that have been looked in anyway.
+    ALREADY_SEARCHED = 0  # To the places that have been looked in anyway.
     DISK = 1
     ANYWHERE = 2  # To aliases, stray archives and downloads too.
 
@@ -37,20 +37,20 @@ class Need:
     first: bool = False  # Opened before the consumer's own binaries are loaded.
     toolkit: Version = ()  # The version of its toolkit that a download should be from.
     minimum: Version = ()  # Of the file's own version.
-    reach: Reach = Reach.ANYWHERE
+    reach: SearchScope = SearchScope.ANYWHERE
 
     @property
     def names(self) -> tuple[str, ...]:
         return self.name, *self.spellings
 
     @property
-    def takes_any_version(self) -> bool:
+    def accepts_any_version(self) -> bool:
         """Code that opens `libzbar.so`, or has `find_library` look for it, names no version."""
         return self.name.endswith(".so") and self.known_as in ("inferred", "observed", "named")
 
 
 @dataclass(frozen=True)
-class Entry:
+class ConsumerBinary:
     """A binary of the consumer's own. What it links is needed as much as it is."""
 
     path: Path
@@ -68,7 +68,7 @@ class Consumer:
     stack: Stack | None = None
     cpu_only: bool = False
     wants_gpu: bool = True  # False for a CPU build that nothing shows to be a mistake.
-    entries: tuple[Entry, ...] = ()
+    entries: tuple[ConsumerBinary, ...] = ()
     needs: tuple[Need, ...] = ()  # Besides what its entries link.
     built_with: Mapping[str, Version] = field(default_factory=dict)  # By toolkit, where known.
     minimums: Mapping[str, Version] = field(default_factory=dict)  # By family.

@@ -19,7 +19,7 @@ class Options(msgspec.Struct, frozen=True, omit_defaults=True):
     aliases: dict[str, str] = {}  # From the wanted name to the actual one.
     link_mode: LinkMode | None = None
 
-    def over(self, saved: "Options") -> "Options":
+    def merge_with_saved(self, saved: "Options") -> "Options":
         return Options(
             search=tuple(dict.fromkeys(self.search + saved.search)),
             features=tuple(dict.fromkeys(saved.features + self.features)),

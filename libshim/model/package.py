@@ -9,14 +9,14 @@ import msgspec
 from libshim.model.versions import Version
 
 # Glob patterns, by family. One with a `/` matches a file's path in the package, any other its name.
-Wanted = Mapping[str, Sequence[str]]
-Kind = Literal["conda", "wheel", "archive", "deb", "rpm"]
+PatternsByFamily = Mapping[str, Sequence[str]]
+PackageKind = Literal["conda", "wheel", "archive", "deb", "rpm"]
 
 
 class Package(msgspec.Struct, frozen=True):
     """One release's file, from an index or a vendor. The store and receipts record it."""
 
-    kind: Kind
+    kind: PackageKind
     name: str
     version: str
     # The version of the toolkit that it was built for: "10.1", or only "12". Saved files have had
@@ -28,7 +28,7 @@ class Package(msgspec.Struct, frozen=True):
     depends: tuple[str, ...] = ()  # As conda writes them: `libglvnd >=1.7,<2`.
 
     @property
-    def is_distributions(self) -> bool:
+    def is_distro_package(self) -> bool:
         return self.kind in ("deb", "rpm")
 
     def __str__(self) -> str:
@@ -36,7 +36,7 @@ class Package(msgspec.Struct, frozen=True):
 
 
 @dataclass(frozen=True)
-class Limits:
+class MachineLimits:
     """What a file has to run on. `()` means unknown."""
 
     glibc: Version = ()
@@ -49,7 +49,7 @@ class Limits:
 @dataclass(frozen=True)
 class Download:
     package: Package  # With `filename` and `sha256`.
-    families: Wanted = field(hash=False)  # What to take from it.
+    families: PatternsByFamily = field(hash=False)  # What to take from it.
     size: int | None
     source: str  # For people: the channel or the index's host, with no credentials.
     url: str = field(repr=False)  # May hold credentials. Never shown or stored.
@@ -63,10 +63,10 @@ class Mirrors:
     python_indexes: tuple[str, ...] = field(default=(), repr=False)
 
 
-def install_line(packages: Iterable[Package]) -> str:
+def distro_install_command(packages: Iterable[Package]) -> str:
     """What installs those of them that are the distribution's, for someone with root."""
     programs = {"deb": "apt-get", "rpm": "dnf"}
     names = {
-        package.name: programs[package.kind] for package in packages if package.is_distributions
+        package.name: programs[package.kind] for package in packages if package.is_distro_package
     }
     return f"sudo {min(names.values())} install {' '.join(sorted(names))}" if names else ""

@@ -8,7 +8,7 @@ from typing import Literal
 
 import msgspec
 
-from libshim.model.findings import Code
+from libshim.model.findings import FindingCode
 from libshim.model.package import Package
 from libshim.model.versions import Version
 
@@ -17,27 +17,27 @@ class Rank(IntEnum):
     """How much a place is preferred. The best first."""
 
     RUNTIME = 0  # A general-purpose library that the process has anyway.
-    BYSTANDER = 1  # What a package loads today, when the fix is for another.
-    NAMED = 2  # By `--search`.
+    LOADED_BY_OTHER_CONSUMER = 1  # What a package loads today, when the fix is for another.
+    SEARCH_OPTION = 2  # By `--search`.
     SHARED = 3  # What another package in the environment loads.
-    KEPT = 4  # By the last fix.
-    REMEMBERED = 5  # By an earlier `--search`.
-    WORKING = 6  # What a consumer that lacks nothing loads today.
+    PREVIOUS_FIX = 4  # By the last fix.
+    SAVED_SEARCH_OPTION = 5  # By an earlier `--search`.
+    CURRENTLY_LOADED = 6  # What a consumer that lacks nothing loads today.
     TARGET = 7
     DISK = 8
     HOME = 9
-    STRAY = 10  # An archive that nobody named.
+    DISCOVERED_ARCHIVE = 10  # An archive that nobody named.
     DOWNLOAD = 11
 
 
 class Objection(msgspec.Struct, frozen=True):
     """Why a file cannot meet a need. `text` completes the sentence "The file ..."."""
 
-    code: Code
+    code: FindingCode
     text: str
 
 
-ANOTHER_VERSION = Objection("wrong-version", "is another version")
+WRONG_VERSION_OBJECTION = Objection("wrong-version", "is another version")
 
 
 class Candidate(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, cache_hash=True):
@@ -49,7 +49,7 @@ class Candidate(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, c
     form: Literal["file", "archive", "download"] = "file"
     path: Path  # As found.
     file: Path  # With links resolved.
-    rank: Rank = Rank.WORKING
+    rank: Rank = Rank.CURRENTLY_LOADED
     origin: str = ""  # For people: "`--search`", "conda's package cache".
     source: str = ""  # The same for all the files of one folder or package.
     package: Package | None = None
@@ -58,19 +58,19 @@ class Candidate(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, c
     soname: str | None = None
     needed: tuple[str, ...] = ()  # What it links or, while it is packed, is expected to need.
     parts: tuple[str, ...] = ()  # The sub-libraries that lie beside it.
-    ambient: bool = False  # Every process finds it, with no help.
+    is_on_default_path: bool = False  # Every process finds it, with no help.
     alias_of: str | None = None  # Its own name, where that is another.
     objection: Objection | None = None
 
     @property
-    def identity(self) -> tuple[str, Path | None]:
+    def rejection_key(self) -> tuple[str, Path | None]:
         """What a failure rules out. An index has many builds of a family, and one try is enough."""
-        is_one_of_many = self.form == "download" and not self.is_distributions
+        is_one_of_many = self.form == "download" and not self.is_distro_package
         return self.family, None if is_one_of_many else self.file
 
     @property
-    def is_distributions(self) -> bool:
-        return bool(self.package and self.package.is_distributions)
+    def is_distro_package(self) -> bool:
+        return bool(self.package and self.package.is_distro_package)
 
     @property
     def is_packed(self) -> bool:
@@ -83,7 +83,7 @@ class Candidate(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, c
         return code == "untrusted-file" and self.form != "download"
 
     @property
-    def place(self) -> Path:
+    def search_location(self) -> Path:
         """What `--search` would be given for it."""
         return self.path if self.is_packed else self.path.parent
 
@@ -92,7 +92,7 @@ class Candidate(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, c
         return self.package.name if self.package else ""
 
 
-class Part(msgspec.Struct, frozen=True):
+class ConsumerPlan(msgspec.Struct, frozen=True):
     """The plan for one consumer."""
 
     consumer: str
@@ -101,29 +101,35 @@ class Part(msgspec.Struct, frozen=True):
     needs_a_download: bool  # For a need that is required.
     links: dict[str, Candidate]  # The choices that a shim has to deliver.
     loads: dict[str, Path]  # The file behind each toolkit library's name, once it is applied.
-    unmet: dict[str, bool]  # Each name that nothing meets, and whether it is required.
-    considered: dict[str, tuple[Candidate, ...]]  # By name, each with whatever ruled it out.
-    misses: dict[str, tuple[Objection, ...]]  # By name: why a provider had nothing to offer.
-    is_held: bool = False  # It cannot be cured, so nothing is downloaded or linked for it.
-    requested: tuple[str, ...] = ()  # The links that it asks for. The rest are their dependencies.
+    unmet_needs: dict[str, bool]  # Each name that nothing meets, and whether it is required.
+    considered_candidates: dict[
+        str, tuple[Candidate, ...]
+    ]  # By name, each with whatever ruled it out.
+    provider_misses: dict[
+        str, tuple[Objection, ...]
+    ]  # By name: why a provider had nothing to offer.
+    is_skipped: bool = False  # It cannot be cured, so nothing is downloaded or linked for it.
+    requested_links: tuple[
+        str, ...
+    ] = ()  # The links that it asks for. The rest are their dependencies.
     replaces_a_file: bool = False  # One of those stands in for a file that is there but unfit.
 
     @property
     def has_failed(self) -> bool:
-        return self.is_held or any(self.unmet.values())
+        return self.is_skipped or any(self.unmet_needs.values())
 
 
 class Plan(msgspec.Struct, frozen=True):
-    parts: tuple[Part, ...]
+    consumer_plans: tuple[ConsumerPlan, ...]
 
-    def part(self, consumer: str) -> Part | None:
-        return next((part for part in self.parts if part.consumer == consumer), None)
+    def find_consumer_plan(self, consumer: str) -> ConsumerPlan | None:
+        return next((part for part in self.consumer_plans if part.consumer == consumer), None)
 
     def links_of(self, consumer: str) -> dict[str, Candidate]:
-        return part.links if (part := self.part(consumer)) else {}
+        return part.links if (part := self.find_consumer_plan(consumer)) else {}
 
-    def choices(self, form: str) -> Iterator[Candidate]:
-        parts = (part for part in self.parts if not part.is_held)
+    def choices_with_form(self, form: str) -> Iterator[Candidate]:
+        parts = (part for part in self.consumer_plans if not part.is_skipped)
         return (c for part in parts for c in part.choices.values() if c.form == form)
 
     def to_json(self) -> bytes:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from typing import Protocol
 
-Meter = Callable[[int], None]  # Takes the number of bytes done so far.
+ProgressCallback = Callable[[int], None]  # Takes the number of bytes done so far.
 
 
 class Progress(Protocol):
@@ -13,17 +13,17 @@ class Progress(Protocol):
     def note(self, text: str) -> None:
         """A line of status."""
 
-    def task(self, label: str, total: int | None) -> AbstractContextManager[Meter]:
+    def task(self, label: str, total: int | None) -> AbstractContextManager[ProgressCallback]:
         """Work on `total` bytes, which lasts as long as the `with` block."""
 
 
-class _Silent:
+class _NullProgress:
     def note(self, text: str) -> None:
         pass
 
     @contextmanager
-    def task(self, label: str, total: int | None) -> Iterator[Meter]:
+    def task(self, label: str, total: int | None) -> Iterator[ProgressCallback]:
         yield lambda done: None
 
 
-SILENT: Progress = _Silent()
+NULL_PROGRESS: Progress = _NullProgress()

@@ -6,7 +6,7 @@ from typing import Any, Literal
 from libshim.model.findings import Finding
 
 SCHEMA = 1
-IN_ARCHIVE = "an archive"  # The origin of a link whose `source` has yet to be unpacked.
+ARCHIVE_ORIGIN = "an archive"  # The origin of a link whose `source` has yet to be unpacked.
 
 
 @dataclass(frozen=True)
@@ -55,7 +55,7 @@ class Report:
         return all(finding.severity != "error" for finding in self.findings)
 
 
-def as_document(report: Report, *, with_changes: bool = False) -> dict[str, Any]:
+def report_to_dict(report: Report, *, with_changes: bool = False) -> dict[str, Any]:
     """For `--json`."""
     fields = asdict(report)
     for key in () if with_changes else ("changed", "downloads", "links", "unlinked"):

@@ -5,28 +5,28 @@ from typing import Literal
 import msgspec
 
 from libshim.model.family import Family
-from libshim.model.findings import Code
+from libshim.model.findings import FindingCode
 from libshim.model.kernels import Kernels
+from libshim.model.manifest_rows import Alias, Row
+from libshim.model.manifest_table import ManifestTable, validate_regex
 from libshim.model.platform import System
-from libshim.model.record import Record, require_expression
-from libshim.model.rows import Alias, Row
 from libshim.model.toolkit import Toolkit
 from libshim.model.versions import Version, parse_version
 
 FORMAT = 1
 
 
-class Source(Record, frozen=True):
+class Source(ManifestTable, frozen=True):
     """Something that one of the package's text files says."""
 
     file: str  # A glob pattern, relative to the package's folder.
     says: str  # A regular expression.
 
     def __post_init__(self) -> None:
-        require_expression("says", self.says)
+        validate_regex("says", self.says)
 
 
-class Preload(Record, frozen=True):
+class Preload(ManifestTable, frozen=True):
     """Libraries that the package opens by path where it finds them, ahead of any search."""
 
     when: Source  # The code that does so, which only some releases have.
@@ -39,7 +39,7 @@ class Preload(Record, frozen=True):
             raise ValueError("`folders` may hold `{toolkit}` and no other field")
 
 
-class Extensions(Record, frozen=True):
+class Extensions(ManifestTable, frozen=True):
     """How to tell that another package's binary was built against this one."""
 
     folder: str
@@ -47,10 +47,10 @@ class Extensions(Record, frozen=True):
     symbols: str  # An expression for the symbols in them, which change from release to release.
 
     def __post_init__(self) -> None:
-        require_expression("symbols", self.symbols)
+        validate_regex("symbols", self.symbols)
 
 
-class Builds(Record, frozen=True):
+class Builds(ManifestTable, frozen=True):
     """One library for each version of a toolkit. The package takes that of the stack it extends."""
 
     extends: str
@@ -59,7 +59,7 @@ class Builds(Record, frozen=True):
     any_minor: Source | None = None  # The code, in some releases, that takes the nearest minor.
 
 
-class Files(Record, frozen=True):
+class Files(ManifestTable, frozen=True):
     """What it loads on one system. Paths are glob patterns, relative to the package's folder."""
 
     required: tuple[str, ...] = ()  # Loaded as Python loads a module, in this order.
@@ -88,12 +88,12 @@ class Files(Record, frozen=True):
 
     def __post_init__(self) -> None:
         for expression in self.strings:
-            require_expression("strings", expression)
+            validate_regex("strings", expression)
         if self.strings and not self.opener:
             raise ValueError("`strings` needs an `opener` to look in")
 
 
-class ComposedName(Record, frozen=True):
+class ComposedName(ManifestTable, frozen=True):
     stem: str
     symbol: str  # Present in the opener only if the build uses the library.
     macros: tuple[str, ...] = ()  # The first that the header defines gives the version.
@@ -103,7 +103,7 @@ class ComposedName(Record, frozen=True):
     until_release: str = "999"
 
 
-class Composed(Record, frozen=True):
+class Composed(ManifestTable, frozen=True):
     """Names that the package puts together at run time from the macros it was built with."""
 
     header: str
@@ -112,7 +112,7 @@ class Composed(Record, frozen=True):
     names: tuple[ComposedName, ...]
 
 
-class Release(Record, frozen=True):
+class Release(ManifestTable, frozen=True):
     """One minor release, and those after it until the next row."""
 
     version: str
@@ -127,7 +127,7 @@ class Release(Record, frozen=True):
         return Kernels(*(tuple(map(parse_version, row)) for row in (self.machine_code, self.ptx)))
 
 
-class CpuBuild(Record, frozen=True):
+class CpuBuild(ManifestTable, frozen=True):
     """One reason for a build to have no GPU code, and its cure."""
 
     why: str  # `{package}` is the one at fault.
@@ -146,7 +146,7 @@ class CpuBuild(Record, frozen=True):
     advice: str = ""
 
 
-class Tools(Record, frozen=True):
+class Tools(ManifestTable, frozen=True):
     """Programs and data files that a stack looks for, below the root of a toolkit."""
 
     families: tuple[str, ...]
@@ -158,14 +158,14 @@ class Tools(Record, frozen=True):
     program: str = ""  # The root above this program, if it is on `PATH`, is the last resort.
     from_toolkit: str = "0"  # Builds for an older toolkit do without.
     required: bool = True
-    missing: Code = "missing-dependency"  # The finding.
+    missing: FindingCode = "missing-dependency"  # The finding.
 
     def __post_init__(self) -> None:
         if not self.families:
             raise ValueError("`families` needs an entry")
 
 
-class Manifest(Record, frozen=True, kw_only=True):
+class Manifest(ManifestTable, frozen=True, kw_only=True):
     """The rows that any manifest may hold."""
 
     format: Literal[1] = 1
@@ -207,17 +207,17 @@ class Stack(Manifest, frozen=True, kw_only=True):
         if not bool(self.distributions) == bool(self.modules) == bool(self.files):
             raise ValueError("`distributions`, `modules` and `files` each need an entry")
         if self.toolkit_stated:
-            require_expression("toolkit_stated", self.toolkit_stated.says, with_group=True)
+            validate_regex("toolkit_stated", self.toolkit_stated.says, with_group=True)
         versions = [parse_version(row.version) for row in self.releases]
         if versions != sorted(set(versions)):
             raise ValueError("`releases` must be in order, oldest first")
 
     @property
-    def may_contest(self) -> bool:
+    def can_conflict(self) -> bool:
         """Whether it may want other files than another stack has, under a toolkit's names."""
         follows = any(files.builds for files in self.files.values())
         return bool(self.uses or self.toolkit) and not (follows or self.falls_back)
 
-    def release(self, version: Version) -> Release | None:
+    def find_release(self, version: Version) -> Release | None:
         rows = reversed(self.releases)
         return next((row for row in rows if parse_version(row.version) <= version), None)

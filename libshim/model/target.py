@@ -20,22 +20,24 @@ class Distribution:
     metadata: Path
 
     @property
-    def site(self) -> Path:
+    def site_directory(self) -> Path:
         return self.metadata.parent
 
     @cached_property
     def installer(self) -> str:
-        return self._text("INSTALLER").strip().lower()
+        return self._read_metadata_file("INSTALLER").strip().lower()
 
     @cached_property
     def requirements(self) -> tuple[str, ...]:
-        headers = self._text("METADATA").partition("\n\n")[0]
+        headers = self._read_metadata_file("METADATA").partition("\n\n")[0]
         return tuple(re.findall(r"^Requires-Dist: *(.+)$", headers, re.MULTILINE))
 
     @cached_property
-    def top_level(self) -> frozenset[str]:
+    def top_level_names(self) -> frozenset[str]:
         """The names that its files begin with, which are those that it can be imported by."""
-        return frozenset(re.findall(r"^(\w+)[/.]", self._text("RECORD"), re.MULTILINE))
+        return frozenset(
+            re.findall(r"^(\w+)[/.]", self._read_metadata_file("RECORD"), re.MULTILINE)
+        )
 
     @cached_property
     def binaries(self) -> list[Path]:
@@ -44,13 +46,13 @@ class Distribution:
     def files_matching(self, pattern: str) -> list[Path]:
         """Its files whose line in `RECORD` matches. Packages list tens of thousands."""
         expression = re.compile(pattern)
-        lines = filter(expression.search, self._text("RECORD").splitlines())
+        lines = filter(expression.search, self._read_metadata_file("RECORD").splitlines())
         try:
-            return [self.site / row[0] for row in csv.reader(lines) if row]
+            return [self.site_directory / row[0] for row in csv.reader(lines) if row]
         except csv.Error:
             return []
 
-    def _text(self, name: str) -> str:
+    def _read_metadata_file(self, name: str) -> str:
         try:
             return (self.metadata / name).read_text(encoding="utf-8", errors="replace")
         except OSError:

@@ -11,10 +11,10 @@ def parse_version(text: str) -> Version:
     return tuple(map(int, match[0].split("."))) if match else ()
 
 
-def dotted(version: Version) -> str:
+def format_version(version: Version) -> str:
     return ".".join(map(str, version))
 
 
-def toolkit_version_of(number: int) -> Version:
+def decode_toolkit_version(number: int) -> Version:
     """A toolkit's functions give 10.1 as 10010."""
     return number // 1000, number % 1000 // 10

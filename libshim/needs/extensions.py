@@ -7,54 +7,63 @@ from dataclasses import replace
 
 from libshim.binaries.inspector import Inspector
 from libshim.binaries.record import BadBinary, Binary
-from libshim.host.folders import real
+from libshim.host.folders import real_path
 from libshim.model.findings import Finding
-from libshim.model.names import name_matcher
+from libshim.model.names import compile_globs
 from libshim.model.need import Consumer
 from libshim.model.stack import Extensions
-from libshim.needs.linked import matching_any, readable
+from libshim.needs.linked import glob_patterns, read_valid_binaries
 
 
-def as_extension(consumer: Consumer, stacks: Iterable[Consumer], inspector: Inspector) -> Consumer:
+def check_extension_compatibility(
+    consumer: Consumer, stacks: Iterable[Consumer], inspector: Inspector
+) -> Consumer:
     """One that was built for another release is left with no needs, since no library can help,
     and that release's libraries must never be loaded beside this one's."""
-    own = {real(entry.path): entry.required for entry in consumer.entries if not entry.preloaded}
+    own = {
+        real_path(entry.path): entry.required for entry in consumer.entries if not entry.preloaded
+    }
     for host in stacks:
         if not (host.stack and (extensions := host.stack.extensions)):
             continue
-        is_hosts = name_matcher(extensions.libraries).match
-        linking = [b for b in readable(own, inspector) if any(map(is_hosts, b.needed))]
+        is_hosts = compile_globs(extensions.libraries).match
+        linking = [b for b in read_valid_binaries(own, inspector) if any(map(is_hosts, b.needed))]
         if not linking:
             continue
-        paths = matching_any(host.location / extensions.folder, extensions.libraries)
+        paths = glob_patterns(host.location / extensions.folder, extensions.libraries)
         paths += consumer.distribution.binaries if consumer.distribution else own
-        suppliers = list(readable(paths, inspector))
-        lacks = {b.path: _lack(b, suppliers, extensions, inspector) for b in linking}
+        suppliers = list(read_valid_binaries(paths, inspector))
+        lacks = {
+            b.path: _find_missing_library_or_symbol(b, suppliers, extensions, inspector)
+            for b in linking
+        }
         # Some packages bring a build for each of several releases.
         for path, lack in lacks.items():
             if lack and (own[path] or all(lacks.values())):
-                finding = _built_for_another(consumer, host, lack)
+                finding = _build_mismatch_finding(consumer, host, lack)
                 return replace(consumer, entries=(), needs=(), built_with={}, notes=(finding,))
     return consumer
 
 
-def _lack(
+def _find_missing_library_or_symbol(
     binary: Binary, suppliers: Sequence[Binary], extensions: Extensions, inspector: Inspector
 ) -> str | None:
     """A library or a symbol of the stack's that it asks for in vain."""
     names = {supplier.path.name.lower() for supplier in suppliers}
-    for name in filter(name_matcher(extensions.libraries).match, binary.needed):
+    for name in filter(compile_globs(extensions.libraries).match, binary.needed):
         if name.lower() not in names:
             return name
     with suppress(BadBinary):  # A symbol table that cannot be read refutes nothing.
-        absent = set(filter(re.compile(extensions.symbols).search, inspector.undefined(binary)))
+        absent = set(
+            filter(re.compile(extensions.symbols).search, inspector.undefined_symbols(binary))
+        )
         for supplier in suppliers:
             absent = absent and absent - inspector.exports(supplier)
         return min(absent, key=lambda symbol: (len(symbol), symbol), default=None)
     return None
 
 
-def _built_for_another(consumer: Consumer, host: Consumer, lack: str) -> Finding:
+def _build_mismatch_finding(consumer: Consumer, host: Consumer, lack: str) -> Finding:
     name = host.distribution.name if host.distribution else host.name
     requirements = consumer.distribution.requirements if consumer.distribution else ()
     pins = (re.match(rf"{name}[ (]*==([\w.+*]+)", text) for text in requirements)

@@ -5,9 +5,9 @@ import re
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from libshim.host.folders import real
-from libshim.model.names import stem_of
-from libshim.needs.watch_log import Record
+from libshim.host.folders import real_path
+from libshim.model.names import library_stem
+from libshim.needs.watch_log import WatchRecord
 
 # The files that call `dlopen` for whatever Python code uses ctypes.
 _CTYPES_FILES = ("_ctypes.", "libffi")
@@ -18,84 +18,86 @@ _CFFI_FILE = "_cffi_backend."
 class LoadRequest:
     name: str
     asker: str  # Empty if no Python code is known to be behind it.
-    position: int  # In the log.
-    opening: str = ""  # The file that links it, if it is linked.
-    at_start: bool = False  # The program links it, directly or not.
+    log_position: int  # In the log.
+    linked_by: str = ""  # The file that links it, if it is linked.
+    is_at_startup: bool = False  # The program links it, directly or not.
     file: str = ""  # The last that was tried and exists.
 
 
 @dataclass
-class Loads:
+class LoadTracker:
     unmet: list[LoadRequest] = field(default_factory=list)
-    files: dict[str, LoadRequest] = field(default_factory=dict)  # All that it has loaded.
+    loaded_files: dict[str, LoadRequest] = field(default_factory=dict)  # All that it has loaded.
     _askers: dict[tuple[str, str], str] = field(default_factory=dict)  # By route and thread.
-    _searching: LoadRequest | None = None
-    _opened: LoadRequest | None = None  # The latest `dlopen`.
+    _current_search: LoadRequest | None = None
+    _last_dlopen: LoadRequest | None = None  # The latest `dlopen`.
 
-    def forked(self) -> "Loads":
+    def copy_for_fork(self) -> "LoadTracker":
         """Return the state that a forked child begins with. The misses stay the parent's."""
-        return Loads(files=dict(self.files), _askers=dict(self._askers))
+        return LoadTracker(loaded_files=dict(self.loaded_files), _askers=dict(self._askers))
 
-    def add(self, record: Record, position: int, program: str) -> None:
+    def add(self, record: WatchRecord, position: int, program: str) -> None:
         """Take in a record from the loader, or one that says who is about to call it."""
         if record.event == "asking":
             self._askers[record.route, record.thread] = record.asker
             self._askers[record.route, ""] = record.asker
         elif record.event == "search":
-            self._search(record, position, program)
-        elif record.event == "tried" and self._searching:
-            self._searching.file = record.file
-        elif record.event == "loaded" and self._searching:
-            self._load(self._searching, record.file)
+            self._record_search(record, position, program)
+        elif record.event == "tried" and self._current_search:
+            self._current_search.file = record.file
+        elif record.event == "loaded" and self._current_search:
+            self._record_load(self._current_search, record.file)
 
     def has_loaded_under_another_name(self, request: LoadRequest) -> bool:
         """Say whether the search came to a file that was loaded already. The loader is silent."""
         if not request.file:
             return False
-        return real(Path(request.file)) in {real(Path(file)) for file in self.files}
+        return real_path(Path(request.file)) in {
+            real_path(Path(file)) for file in self.loaded_files
+        }
 
-    def _search(self, record: Record, position: int, program: str) -> None:
+    def _record_search(self, record: WatchRecord, position: int, program: str) -> None:
         request = LoadRequest(record.name, "", position)
         if record.how == "opened":
-            request.asker = self._asker_of_dlopen(record)
-            self._opened = request
-        elif self._opened:
-            request.asker = self._opened.asker or self._owner_of(record.requester)
-            request.opening = self._opened.file or self._opened.name
+            request.asker = self._find_dlopen_asker(record)
+            self._last_dlopen = request
+        elif self._last_dlopen:
+            request.asker = self._last_dlopen.asker or self._find_file_owner(record.requester)
+            request.linked_by = self._last_dlopen.file or self._last_dlopen.name
         else:
-            request.asker = self._owner_of(record.requester)
-            request.opening = program
-            request.at_start = True
-        self._searching = request
+            request.asker = self._find_file_owner(record.requester)
+            request.linked_by = program
+            request.is_at_startup = True
+        self._current_search = request
         self.unmet.append(request)
 
-    def _load(self, request: LoadRequest, file: str) -> None:
+    def _record_load(self, request: LoadRequest, file: str) -> None:
         request.file = file
-        self.files[file] = request
-        self._searching = None
+        self.loaded_files[file] = request
+        self._current_search = None
         self.unmet.remove(request)
-        self.unmet = [earlier for earlier in self.unmet if not _stands_in_for(request, earlier)]
+        self.unmet = [earlier for earlier in self.unmet if not _is_substitute_for(request, earlier)]
 
-    def _asker_of_dlopen(self, record: Record) -> str:
+    def _find_dlopen_asker(self, record: WatchRecord) -> str:
         """Return who is behind a `dlopen`: Python's code, or the owner of the library that calls.
 
         A note is never withdrawn, so it counts only for the files through which Python loads.
         """
         caller = os.path.basename(record.requester)
-        caller_load = self.files.get(record.requester)
-        is_interpreter = caller_load is None or caller_load.at_start
+        caller_load = self.loaded_files.get(record.requester)
+        is_interpreter = caller_load is None or caller_load.is_at_startup
         if caller.startswith(_CFFI_FILE):
-            return self._noted_asker("cffi", record.thread)
+            return self._get_recorded_asker("cffi", record.thread)
         if is_interpreter or caller.startswith(_CTYPES_FILES):
-            return self._noted_asker("python", record.thread)
-        return self._owner_of(record.requester)
+            return self._get_recorded_asker("python", record.thread)
+        return self._find_file_owner(record.requester)
 
-    def _noted_asker(self, route: str, thread: str) -> str:
+    def _get_recorded_asker(self, route: str, thread: str) -> str:
         return self._askers.get((route, thread)) or self._askers.get((route, ""), "")
 
-    def _owner_of(self, file: str) -> str:
+    def _find_file_owner(self, file: str) -> str:
         """Return whom a file was loaded for. Under `python -I`, only its path can tell."""
-        request = self.files.get(file)
+        request = self.loaded_files.get(file)
         if request and request.asker:
             return request.asker
         match = re.search(r"-packages/(?!_cffi_backend)(\w+)", file)
@@ -104,9 +106,9 @@ class Loads:
         return ""
 
 
-def _stands_in_for(loaded: LoadRequest, unmet: LoadRequest) -> bool:
+def _is_substitute_for(loaded: LoadRequest, unmet: LoadRequest) -> bool:
     """Say whether a load makes up for an earlier miss. Code may try one version after another."""
     name = os.path.basename(loaded.name)
-    if unmet.opening:
+    if unmet.linked_by:
         return name == unmet.name
-    return stem_of(name) == stem_of(unmet.name)
+    return library_stem(name) == library_stem(unmet.name)

@@ -8,10 +8,10 @@ import msgspec
 
 from libshim.knowledge import Knowledge
 from libshim.model.errors import InputError
-from libshim.model.names import is_meant_by, library_named, stem_of
+from libshim.model.formatting import format_name_list
+from libshim.model.names import is_name_for_library, library_filename, library_stem
 from libshim.model.need import Consumer, Need
 from libshim.model.options import Options
-from libshim.model.words import listed
 
 
 def split_need(text: str) -> tuple[str, str]:
@@ -27,7 +27,10 @@ def require_library_name(name: str, flag: str, knowledge: Knowledge) -> None:
             f"`{flag}` takes a library's file name, and `{name}` is not one",
             hint="write a name such as `libcudnn.so.8`. A folder goes with `--search`.",
         )
-    if (family := knowledge.family_of(library_named(name, "linux"))).kind in ("driver", "system"):
+    if (family := knowledge.family_of(library_filename(name, "linux"))).kind in (
+        "driver",
+        "system",
+    ):
         raise InputError(
             "bad-usage",
             f"`{name}` is part of the {family.title}, which libshim never replaces",
@@ -35,7 +38,7 @@ def require_library_name(name: str, flag: str, knowledge: Knowledge) -> None:
         )
 
 
-def also_needing(consumer: Consumer, names: Sequence[str]) -> Consumer:
+def add_named_needs(consumer: Consumer, names: Sequence[str]) -> Consumer:
     if consumer.cpu_only or not names:
         return consumer
     opener = next((need.opener for need in consumer.needs if need.opener), None)
@@ -47,17 +50,19 @@ def also_needing(consumer: Consumer, names: Sequence[str]) -> Consumer:
     return replace(consumer, needs=tuple(needs.values()))
 
 
-def has_lapsed(need: str, asked_for: Collection[str], remembered: Options) -> bool:
+def is_obsolete_need(need: str, asked_for: Collection[str], remembered: Options) -> bool:
     """It was named for an earlier build of a package, which now asks for these."""
     name = split_need(need)[1]
     if name in asked_for or need not in remembered.needs:
         return False
     if remembered.evident is None:
-        return stem_of(name) in map(stem_of, asked_for)
+        return library_stem(name) in map(library_stem, asked_for)
     return need in remembered.evident
 
 
-def forgetting(options: Options, words: Sequence[str], links: Sequence[str] = ()) -> Options:
+def remove_forgotten_needs(
+    options: Options, words: Sequence[str], links: Sequence[str] = ()
+) -> Options:
     """Returns the options without the needs that `--forget` names, in any form that `--need` takes.
 
     It may also name one of the last fix's `links`, each of which is `PACKAGE:NAME`.
@@ -66,7 +71,11 @@ def forgetting(options: Options, words: Sequence[str], links: Sequence[str] = ()
     known = list(dict.fromkeys([*saved, *links]))
     for word in words:
         if not any(is_forgotten(need, [word]) for need in known):
-            hint = f"give one of {listed(known, most=10)}." if known else "leave `--forget` out."
+            hint = (
+                f"give one of {format_name_list(known, most=10)}."
+                if known
+                else "leave `--forget` out."
+            )
             raise InputError("bad-usage", f"no `--need {word}` is remembered", hint=hint)
     left = (need for need in saved if not is_forgotten(need, words))
     return msgspec.structs.replace(options, needs=tuple(left))
@@ -75,6 +84,6 @@ def forgetting(options: Options, words: Sequence[str], links: Sequence[str] = ()
 def is_forgotten(need: str, words: Sequence[str]) -> bool:
     owner, name = split_need(need)
     return any(
-        package in ("", owner) and is_meant_by(word, name)
+        package in ("", owner) and is_name_for_library(word, name)
         for package, word in map(split_need, words)
     )

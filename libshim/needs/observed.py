@@ -6,48 +6,55 @@ from collections.abc import Collection
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from libshim.loader.systems import Loader
+from libshim.loader.target_loader import Loader
 from libshim.needs.loads import LoadRequest
-from libshim.needs.packages import packages_in
-from libshim.needs.process_tree import Process, ProcessTree
-from libshim.needs.scripts import ANY_SCRIPT, UNDER_RUN, is_script
-from libshim.needs.watch_log import Record, read_records
+from libshim.needs.packages import iter_importable_packages
+from libshim.needs.process_tree import ProcessTree, WatchedProcess
+from libshim.needs.scripts import ANY_COMMAND, ANY_SCRIPT, is_script
+from libshim.needs.watch_log import WatchRecord, read_records
 
 _FILE_NAME = {"linux": r"\w[\w.+-]{0,150}\.so(\.[\w.]{1,40})?", "windows": r"\w[\w.+-]{0,150}\.dll"}
 
 
 @dataclass(frozen=True)
-class Miss:
+class MissedLibrary:
     owner: str  # A package or a script. Empty where the target is a program.
     name: str
     in_child: bool = False  # A program that the owner starts asked for it.
-    opening: str = field(default="", compare=False)  # The file that links it, if it is linked.
-    beside: tuple[str, ...] = field(default=(), compare=False)  # What that file would miss next.
+    linked_by: str = field(default="", compare=False)  # The file that links it, if it is linked.
+    predicted_misses: tuple[str, ...] = field(
+        default=(), compare=False
+    )  # What that file would miss next.
     is_fatal: bool = field(default=False, compare=False)  # A program could not start.
     # With `in_child`: the programs from the Python's child down to the one that asked.
     programs: tuple[str, ...] = field(default=(), compare=False)
 
     @property
-    def as_need(self) -> str:
+    def need_spec(self) -> str:
         return f"{self.owner}:{self.name}".removeprefix(":")
 
-    def with_foreseen(self) -> list["Miss"]:
-        return [replace(self, name=name, beside=()) for name in (self.name, *self.beside)]
+    def expand_predicted(self) -> list["MissedLibrary"]:
+        return [
+            replace(self, name=name, predicted_misses=())
+            for name in (self.name, *self.predicted_misses)
+        ]
 
 
-def misses_in(log: Path, loader: Loader) -> list[Miss]:
+def read_misses(log: Path, loader: Loader) -> list[MissedLibrary]:
     """Return the misses that a watched command's log shows, the earliest first."""
-    packages = dict(packages_in(loader.target)).keys()
-    misses: dict[Miss, Miss] = {}
-    for request, process in _unmet_requests(log, loader):
+    packages = dict(iter_importable_packages(loader.target)).keys()
+    misses: dict[MissedLibrary, MissedLibrary] = {}
+    for request, process in _find_unmet_requests(log, loader):
         names = _names_to_provide(request, process, loader)
         if not names:
             continue
-        owner, in_child = _owner_of(request, process, loader, packages)
-        miss = Miss(owner, names[0], in_child, request.opening, tuple(names[1:]), request.at_start)
+        owner, in_child = _find_request_owner(request, process, loader, packages)
+        miss = MissedLibrary(
+            owner, names[0], in_child, request.linked_by, tuple(names[1:]), request.is_at_startup
+        )
         miss = misses.setdefault(miss, miss)
         if in_child:  # Several programs may miss one library.
-            programs = dict.fromkeys(miss.programs + process.programs())
+            programs = dict.fromkeys(miss.programs + process.program_chain())
             misses[miss] = replace(miss, programs=tuple(programs))
     return list(misses.values())
 
@@ -58,10 +65,10 @@ def can_be_provided(name: str, loader: Loader) -> bool:
     return bool(is_name) and loader.knowledge.family_of(name).kind not in ("driver", "system")
 
 
-def _unmet_requests(log: Path, loader: Loader) -> list[tuple[LoadRequest, Process]]:
+def _find_unmet_requests(log: Path, loader: Loader) -> list[tuple[LoadRequest, WatchedProcess]]:
     """Replay the log, and return each request that was never met, in the order of asking."""
     tree = ProcessTree()
-    lacking: set[Process] = set()
+    lacking: set[WatchedProcess] = set()
     for position, record in enumerate(read_records(log)):
         process = tree.add(record)
         if record.event in ("unfound", "failed"):
@@ -78,34 +85,34 @@ def _unmet_requests(log: Path, loader: Loader) -> list[tuple[LoadRequest, Proces
         for request in process.loads.unmet:
             if not process.loads.has_loaded_under_another_name(request):
                 unmet.append((request, process))
-    return sorted(unmet, key=lambda pair: pair[0].position)
+    return sorted(unmet, key=lambda pair: pair[0].log_position)
 
 
-def _request_from_python(record: Record, position: int, loader: Loader) -> LoadRequest:
+def _request_from_python(record: WatchRecord, position: int, loader: Loader) -> LoadRequest:
     """Return the request behind a failure that only Python has seen."""
     if loader.target.platform.system != "windows":
         return LoadRequest(f"lib{record.name}.so", record.asker, position)
     if os.path.isfile(record.name):  # Windows does not say which of its needs it missed.
-        return LoadRequest("", record.asker, position, opening=record.name)
+        return LoadRequest("", record.asker, position, linked_by=record.name)
     stem = re.sub(r"(?i)\.dll$", "", record.name)
     return LoadRequest(f"{stem}.dll", record.asker, position)
 
 
-def _names_to_provide(request: LoadRequest, process: Process, loader: Loader) -> list[str]:
-    names = dict.fromkeys([request.name, *_predicted_misses(request, process, loader)])
+def _names_to_provide(request: LoadRequest, process: WatchedProcess, loader: Loader) -> list[str]:
+    names = dict.fromkeys([request.name, *_predict_misses(request, process, loader)])
     return [name for name in names if can_be_provided(name, loader)]
 
 
-def _predicted_misses(request: LoadRequest, process: Process, loader: Loader) -> list[str]:
+def _predict_misses(request: LoadRequest, process: WatchedProcess, loader: Loader) -> list[str]:
     """Return all that the file being opened lacks. The real loader stops at the first."""
-    if not request.opening:
+    if not request.linked_by:
         return []
-    path = Path(os.path.abspath(request.opening))
-    if request.at_start:
-        load = loader.process().start(path)
+    path = Path(os.path.abspath(request.linked_by))
+    if request.is_at_startup:
+        load = loader.new_process().start(path)
     else:
-        load = loader.process().import_module(path)
-    loaded = set(map(os.path.basename, process.loads.files))
+        load = loader.new_process().import_module(path)
+    loaded = set(map(os.path.basename, process.loads.loaded_files))
     names = []
     for lookup in load.lookups[1:]:
         if not lookup.found and lookup.name not in loaded:
@@ -113,28 +120,28 @@ def _predicted_misses(request: LoadRequest, process: Process, loader: Loader) ->
     return names
 
 
-def _owner_of(
-    request: LoadRequest, process: Process, loader: Loader, packages: Collection[str]
+def _find_request_owner(
+    request: LoadRequest, process: WatchedProcess, loader: Loader, packages: Collection[str]
 ) -> tuple[str, bool]:
     """Return whose need a request is, and whether a program that the owner starts has made it."""
     if not loader.target.interpreter:
         return "", False
-    script = _script_of(process, request)
+    script = _find_running_script(process, request)
     if script:
         if is_script(request.asker) or request.asker in packages:
             return request.asker, False
         return script, False
-    starter = process.starter()
+    starter = process.find_starter()
     if is_script(starter) or starter in packages:
-        return starter, starter != UNDER_RUN
+        return starter, starter != ANY_COMMAND
     return ANY_SCRIPT, True
 
 
-def _script_of(process: Process, request: LoadRequest) -> str:
+def _find_running_script(process: WatchedProcess, request: LoadRequest) -> str:
     """Return the script that the target's Python was running, or nothing in any other program."""
     if process.script is not None:
         return process.script
     # `python -I` does not start the watcher.
-    if os.path.basename(process.program).startswith("python") and not request.at_start:
+    if os.path.basename(process.program).startswith("python") and not request.is_at_startup:
         return ANY_SCRIPT
     return ""

@@ -4,9 +4,9 @@ import os
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 
-from libshim.needs.loads import Loads
-from libshim.needs.scripts import UNDER_RUN
-from libshim.needs.watch_log import Record
+from libshim.needs.loads import LoadTracker
+from libshim.needs.scripts import ANY_COMMAND
+from libshim.needs.watch_log import WatchRecord
 
 _SHELLS = frozenset({"sh", "ash", "bash", "csh", "dash", "fish", "ksh", "mksh", "tcsh", "zsh"})
 _LAUNCHERS = _SHELLS | {
@@ -28,35 +28,35 @@ _LAUNCHERS = _SHELLS | {
 
 
 @dataclass(eq=False)
-class Process:
+class WatchedProcess:
     """One run of one program. An exec begins a new one, whose parent is the one that it ends."""
 
-    origin: str = ""  # Its pid at exec.
-    parent: "Process | None" = None
-    branch: str = ""  # The pid of the parent's direct child that it is, or descends from.
+    exec_pid: str = ""  # Its pid at exec.
+    parent: "WatchedProcess | None" = None
+    branch_pid: str = ""  # The pid of the parent's direct child that it is, or descends from.
     program: str = ""  # Its file. Empty if the loader is not audited.
     name: str = ""  # As it was invoked, so a script has its own and not its interpreter's.
     script: str | None = None  # Empty in a Python that is not the target's. None if unknown.
-    starters: dict[str, str] = field(default_factory=dict)  # Who started each child, by pid.
-    loads: Loads = field(default_factory=Loads)
+    child_starters: dict[str, str] = field(default_factory=dict)  # Who started each child, by pid.
+    loads: LoadTracker = field(default_factory=LoadTracker)
 
-    def starter(self) -> str:
+    def find_starter(self) -> str:
         """Return the package or script that started it, directly or through other programs."""
-        for process in self._lineage():
+        for process in self._iter_lineage():
             python = process.parent
             if python and python.script:
-                return python.starters.get(process.branch, python.script)
-        return UNDER_RUN
+                return python.child_starters.get(process.branch_pid, python.script)
+        return ANY_COMMAND
 
-    def programs(self) -> tuple[str, ...]:
+    def program_chain(self) -> tuple[str, ...]:
         """Return the names from the Python's child down to this one, without launchers above it."""
         names = []
-        for process in self._lineage():
+        for process in self._iter_lineage():
             if process is self or process.name not in _LAUNCHERS:
                 names.append(process.name)
         return tuple(dict.fromkeys(filter(None, reversed(names))))
 
-    def _lineage(self) -> Iterator["Process"]:
+    def _iter_lineage(self) -> Iterator["WatchedProcess"]:
         """Yield it and its ancestors, up to but not including one that is the target's Python."""
         process = self
         yield process
@@ -67,27 +67,27 @@ class Process:
 
 class ProcessTree:
     def __init__(self) -> None:
-        self._by_pid: dict[str, Process] = {}
-        self._latest_forker: Process | None = None  # The shell or Python that started last.
+        self._by_pid: dict[str, WatchedProcess] = {}
+        self._latest_forker: WatchedProcess | None = None  # The shell or Python that started last.
 
-    def add(self, record: Record) -> Process:
+    def add(self, record: WatchRecord) -> WatchedProcess:
         """Take in what a record says of the tree, and return the process that wrote it."""
         if record.event == "start":
-            return self._start(record)
-        process = self._writer_of(record)
+            return self._add_process(record)
+        process = self._find_writer(record)
         if record.event == "python":
             process.script = record.script
             self._latest_forker = process
         elif record.event == "started":
-            process.starters[record.child] = record.asker
+            process.child_starters[record.child] = record.asker
         return process
 
-    def _start(self, record: Record) -> Process:
-        parent, branch = self._parent_of(record)
-        process = Process(
-            origin=record.pid,
+    def _add_process(self, record: WatchRecord) -> WatchedProcess:
+        parent, branch = self._find_parent(record)
+        process = WatchedProcess(
+            exec_pid=record.pid,
             parent=parent,
-            branch=branch,
+            branch_pid=branch,
             program=record.program or record.invoked,
             name=os.path.basename(record.invoked),
         )
@@ -96,7 +96,7 @@ class ProcessTree:
             self._latest_forker = process
         return process
 
-    def _parent_of(self, start: Record) -> tuple[Process | None, str]:
+    def _find_parent(self, start: WatchRecord) -> tuple[WatchedProcess | None, str]:
         """Return the nearest known ancestor, and the pid of its child on the way down."""
         ancestor = None
         branch = start.pid
@@ -114,26 +114,28 @@ class ProcessTree:
         # Its parent has already ended, as with `app &` in a shell's last line.
         return self._latest_forker, start.pid
 
-    def _writer_of(self, record: Record) -> Process:
+    def _find_writer(self, record: WatchRecord) -> WatchedProcess:
         process = self._by_pid.get(record.pid)
-        if process and process.origin == record.origin:
+        if process and process.exec_pid == record.origin:
             return process
         original = self._by_pid.get(record.origin)
         if original:  # A fork. It shares `starters`, since its children may be traced to either.
-            process = replace(original, origin=record.origin, loads=original.loads.forked())
+            process = replace(
+                original, exec_pid=record.origin, loads=original.loads.copy_for_fork()
+            )
         else:
-            process = Process(origin=record.origin)
+            process = WatchedProcess(exec_pid=record.origin)
         self._by_pid[record.pid] = process
         return process
 
 
-def _is_pid_reused(earlier: Process, ancestor: Process | None) -> bool:
+def _is_pid_reused(earlier: WatchedProcess, ancestor: WatchedProcess | None) -> bool:
     """Tell a new process from an exec, after which a process has no ancestor that it lacked."""
     if ancestor is None:
         return False
-    process: Process | None = earlier
+    process: WatchedProcess | None = earlier
     while process:
-        if process.origin == ancestor.origin:
+        if process.exec_pid == ancestor.exec_pid:
             return False
         process = process.parent
     return True

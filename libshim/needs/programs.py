@@ -1,10 +1,10 @@
 """A program, a library or a folder of them, as one consumer."""
 
-from libshim.loader.systems import Loader
-from libshim.model.need import Consumer, Entry, Need
+from libshim.loader.target_loader import Loader
+from libshim.model.need import Consumer, ConsumerBinary, Need
 
 
-def program_consumer(loader: Loader) -> Consumer:
+def build_program_consumer(loader: Loader) -> Consumer:
     """A library that another binary links is judged through that one, whose search paths it
     inherits. The other libraries in a program's folder are taken for plugins."""
     target = loader.target
@@ -15,13 +15,13 @@ def program_consumer(loader: Loader) -> Consumer:
     return Consumer(
         name=target.path.name,
         location=target.path,
-        entries=tuple(Entry(binary.path, binary in programs) for binary in roots),
+        entries=tuple(ConsumerBinary(binary.path, binary in programs) for binary in roots),
         needs=tuple(
             Need(name, is_required and binary in programs, opener=binary.path)
             for binary in roots
-            for name, is_required in binary.deferred.items()
+            for name, is_required in binary.deferred_needs.items()
         ),
-        built_with=loader.knowledge.toolkits_with(
+        built_with=loader.knowledge.infer_toolkit_versions(
             name for binary in programs for name in binary.needed
         ),
     )

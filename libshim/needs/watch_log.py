@@ -32,7 +32,7 @@ _RECORD_END = b"\0\0"
 
 
 @dataclass(frozen=True)
-class Record:
+class WatchRecord:
     event: str = ""
     pid: str = ""
     thread: str = ""  # Empty from a Python before 3.8, which cannot tell.
@@ -50,10 +50,10 @@ class Record:
     child: str = ""
 
 
-_KEYS = frozenset(field.name for field in fields(Record))
+_RECORD_KEYS = frozenset(field.name for field in fields(WatchRecord))
 
 
-def read_records(log: Path) -> Iterator[Record]:
+def read_records(log: Path) -> Iterator[WatchRecord]:
     """Yield the records that the log holds now. A background job may go on adding to it."""
     try:
         file = log.open("rb")
@@ -64,14 +64,14 @@ def read_records(log: Path) -> Iterator[Record]:
         unfinished = b""
         while file.tell() < size and (chunk := file.read(_CHUNK_SIZE)):
             *records, unfinished = (unfinished + chunk).split(_RECORD_END)
-            yield from map(_parse, records)
+            yield from map(_parse_record, records)
 
 
-def _parse(data: bytes) -> Record:
+def _parse_record(data: bytes) -> WatchRecord:
     """Parse one record. A full disk can cut one short, so no field is required."""
     values = {}
     for field in data.decode(sys.getfilesystemencoding(), "surrogateescape").split("\0"):
         key, _, value = field.partition("=")
-        if key in _KEYS:
+        if key in _RECORD_KEYS:
             values[key] = value
-    return Record(**values)
+    return WatchRecord(**values)

@@ -7,14 +7,14 @@ from urllib.parse import urlsplit
 
 from libshim.host.privacy import redact
 from libshim.model.versions import Version
-from libshim.net.session import local_path
+from libshim.net.session import file_url_to_path
 
 # No token is spelt like one of these, so they may be named though they stand in a path.
 _PUBLIC_CHANNELS = ("conda-forge", "bioconda", "nvidia", "pytorch", "rapidsai")
 
 
 @dataclass(frozen=True)
-class Listed:
+class IndexFile:
     version: str
     filename: str
     url: str = field(repr=False)
@@ -30,19 +30,19 @@ class Listed:
         return self.url.startswith("file:")
 
 
-class Index(Protocol):
-    def files(self, package: str) -> list[Listed]:
+class PackageIndex(Protocol):
+    def list_files(self, package: str) -> list[IndexFile]:
         """The package's files for our platform, oldest first. Raises `IndexFailure`."""
 
 
-def source_of(index: str) -> str:
+def index_label(index: str) -> str:
     """Return what to call the place that an index's files come from: its folder, or its host."""
     if index.startswith("file:"):
-        return str(local_path(index))
+        return str(file_url_to_path(index))
     return redact(index).rpartition("/")[2]
 
 
-def channel_note(url: str) -> str:
+def public_channel_suffix(url: str) -> str:
     """Return ` (conda-forge)` or the like, to follow a redacted address, or else nothing."""
     if url.startswith("file:"):
         return ""
@@ -52,11 +52,11 @@ def channel_note(url: str) -> str:
     return ""
 
 
-def valid_sha256(text: str | None) -> str | None:
+def normalize_sha256(text: str | None) -> str | None:
     return text.lower() if text and re.fullmatch(r"[0-9a-fA-F]{64}", text) else None
 
 
-def adopt_link(link: str, index: str) -> str | None:
+def authorize_link(link: str, index: str) -> str | None:
     """A link with the index's login if it stays on that server, or None if it may not be used."""
     ours, theirs = urlsplit(index), urlsplit(link)
     if theirs.scheme not in ("http", "https", ours.scheme):  # No server may name a local file.

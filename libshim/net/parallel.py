@@ -10,7 +10,7 @@ WORKERS = 16
 T = TypeVar("T")
 
 
-def start_all(jobs: Iterable[Callable[[], T]]) -> list[Future[T]]:
+def start_in_threads(jobs: Iterable[Callable[[], T]]) -> list[Future[T]]:
     """Python waits for an executor's threads as it exits, so Ctrl-C would wait on a stall."""
     slots = threading.Semaphore(WORKERS)
 

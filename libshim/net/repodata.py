@@ -23,10 +23,15 @@ import msgspec
 import rattler
 import requests
 
-from libshim.model.errors import reason
-from libshim.net.listing import adopt_link
-from libshim.net.reader import IndexFailure, Nonsense, Reader, bounded
-from libshim.net.session import local_path
+from libshim.model.errors import describe_os_error
+from libshim.net.index_reader import (
+    IndexFailure,
+    IndexReader,
+    InvalidIndexResponse,
+    limit_size_and_time,
+)
+from libshim.net.listing import authorize_link
+from libshim.net.session import file_url_to_path
 
 if sys.version_info >= (3, 14):
     from compression import zstd
@@ -34,16 +39,20 @@ else:
     from backports import zstd
 
 T = TypeVar("T")
-Records = Callable[[str], list[rattler.RepoDataRecord]]  # Of the package with that name.
+RecordLoader = Callable[[str], list[rattler.RepoDataRecord]]  # Of the package with that name.
 
 MAX_REPODATA_MB = 4096
 MAX_SHARD_MB = 64
 CACHE_SECONDS = 24 * 3600
-_WORTH_CACHING = 4 << 20  # A smaller channel is probably the user's own, and changes as they work.
-_DAMAGED = "sent a list of packages that is damaged or cut short, or a page, perhaps to log in"
+_MIN_CACHED_BYTES = (
+    4 << 20
+)  # A smaller channel is probably the user's own, and changes as they work.
+_DAMAGED_INDEX_MESSAGE = (
+    "sent a list of packages that is damaged or cut short, or a page, perhaps to log in"
+)
 
 
-class _Shards(msgspec.Struct):
+class _ShardIndex(msgspec.Struct):
     """The table of a sharded index, which has a small file for each package (CEP 16)."""
 
     info: dict[str, Any]
@@ -67,38 +76,47 @@ class Subdir:
 
     channel: str
     name: str
-    reader: Reader
+    reader: IndexReader
     cache: Path
 
-    def open(self) -> Records | None:
+    def open(self) -> RecordLoader | None:
         """None if the channel has no such folder."""
-        with suppress(OSError, Nonsense):
+        with suppress(OSError, InvalidIndexResponse):
             if self.channel.startswith("file:"):
-                return partial(self._load, self._parse(local_path(self._url + "repodata.json")))
-            if 0 <= time.time() - self._cached.stat().st_mtime < CACHE_SECONDS:
-                return partial(self._load, self._parse(self._cached))
+                return partial(
+                    self._load_records,
+                    self._parse_repodata(file_url_to_path(self._url + "repodata.json")),
+                )
+            if 0 <= time.time() - self._cache_file.stat().st_mtime < CACHE_SECONDS:
+                return partial(self._load_records, self._parse_repodata(self._cache_file))
         for file, parse in (
-            ("repodata_shards.msgpack.zst", self._sharded),
-            ("repodata.json.zst", self._whole),
+            ("repodata_shards.msgpack.zst", self._read_shard_index),
+            ("repodata.json.zst", self._read_full_repodata),
         ):
             try:
                 if records := self.reader.read(self._url + file, parse):
                     return records
             except IndexFailure as failure:
-                if failure.may_pass:  # Otherwise it may only be how this server says "not found".
+                if (
+                    failure.is_transient
+                ):  # Otherwise it may only be how this server says "not found".
                     raise
-        return self.reader.read(self._url + "repodata.json", partial(self._whole, packed=False))
+        return self.reader.read(
+            self._url + "repodata.json", partial(self._read_full_repodata, packed=False)
+        )
 
     @property
     def _url(self) -> str:
         return f"{self.channel}/{self.name}/"
 
     @property
-    def _cached(self) -> Path:
+    def _cache_file(self) -> Path:
         key = f"{channel_key(self.channel)}/{self.name}/"
         return self.cache / f"{hashlib.sha256(key.encode()).hexdigest()[:32]}.json"
 
-    def _whole(self, response: requests.Response, *, packed: bool = True) -> Records:
+    def _read_full_repodata(
+        self, response: requests.Response, *, packed: bool = True
+    ) -> RecordLoader:
         """It goes through a file, which py-rattler maps, because it can be hundreds of MB."""
         with suppress(OSError):  # A cache that cannot be written only costs time.
             self.cache.mkdir(parents=True, exist_ok=True, mode=0o700)
@@ -107,35 +125,39 @@ class Subdir:
             with TemporaryDirectory(dir=parent, ignore_cleanup_errors=True) as folder:
                 draft = Path(folder, "repodata.json")
                 with draft.open("wb") as file:
-                    file.writelines(_body(response, MAX_REPODATA_MB, packed=packed))
-                if draft.stat().st_size < _WORTH_CACHING:  # Windows cannot delete a mapped file.
-                    return partial(self._load, self._parse(draft.read_bytes()))
-                index = self._parse(draft)
+                    file.writelines(_iter_body(response, MAX_REPODATA_MB, packed=packed))
+                if draft.stat().st_size < _MIN_CACHED_BYTES:  # Windows cannot delete a mapped file.
+                    return partial(self._load_records, self._parse_repodata(draft.read_bytes()))
+                index = self._parse_repodata(draft)
                 with suppress(OSError):
-                    draft.replace(self._cached)
+                    draft.replace(self._cache_file)
         except OSError as error:
             place = parent or "a temporary folder"
-            raise Nonsense(f"could not be saved in {place} ({reason(error)})") from None
-        return partial(self._load, index)
+            raise InvalidIndexResponse(
+                f"could not be saved in {place} ({describe_os_error(error)})"
+            ) from None
+        return partial(self._load_records, index)
 
-    def _sharded(self, response: requests.Response) -> Records:
-        return partial(self._shard, _unpack(_Shards, response))
+    def _read_shard_index(self, response: requests.Response) -> RecordLoader:
+        return partial(self._fetch_shard_records, _decode_msgpack(_ShardIndex, response))
 
-    def _shard(self, table: _Shards, package: str) -> list[rattler.RepoDataRecord]:
+    def _fetch_shard_records(
+        self, table: _ShardIndex, package: str
+    ) -> list[rattler.RepoDataRecord]:
         def parse(response: requests.Response) -> rattler.SparseRepoData:
-            repodata = {**_unpack(dict[str, Any], response), "info": info}
-            return self._parse(json.dumps(repodata, default=bytes.hex).encode())
+            repodata = {**_decode_msgpack(dict[str, Any], response), "info": info}
+            return self._parse_repodata(json.dumps(repodata, default=bytes.hex).encode())
 
         if package not in table.shards:
             return []
         info = {"subdir": self.name, "base_url": table.info.get("base_url") or None}
         folder = urljoin(self._url, f"{table.info.get('shards_base_url') or '.'}").rstrip("/")
-        url = adopt_link(f"{folder}/{table.shards[package].hex()}.msgpack.zst", self.channel)
+        url = authorize_link(f"{folder}/{table.shards[package].hex()}.msgpack.zst", self.channel)
         if not (index := url and self.reader.read(url, parse)):
             raise IndexFailure(self._url, f"lists `{package}`, but has no shard for it")
-        return self._load(index, package)
+        return self._load_records(index, package)
 
-    def _parse(self, source: Path | bytes) -> rattler.SparseRepoData:
+    def _parse_repodata(self, source: Path | bytes) -> rattler.SparseRepoData:
         parts = urlsplit(self.channel)
         channel = rattler.Channel(parts._replace(netloc=parts.netloc.rpartition("@")[2]).geturl())
         try:
@@ -143,26 +165,30 @@ class Subdir:
                 return rattler.SparseRepoData.from_bytes(channel, self.name, source)
             return rattler.SparseRepoData(channel, self.name, source)
         except OSError:
-            raise Nonsense(_DAMAGED) from None
+            raise InvalidIndexResponse(_DAMAGED_INDEX_MESSAGE) from None
 
-    def _load(self, index: rattler.SparseRepoData, package: str) -> list[rattler.RepoDataRecord]:
+    def _load_records(
+        self, index: rattler.SparseRepoData, package: str
+    ) -> list[rattler.RepoDataRecord]:
         try:
             return index.load_records(rattler.PackageName.unchecked(package))
         except OSError:
             raise IndexFailure(self._url, f"has a damaged record of `{package}`") from None
 
 
-def _unpack(shape: type[T], response: requests.Response) -> T:
+def _decode_msgpack(shape: type[T], response: requests.Response) -> T:
     try:
-        return msgspec.msgpack.decode(b"".join(_body(response, MAX_SHARD_MB)), type=shape)
+        return msgspec.msgpack.decode(b"".join(_iter_body(response, MAX_SHARD_MB)), type=shape)
     except msgspec.MsgspecError:
-        raise Nonsense(_DAMAGED) from None
+        raise InvalidIndexResponse(_DAMAGED_INDEX_MESSAGE) from None
 
 
-def _body(response: requests.Response, megabytes: int, *, packed: bool = True) -> Iterator[bytes]:
+def _iter_body(
+    response: requests.Response, megabytes: int, *, packed: bool = True
+) -> Iterator[bytes]:
     response.raw.decode_content = True
     stream = zstd.open(response.raw) if packed else response.raw
     try:
-        yield from bounded(iter(partial(stream.read, 1 << 20), b""), megabytes)
+        yield from limit_size_and_time(iter(partial(stream.read, 1 << 20), b""), megabytes)
     except (zstd.ZstdError, EOFError):
-        raise Nonsense(_DAMAGED) from None
+        raise InvalidIndexResponse(_DAMAGED_INDEX_MESSAGE) from None

@@ -23,16 +23,16 @@ from requests.adapters import HTTPAdapter
 
 from libshim import __version__
 from libshim.host import Host
-from libshim.model.errors import InputError, reason
-from libshim.net.clients.conda import conda_settings
-from libshim.net.clients.pip import pip_settings
-from libshim.net.clients.settings import Connection
-from libshim.net.clients.uv import uv_settings
+from libshim.model.errors import InputError, describe_os_error
+from libshim.net.clients.conda import read_conda_settings
+from libshim.net.clients.pip import read_pip_settings
+from libshim.net.clients.settings import ConnectionSettings
+from libshim.net.clients.uv import read_uv_settings
 
 _CONDA_FILE = re.compile(r"(\.conda|\.tar\.bz2|\.msgpack\.zst|/repodata\.json(\.zst)?)(\?|#|$)")
 
 
-def local_path(url: str) -> Path:
+def file_url_to_path(url: str) -> Path:
     """The file that a `file:` URL names."""
     parts = urlsplit(url)
     share = f"//{parts.netloc}" if parts.netloc not in ("", "localhost") else ""
@@ -56,10 +56,12 @@ class Network:
             session.mount("file:", _FileAdapter())
         return session
 
-    def clients_for(self, url: str) -> tuple[list[Connection], list[Connection]]:
+    def connection_settings_for(
+        self, url: str
+    ) -> tuple[list[ConnectionSettings], list[ConnectionSettings]]:
         """The settings of the clients that would fetch this, and those of the others."""
         adapter = self._adapter_for(url)
-        return adapter.own, adapter.others
+        return adapter.primary_settings, adapter.fallback_settings
 
     def _adapter_for(self, url: str) -> "_ClientAdapter":
         with self._lock:
@@ -69,8 +71,8 @@ class Network:
     @cached_property
     def _adapters(self) -> tuple["_ClientAdapter", "_ClientAdapter"]:
         host = self._host
-        python = [pip_settings(host).connection, uv_settings(host).connection]
-        conda = [conda_settings(host).connection]
+        python = [read_pip_settings(host).connection, read_uv_settings(host).connection]
+        conda = [read_conda_settings(host).connection]
         return _ClientAdapter(host, python, conda), _ClientAdapter(host, conda, python)
 
 
@@ -81,11 +83,13 @@ class _ClientAdapter(HTTPAdapter):
     and their authorities. They never turn verification off.
     """
 
-    def __init__(self, host: Host, own: list[Connection], others: list[Connection]) -> None:
+    def __init__(
+        self, host: Host, own: list[ConnectionSettings], others: list[ConnectionSettings]
+    ) -> None:
         super().__init__(pool_maxsize=16)
-        self._host, self.own, self.others = host, own, others
-        self._logins = _read_netrc(host)
-        self._contexts: dict[bool, ssl.SSLContext] = {}
+        self._host, self.primary_settings, self.fallback_settings = host, own, others
+        self._netrc = _read_netrc(host)
+        self._ssl_contexts: dict[bool, ssl.SSLContext] = {}
         self._lock = threading.Lock()
 
     def send(  # type: ignore[override]
@@ -93,13 +97,15 @@ class _ClientAdapter(HTTPAdapter):
     ) -> requests.Response:
         url = str(request.url)
         parts = urlsplit(url)
-        login = self._logins.authenticators(parts.hostname or "") if self._logins else None
+        login = self._netrc.authenticators(parts.hostname or "") if self._netrc else None
         if login and "Authorization" not in request.headers:
             secret = f"{login[0] or login[1]}:{login[2]}".encode()
             request.headers["Authorization"] = "Basic " + base64.b64encode(secret).decode()
-        unverified = {name.lower() for client in self.own for name in client.unverified_hosts}
+        unverified = {
+            name.lower() for client in self.primary_settings for name in client.unverified_hosts
+        }
         spellings = {"*", parts.hostname, parts.netloc.rpartition("@")[2].lower()}
-        proxy = self._proxy(url)
+        proxy = self._select_proxy(url)
         options["verify"] = unverified.isdisjoint(spellings)
         options["proxies"] = {"all": proxy} if proxy else {}
         return super().send(request, **options)
@@ -111,24 +117,31 @@ class _ClientAdapter(HTTPAdapter):
         if address["scheme"] != "https":
             return address, options
         with self._lock:
-            context = self._contexts.get(verify) or self._context(verify)
+            context = self._ssl_contexts.get(verify) or self._create_ssl_context(verify)
             # truststore locks its context for a whole handshake, so one stall would stop us all.
             if not isinstance(context, truststore.SSLContext):
-                self._contexts[verify] = context
+                self._ssl_contexts[verify] = context
         return address, {**options, "ssl_context": context}
 
     def cert_verify(self, conn: Any, url: str, verify: Any, cert: Any) -> None:
         """The context holds all trust. requests would add its own bundle to it."""
 
-    def _context(self, verify: bool) -> ssl.SSLContext:
+    def _create_ssl_context(self, verify: bool) -> ssl.SSLContext:
         """A bundle that is named for this client replaces the system's store. The rest add to it.
 
         `SSL_CERT_FILE` is among the rest because conda's activation sets it on Windows.
         """
-        own = [path for client in self.own for path in client.bundles]
-        lent = [path for client in self.others for path in client.bundles if os.path.exists(path)]
-        named = self._bundles_in("REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE")
-        bundles = (own or lent) + named + self._bundles_in("SSL_CERT_FILE", "SSL_CERT_DIR")
+        own = [path for client in self.primary_settings for path in client.ca_bundles]
+        lent = [
+            path
+            for client in self.fallback_settings
+            for path in client.ca_bundles
+            if os.path.exists(path)
+        ]
+        named = self._ca_bundles_from_variables("REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE")
+        bundles = (
+            (own or lent) + named + self._ca_bundles_from_variables("SSL_CERT_FILE", "SSL_CERT_DIR")
+        )
         context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
         if not verify:
             context.check_hostname, context.verify_mode, bundles = False, ssl.CERT_NONE, []
@@ -138,7 +151,7 @@ class _ClientAdapter(HTTPAdapter):
         try:
             for path in dict.fromkeys(bundles):
                 context.load_verify_locations(*((None, path) if path.is_dir() else (path,)))
-            for client in self.own:
+            for client in self.primary_settings:
                 if client.client_certificate:
                     path = client.client_certificate
                     context.load_cert_chain(path, client.client_key, password="")
@@ -147,25 +160,28 @@ class _ClientAdapter(HTTPAdapter):
             raise InputError(
                 "download-failed",
                 f"cannot use the certificates in `{path}`",
-                cause=reason(error),
+                cause=describe_os_error(error),
                 hint="correct the pip, uv or conda setting, or the variable, that names this file.",
             ) from None
         return context
 
-    def _bundles_in(self, *variables: str) -> list[Path]:
+    def _ca_bundles_from_variables(self, *variables: str) -> list[Path]:
         """They are often left over from a deleted conda environment."""
-        paths = (path for variable in variables for path in self._host.paths_in(variable))
+        paths = (path for variable in variables for path in self._host.paths_in_variable(variable))
         return list(filter(os.path.exists, paths))
 
-    def _proxy(self, url: str) -> str | None:
+    def _select_proxy(self, url: str) -> str | None:
         variables = {
             name.lower().removesuffix("_proxy"): value
             for name, value in sorted(self._host.variables.items())  # Lower case wins.
             if name.lower().endswith("_proxy") and value
         }
-        if _is_exempt(url, variables.get("no", "")):
+        if _is_proxy_bypassed(url, variables.get("no", "")):
             return None
-        own, others = ([dict(c.proxies) for c in group] for group in (self.own, self.others))
+        own, others = (
+            [dict(c.proxies) for c in group]
+            for group in (self.primary_settings, self.fallback_settings)
+        )
         tables = [*own, variables or _registry_proxies(url), *others]
         return next(filter(None, (requests.utils.select_proxy(url, t) for t in tables)), None)
 
@@ -179,7 +195,7 @@ def _registry_proxies(url: str) -> dict[str, str]:
     return {} if is_exempt else library.getproxies_registry()
 
 
-def _is_exempt(url: str, no_proxy: str) -> bool:
+def _is_proxy_bypassed(url: str, no_proxy: str) -> bool:
     parts = urlsplit(url)
     name = parts.hostname or ""
     for entry in no_proxy.lower().replace(",", " ").split():
@@ -197,7 +213,7 @@ def _is_exempt(url: str, no_proxy: str) -> bool:
 
 def _read_netrc(host: Host) -> netrc.netrc | None:
     """A broken file is passed over, as pip and conda do."""
-    for path in host.paths_in("NETRC") or [host.home / ".netrc", host.home / "_netrc"]:
+    for path in host.paths_in_variable("NETRC") or [host.home / ".netrc", host.home / "_netrc"]:
         try:
             return netrc.netrc(path)
         except (OSError, netrc.NetrcParseError, UnicodeError):
@@ -211,7 +227,7 @@ class _FileAdapter(HTTPAdapter):
     def send(  # type: ignore[override]
         self, request: requests.PreparedRequest, **options: Any
     ) -> requests.Response:
-        path = local_path(str(request.url))
+        path = file_url_to_path(str(request.url))
         body: io.BufferedIOBase = io.BytesIO()
         try:
             status, headers = 200, {"Content-Length": str(path.stat().st_size)}

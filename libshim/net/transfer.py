@@ -11,18 +11,18 @@ from typing import IO
 
 import requests
 
+from libshim.model.formatting import format_size
 from libshim.model.package import Download
-from libshim.model.progress import Meter, Progress
-from libshim.model.words import size_text
-from libshim.net.patience import Patience, RequestFailed, persist
+from libshim.model.progress import Progress, ProgressCallback
+from libshim.net.retry import RequestFailed, RetryPolicy, request_with_retry
 from libshim.net.session import Network
 
-LARGEST_DOWNLOAD = 16 * 10**9
-_CHUNK = 1 << 18
-_TICK = 0.1  # Seconds between looks at whether to stop.
+MAX_DOWNLOAD_BYTES = 16 * 10**9
+_CHUNK_BYTES = 1 << 18
+_POLL_SECONDS = 0.1  # Seconds between looks at whether to stop.
 
 
-class Stopped(Exception):
+class TransferCancelled(Exception):
     """The user pressed Ctrl-C, or another download failed."""
 
 
@@ -47,18 +47,18 @@ class Transfer:
         path: Path,
         network: Network,
         progress: Progress,
-        patience: Patience,
+        patience: RetryPolicy,
         stop: threading.Event,
     ) -> None:
         self._download, self._path, self._network = download, path, network
-        self._progress, self._patience, self._stop = progress, patience, stop
+        self._progress, self._retry_policy, self._stop = progress, patience, stop
         self._digest = hashlib.sha256()
-        self._changed = threading.Condition()
+        self._state_changed = threading.Condition()
         self._closed = threading.Event()
         self._size = 0
-        self._ended = False
+        self._has_ended = False
         self._failure: Exception | None = None
-        self.resumed = False  # Whether the file was put together from more than one answer.
+        self.was_resumed = False  # Whether the file was put together from more than one answer.
 
     def __enter__(self) -> "Transfer":
         self._file: IO[bytes] = open(self._path, "a+b", opener=_open_private)
@@ -66,34 +66,34 @@ class Transfer:
         return self
 
     def __exit__(self, *_: object) -> None:
-        with self._changed:
+        with self._state_changed:
             self._closed.set()
             self._file.close()
 
-    def chunks(self) -> Iterator[bytes]:
+    def iter_chunks(self) -> Iterator[bytes]:
         with self._path.open("rb", buffering=0) as file:
             position = 0
-            while available := self._wait(position) - position:
-                if not (chunk := file.read(min(available, _CHUNK))):
+            while available := self._wait_for_bytes(position) - position:
+                if not (chunk := file.read(min(available, _CHUNK_BYTES))):
                     raise WrongContent("the file was changed on disk while it arrived")
                 position += len(chunk)
                 yield chunk
 
-    def whole(self) -> Path:
+    def complete_file(self) -> Path:
         """Returns once the SHA-256 has matched."""
-        self._wait(LARGEST_DOWNLOAD)
+        self._wait_for_bytes(MAX_DOWNLOAD_BYTES)
         return self._path
 
-    def _wait(self, position: int) -> int:
+    def _wait_for_bytes(self, position: int) -> int:
         """Until there are bytes past `position`, or never will be. Returns how many there are."""
-        with self._changed:
+        with self._state_changed:
             while not self._stop.is_set():
                 if self._failure:
                     raise self._failure
-                if self._ended or self._size > position:
+                if self._has_ended or self._size > position:
                     return self._size
-                self._changed.wait(_TICK)
-        raise Stopped
+                self._state_changed.wait(_POLL_SECONDS)
+        raise TransferCancelled
 
     def _run(self) -> None:
         failure = None
@@ -101,76 +101,76 @@ class Transfer:
             label = f"Downloading {self._download.package}"
             with self._progress.task(label, self._download.size) as meter:
                 self._file.seek(0)
-                while chunk := self._file.read(_CHUNK):
-                    self.resumed = True
-                    self._accept(chunk, meter, write=False)
-                if not self._matches():
+                while chunk := self._file.read(_CHUNK_BYTES):
+                    self.was_resumed = True
+                    self._append_chunk(chunk, meter, write=False)
+                if not self._has_expected_hash():
                     self._fetch(meter)
-            if not self._matches():
+            if not self._has_expected_hash():
                 raise WrongContent(
                     f"what {self._download.source} sent has the SHA-256 {self._digest.hexdigest()},"
                     f" and its index says {self._download.package.sha256}"
                 )
         except Exception as error:  # Raised again in the thread that reads.
             failure = error
-        with self._changed:
-            self._ended, self._failure = True, failure
-            self._changed.notify_all()
+        with self._state_changed:
+            self._has_ended, self._failure = True, failure
+            self._state_changed.notify_all()
 
-    def _matches(self) -> bool:
+    def _has_expected_hash(self) -> bool:
         return self._digest.hexdigest() == (self._download.package.sha256 or "").lower()
 
-    def _accept(self, chunk: bytes, meter: Meter, *, write: bool = True) -> None:
-        if self._size + len(chunk) > (self._download.size or LARGEST_DOWNLOAD):
+    def _append_chunk(self, chunk: bytes, meter: ProgressCallback, *, write: bool = True) -> None:
+        if self._size + len(chunk) > (self._download.size or MAX_DOWNLOAD_BYTES):
             raise WrongContent(f"{self._download.source} sent more than the file should hold")
         self._digest.update(chunk)
-        with self._changed:
+        with self._state_changed:
             if self._closed.is_set():
-                raise Stopped
+                raise TransferCancelled
             if write:
                 self._file.write(chunk)
                 self._file.flush()
             self._size += len(chunk)
-            self._changed.notify_all()
+            self._state_changed.notify_all()
         meter(self._size)
 
-    def _fetch(self, meter: Meter) -> None:
+    def _fetch(self, meter: ProgressCallback) -> None:
         try:
-            persist(
+            request_with_retry(
                 self._network,
-                self._patience,
+                self._retry_policy,
                 self._download.url,
-                partial(self._receive, meter),
+                partial(self._receive_body, meter),
                 headers={"Accept-Encoding": "identity"},  # The hash is of the stored bytes.
                 arrived=lambda: self._size,
-                pause=self._pause,
+                pause=self._wait_before_retry,
             )
         except RequestFailed as failure:
-            if not self._matches():  # A connection can break after the last byte.
+            if not self._has_expected_hash():  # A connection can break after the last byte.
                 kind = WrongContent if failure.status == 416 else TransferFailed
                 raise kind(f"{self._download.source} {failure}") from None
 
-    def _pause(self, problem: str, seconds: float) -> None:
-        self.resumed = self._size > 0
+    def _wait_before_retry(self, problem: str, seconds: float) -> None:
+        self.was_resumed = self._size > 0
         if not self._closed.is_set():
             when = f" in {seconds:.0f} s" if seconds >= 1 else ""
             self._progress.note(f"{self._download.source} {problem}. Trying again{when}.")
         if self._closed.wait(seconds):
-            raise Stopped
+            raise TransferCancelled
 
-    def _receive(self, meter: Meter, response: requests.Response) -> None:
-        position, total = self._span(response)
-        while chunk := response.raw.read(_CHUNK, decode_content=False):
+    def _receive_body(self, meter: ProgressCallback, response: requests.Response) -> None:
+        position, total = self._parse_response_range(response)
+        while chunk := response.raw.read(_CHUNK_BYTES, decode_content=False):
             if self._closed.is_set():
-                raise Stopped
+                raise TransferCancelled
             # A server that ignores `Range` sends again what is here already.
             if new := chunk[max(0, self._size - position) :]:
-                self._accept(new, meter)
+                self._append_chunk(new, meter)
             position += len(chunk)
         if self._size < (total or self._download.size or 0):
             raise requests.exceptions.ChunkedEncodingError  # As for any body that ends early.
 
-    def _span(self, response: requests.Response) -> tuple[int, int | None]:
+    def _parse_response_range(self, response: requests.Response) -> tuple[int, int | None]:
         """Where in the file the answer starts, and the file's size."""
         source, headers = self._download.source, response.headers
         start, total = 0, response.raw.length_remaining
@@ -186,9 +186,9 @@ class Transfer:
             is_the_file = total is not None and total == self._download.size
             if not is_the_file:
                 raise TransferFailed(f"{source} sent a web page, probably a login form")
-        if total and total > LARGEST_DOWNLOAD:
-            limit = size_text(LARGEST_DOWNLOAD)
-            raise WrongContent(f"it is {size_text(total)}, and the limit is {limit}")
+        if total and total > MAX_DOWNLOAD_BYTES:
+            limit = format_size(MAX_DOWNLOAD_BYTES)
+            raise WrongContent(f"it is {format_size(total)}, and the limit is {limit}")
         return start, total
 
 

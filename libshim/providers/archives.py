@@ -4,26 +4,28 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
-from libshim.loader.systems import Loader
-from libshim.model.names import name_major
+from libshim.loader.target_loader import Loader
+from libshim.model.names import library_major_version
 from libshim.model.need import Need
 from libshim.model.plan import Candidate, Rank
 from libshim.model.versions import parse_version
 from libshim.providers import Provider
-from libshim.providers.archive_names import Archive
-from libshim.providers.folder import objection_to
+from libshim.providers.archive_names import PackageArchive
+from libshim.providers.folder import objection_if_untrusted
 
 
 @dataclass(eq=False)
-class Archives(Provider):
+class ArchiveProvider(Provider):
     rank: Rank
     loader: Loader
-    find: Callable[[], Iterable[Archive]]
+    find_archives: Callable[[], Iterable[PackageArchive]]
     uid: int | None = None  # Who must be the only one that can replace them, if nobody chose them.
 
     @cached_property
-    def _archives(self) -> list[Archive]:
-        ours = [a for a in self.find() if a.platform in (None, self.loader.target.platform)]
+    def _archives(self) -> list[PackageArchive]:
+        ours = [
+            a for a in self.find_archives() if a.platform in (None, self.loader.target.platform)
+        ]
         return sorted(ours, key=lambda a: parse_version(a.package.version), reverse=True)
 
     def offer(self, need: Need) -> Iterator[Candidate]:
@@ -31,7 +33,7 @@ class Archives(Provider):
         for archive in self._archives:
             # Only a family that is released by itself is sure to be numbered as its package is.
             version = parse_version(archive.package.version) if family.required_parts else ()
-            is_other_major = version and version[:1] != name_major(need.name)
+            is_other_major = version and version[:1] != library_major_version(need.name)
             if family.id not in archive.families or is_other_major:
                 continue
             yield Candidate(
@@ -45,6 +47,8 @@ class Archives(Provider):
                 source=str(archive.path),
                 package=archive.package,
                 version=version,
-                toolkit=self.loader.knowledge.toolkit_of(family).version_for(archive.package),
-                objection=objection_to(archive.path, self.uid),
+                toolkit=self.loader.knowledge.toolkit_of(family).version_from_package(
+                    archive.package
+                ),
+                objection=objection_if_untrusted(archive.path, self.uid),
             )

@@ -6,16 +6,16 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from libshim.loader.model import Loaded
-from libshim.loader.systems import Loader
+from libshim.loader.model import LoadedFile
+from libshim.loader.target_loader import Loader
 from libshim.model.need import Need
 from libshim.model.plan import Candidate, Rank
 from libshim.providers import Provider
-from libshim.providers.provenance import as_loaded
+from libshim.providers.provenance import candidate_from_binary
 
 
 @dataclass(eq=False)
-class Runtime(Provider):
+class RuntimeLibraryProvider(Provider):
     """A library's RUNPATH hides a conda Python's RPATH, and so would bring in the system's C++
     runtime. Where there are two, the newer is linked, to be loaded first."""
 
@@ -27,11 +27,15 @@ class Runtime(Provider):
         family = loader.knowledge.family_of(need.name)
         if family.kind not in ("general", "system"):
             return
-        views: dict[Path, Loaded] = {}
-        for view in filter(None, (loader.process().find(need.name), loader.system_file(need.name))):
+        views: dict[Path, LoadedFile] = {}
+        for view in filter(
+            None, (loader.new_process().find(need.name), loader.find_system_library(need.name))
+        ):
             views.setdefault(view.binary.path, view)
         contested = len(views) > 1 and loader.target.platform.system == "linux"
         for view in sorted(views.values(), key=lambda view: -len(view.binary.defined_versions)):
             origin = "the newer of two copies" if contested else view.place.via
-            candidate = as_loaded(need.name, family, view.place.path, view.binary)
-            yield replace(candidate, rank=self.rank, origin=origin, ambient=not contested)
+            candidate = candidate_from_binary(need.name, family, view.place.path, view.binary)
+            yield replace(
+                candidate, rank=self.rank, origin=origin, is_on_default_path=not contested
+            )

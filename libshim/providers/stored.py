@@ -2,18 +2,23 @@
 
 from collections.abc import Callable, Iterable
 
-from libshim.host.folders import real
+from libshim.host.folders import real_path
 from libshim.model.plan import Rank
-from libshim.providers.folder import Folder, Folders
-from libshim.providers.provenance import Provenance
-from libshim.store import Entry
+from libshim.providers.folder import FolderProvider, SearchFolder
+from libshim.providers.provenance import ProvenanceReader
+from libshim.store import StoreEntry
 
 
-def stored(
-    rank: Rank, provenance: Provenance, entries: Callable[[], Iterable[Entry]], origin: str
-) -> Folders:
-    def as_folder(entry: Entry) -> Folder:
-        files = {name: real(path.parent) / path.name for name, path in entry.paths.items()}
-        return Folder(real(entry.directory), origin, only=files)
+def create_store_provider(
+    rank: Rank,
+    provenance: ProvenanceReader,
+    entries: Callable[[], Iterable[StoreEntry]],
+    origin: str,
+) -> FolderProvider:
+    def as_folder(entry: StoreEntry) -> SearchFolder:
+        files = {
+            name: real_path(path.parent) / path.name for name, path in entry.paths_by_name.items()
+        }
+        return SearchFolder(real_path(entry.directory), origin, explicit_files=files)
 
-    return Folders(rank, provenance, lambda: map(as_folder, entries()))
+    return FolderProvider(rank, provenance, lambda: map(as_folder, entries()))

@@ -9,22 +9,26 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from libshim.binaries.record import BadBinary, Binary
-from libshim.host.folders import same_file
+from libshim.host.folders import is_same_file
 from libshim.loader.process import absent_versions
-from libshim.loader.systems import Loader
+from libshim.loader.target_loader import Loader
 from libshim.model.need import Consumer
 from libshim.model.target import Distribution
 
 
 @dataclass(frozen=True)
-class Clash:
+class BundledLibraryClash:
     name: str
     distribution: Distribution
-    bundled: Path  # That package's own copy.
-    absent: tuple[str, ...]  # The symbols or versions that it uses, and that the link lacks.
+    bundled_copy: Path  # That package's own copy.
+    missing_symbols: tuple[
+        str, ...
+    ]  # The symbols or versions that it uses, and that the link lacks.
 
 
-def clashes_of(links: Mapping[str, Path], consumer: Consumer, loader: Loader) -> list[Clash]:
+def find_bundled_clashes(
+    links: Mapping[str, Path], consumer: Consumer, loader: Loader
+) -> list[BundledLibraryClash]:
     """Returns each package that could not be imported after `consumer` has loaded these links."""
     general = {}
     for name, file in links.items():
@@ -32,33 +36,35 @@ def clashes_of(links: Mapping[str, Path], consumer: Consumer, loader: Loader) ->
             general[name] = file
     if not general or loader.target.platform.system != "linux":
         return []
-    clashes: list[Clash] = []
+    clashes: list[BundledLibraryClash] = []
     for distribution in loader.target.distributions:
         if distribution != consumer.distribution:
-            clashes += _clashes_with(distribution, general, loader)
+            clashes += _iter_distribution_clashes(distribution, general, loader)
     return clashes
 
 
-def _clashes_with(
+def _iter_distribution_clashes(
     distribution: Distribution, links: Mapping[str, Path], loader: Loader
-) -> Iterator[Clash]:
+) -> Iterator[BundledLibraryClash]:
     bundled = {file.name: file for file in distribution.binaries}
     for name in sorted(links.keys() & bundled.keys()):
-        if same_file(links[name], bundled[name]):
+        if is_same_file(links[name], bundled[name]):
             continue
         absent: set[str] = set()
         for file in distribution.binaries:
             with suppress(BadBinary):
                 user = loader.inspector.read(file)
                 if name in user.needed:
-                    absent |= _lacking(user, name, links[name], bundled[name], loader)
+                    absent |= _find_missing_symbols(user, name, links[name], bundled[name], loader)
         if absent:
-            yield Clash(name, distribution, bundled[name], tuple(sorted(absent)))
+            yield BundledLibraryClash(name, distribution, bundled[name], tuple(sorted(absent)))
 
 
-def _lacking(user: Binary, name: str, link: Path, bundled: Path, loader: Loader) -> set[str]:
+def _find_missing_symbols(
+    user: Binary, name: str, link: Path, bundled: Path, loader: Loader
+) -> set[str]:
     """Returns what `user` takes from its bundled library, and would not find in the link."""
     inspector = loader.inspector
     ours = inspector.read(link)
-    taken = inspector.undefined(user) & inspector.exports(inspector.read(bundled))
+    taken = inspector.undefined_symbols(user) & inspector.exports(inspector.read(bundled))
     return {*absent_versions(user, name, ours), *(taken - inspector.exports(ours))}

@@ -3,16 +3,16 @@
 from collections.abc import Mapping
 from pathlib import Path
 
-from libshim.host.folders import same_file
-from libshim.loader.answer import Answer
-from libshim.loader.systems import Loader
+from libshim.host.folders import is_same_file
+from libshim.loader.need_result import NeedResult
+from libshim.loader.target_loader import Loader
 from libshim.model.plan import Candidate
 from libshim.resolve.assessment import is_working
 
 
-def needing_links(
+def select_files_to_link(
     chosen: Mapping[str, Candidate],
-    answers: Mapping[str, Answer],
+    answers: Mapping[str, NeedResult],
     kept: Mapping[str, Path],
     loader: Loader,
 ) -> dict[str, Candidate]:
@@ -24,32 +24,34 @@ def needing_links(
     def is_kept(candidate: Candidate) -> bool:
         file = kept.get(candidate.name)
         return (
-            bool(file and same_file(file, candidate.file))
+            bool(file and is_same_file(file, candidate.file))
             and families[candidate.name].kind != "general"
         )
 
     def is_found_anyway(candidate: Candidate) -> bool:
         today = answers.get(candidate.name)
-        if today and not (today.candidate and same_file(today.candidate.file, candidate.file)):
+        if today and not (today.candidate and is_same_file(today.candidate.file, candidate.file)):
             return False
-        if today and today.lookup and today.lookup.is_refused:  # The link is to a mended copy.
+        if (
+            today and today.lookup and today.lookup.is_exec_stack_refused
+        ):  # The link is to a mended copy.
             return False
-        if candidate.ambient:
+        if candidate.is_on_default_path:
             return True
         if is_kept(candidate):  # It may cure a fault that this shell does not show.
             return False
-        if today and today.is_settled and (works or not today.family.is_library):
+        if today and today.is_satisfied and (works or not today.family.is_library):
             return True
         if today and today.family.kind != "toolkit":
             return False
-        system = login.system_file(candidate.name)
+        system = login.find_system_library(candidate.name)
         return bool(system and system.binary.path == candidate.file)
 
     lacking = {name for name, candidate in chosen.items() if not is_found_anyway(candidate)}
     linked = [
         name
         for name in lacking & answers.keys()
-        if families[name].kind != "general" or not answers[name].is_settled
+        if families[name].kind != "general" or not answers[name].is_satisfied
     ]
     for name in linked:
         family, needed = families[name], {other.lower() for other in chosen[name].needed}

@@ -7,26 +7,26 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from libshim.binaries.inspector import strings_matching
+from libshim.binaries.inspector import find_strings
 from libshim.binaries.record import BadBinary
 from libshim.knowledge import Knowledge
 from libshim.loader.process import absent_symbols, absent_versions
-from libshim.loader.systems import Loader
-from libshim.model.findings import Code
-from libshim.model.names import stem_of
+from libshim.loader.target_loader import Loader
+from libshim.model.findings import FindingCode
+from libshim.model.formatting import format_name_list
+from libshim.model.names import library_stem
 from libshim.model.need import Consumer
-from libshim.model.package import Limits
-from libshim.model.plan import ANOTHER_VERSION, Candidate, Objection
-from libshim.model.versions import Version, dotted, parse_version
-from libshim.model.words import listed
-from libshim.providers.provenance import Provenance
+from libshim.model.package import MachineLimits
+from libshim.model.plan import WRONG_VERSION_OBJECTION, Candidate, Objection
+from libshim.model.versions import Version, format_version, parse_version
+from libshim.providers.provenance import ProvenanceReader
 
 
 @dataclass(frozen=True)
-class Rules:
+class CandidateRules:
     consumer: Consumer
-    provenance: Provenance
-    limits: Limits
+    provenance: ProvenanceReader
+    limits: MachineLimits
     user_aliases: Mapping[str, str]
     is_thorough: bool = True  # If not, it skips the tests that read the largest tables.
 
@@ -40,22 +40,24 @@ class Rules:
 
     def judge(self, candidate: Candidate, *, any_version: bool = False) -> Candidate:
         """With the alias that it would be, and whatever rules it out for this consumer."""
-        name, path, key = candidate.name, candidate.path, self.loader.search.key
+        name, path, key = candidate.name, candidate.path, self.loader.search.name_key
         is_namesake = candidate.is_packed or key(path.name) == key(name)
         if candidate.objection and candidate.objection.code != "untrusted-file":
             is_relevant = is_namesake or path.name.startswith(f"{name}.")
-            return candidate if is_relevant else replace(candidate, objection=ANOTHER_VERSION)
-        actual = own_name(candidate)
+            return (
+                candidate if is_relevant else replace(candidate, objection=WRONG_VERSION_OBJECTION)
+            )
+        actual = differing_soname(candidate)
         if not (actual or is_namesake or any_version or self._is_same_release(candidate)):
             actual = path.name
         candidate = replace(candidate, alias_of=actual)
         may_stand = not actual or self.knowledge.allowed_alias(name, actual)
         if not (is_namesake or may_stand or self.is_user_alias(candidate)):
-            return replace(candidate, objection=ANOTHER_VERSION)
-        objection = self.objection(candidate) or self._unfit_for_machine(candidate)
+            return replace(candidate, objection=WRONG_VERSION_OBJECTION)
+        objection = self.find_objection(candidate) or self._check_driver_and_gpu(candidate)
         return replace(candidate, objection=objection or candidate.objection)
 
-    def objection(self, candidate: Candidate) -> Objection | None:
+    def find_objection(self, candidate: Candidate) -> Objection | None:
         if "stubs" in (candidate.path.parent.name, candidate.file.parent.name):
             return Objection("shadowed-lib", "is a stub, made for linking and not for running")
         if self.is_user_alias(candidate):
@@ -65,28 +67,30 @@ class Rules:
             return Objection("bad-shim", f"is really `{actual}`")
         is_tool = self.knowledge.family_of(candidate.name).kind == "tool"
         # A library that predates the GPU has a slow way round that. A tool has none.
-        for_gpu = self._too_old_for_gpus(candidate) if is_tool else None
-        return self._other_toolkit(candidate) or self._too_old(candidate) or for_gpu
+        for_gpu = self._check_new_enough_for_gpus(candidate) if is_tool else None
+        return self._check_toolkit_major(candidate) or self._check_version(candidate) or for_gpu
 
     def is_user_alias(self, candidate: Candidate) -> bool:
-        actual, key = self.user_aliases.get(candidate.name), self.loader.search.key
+        actual, key = self.user_aliases.get(candidate.name), self.loader.search.name_key
         names = (candidate.alias_of or "", candidate.path.name, candidate.file.name)
         return actual is not None and key(actual) in map(key, names)
 
-    def unfit_for(self, candidate: Candidate, linkers: Iterable[Path]) -> Objection | None:
+    def check_linked_symbols(
+        self, candidate: Candidate, linkers: Iterable[Path]
+    ) -> Objection | None:
         """Whether it lacks a version or a symbol that a binary which links it asks for."""
         name, inspector = candidate.name, self.loader.inspector
         for linker in map(inspector.read, () if candidate.is_packed else linkers):
             provider = inspector.read(candidate.file)
             absent = absent_versions(linker, name, provider)
             is_relative = self.knowledge.family_of(linker.path.name).id == candidate.family
-            if self.knowledge.in_a_toolkit(name) and (self.is_thorough or not is_relative):
+            if self.knowledge.is_toolkit_library(name) and (self.is_thorough or not is_relative):
                 absent = absent or absent_symbols(linker, name, provider, inspector)
             if absent:
-                return lacking(absent, linker.path)
+                return missing_symbol_objection(absent, linker.path)
         return None
 
-    def refutes_alias(self, candidate: Candidate) -> Objection | None:
+    def check_alias_symbols(self, candidate: Candidate) -> Objection | None:
         """Symbols can refute an alias, though never prove one."""
         family, inspector = self.knowledge.family_of(candidate.name), self.loader.inspector
         if not (candidate.alias_of and family.functions and self.is_thorough):
@@ -94,7 +98,7 @@ class Rules:
         files = {entry.path for entry in self.consumer.entries if entry.required}
         files |= {need.opener for need in self.consumer.needs if need.opener}
         try:
-            named = set().union(*(_functions_named(file, family.functions) for file in files))
+            named = set().union(*(_find_function_names(file, family.functions) for file in files))
             absent = sorted(named - inspector.exports(inspector.read(candidate.file)))
         except BadBinary as problem:
             return Objection("broken-file", problem.detail)
@@ -103,122 +107,133 @@ class Rules:
         return Objection(
             "bad-shim",
             f"lacks {len(absent)} of the {len(named)} {family.title} functions that "
-            f"{self.consumer.title} names ({listed(absent, most=6)})",
+            f"{self.consumer.title} names ({format_name_list(absent, most=6)})",
         )
 
-    def clash(self, candidate: Candidate, other: Candidate) -> Objection | None:
+    def check_conflict(self, candidate: Candidate, other: Candidate) -> Objection | None:
         """Why it cannot be chosen along with `other`."""
-        if candidate.family == other.family and self.knowledge.in_a_toolkit(other.name):
+        if candidate.family == other.family and self.knowledge.is_toolkit_library(other.name):
             if (candidate.rank, candidate.source) != (other.rank, other.source):
                 return Objection("shadowed-lib", f"is not from the same place as `{other.name}`")
             if releases_differ(candidate.version, other.version):
-                text = (
-                    f"is release {dotted(candidate.version)}, unlike `{other.path.name}` beside it"
-                )
+                text = f"is release {format_version(candidate.version)}, unlike `{other.path.name}` beside it"
                 return Objection("shadowed-lib", text)
         # Once both are files, their own symbols say more than their packages do.
         is_foretold = candidate.is_packed or other.is_packed
-        if is_foretold and (self._refuses(candidate, other) or self._refuses(other, candidate)):
+        if is_foretold and (
+            self._is_incompatible_dependency(candidate, other)
+            or self._is_incompatible_dependency(other, candidate)
+        ):
             return Objection("wrong-version", f"does not go with `{other.package or other.path}`")
         return None
 
-    def _refuses(self, user: Candidate, used: Candidate) -> bool:
+    def _is_incompatible_dependency(self, user: Candidate, used: Candidate) -> bool:
         uses = self.knowledge.family_of(user.name).uses
         is_bound = any(use.as_new and use.family == used.family for use in uses)
         if is_bound and used.toolkit < user.toolkit[: len(used.toolkit)]:
             return True
         if not (user.package and used.package and used.package.kind == "conda"):
             return False
-        if not (used.name in user.needed or self.knowledge.in_a_toolkit(used.name)):
+        if not (used.name in user.needed or self.knowledge.is_toolkit_library(used.name)):
             return False  # Another soname of that package can be loaded beside the one it links.
-        from libshim.net.conda import satisfies, specs_on
+        from libshim.net.conda import dependency_specs, matches_version_spec
 
-        specs = specs_on(user.package.depends, used.package.name)
-        return not all(satisfies(used.package.version, spec) for spec in specs)
+        specs = dependency_specs(user.package.depends, used.package.name)
+        return not all(matches_version_spec(used.package.version, spec) for spec in specs)
 
     def _is_same_release(self, candidate: Candidate) -> bool:
         """Of a file under another name: `libfoo.so.7.6.5` is `libfoo.so.7`."""
-        wanted, key = parse_version(candidate.name.partition(".so.")[2]), self.loader.search.key
+        wanted, key = (
+            parse_version(candidate.name.partition(".so.")[2]),
+            self.loader.search.name_key,
+        )
         is_exact = len(wanted) > 2 and candidate.version[: len(wanted)] == wanted
         return is_exact or key(candidate.soname or "") == key(candidate.name)
 
-    def _other_toolkit(self, candidate: Candidate) -> Objection | None:
+    def _check_toolkit_major(self, candidate: Candidate) -> Objection | None:
         family = self.knowledge.family_of(candidate.name)
         wanted, its = self.consumer.toolkit_for(family), candidate.toolkit
         if wanted and its and wanted[0] != its[0]:
             title = self.knowledge.toolkit_of(family).title
-            return Objection("wrong-version", f"is for {title} {dotted(its)}, not {dotted(wanted)}")
+            return Objection(
+                "wrong-version",
+                f"is for {title} {format_version(its)}, not {format_version(wanted)}",
+            )
         return None
 
-    def _too_old(self, candidate: Candidate) -> Objection | None:
+    def _check_version(self, candidate: Candidate) -> Objection | None:
         family, version = self.knowledge.family_of(candidate.name), candidate.version
         least = self.consumer.minimums.get(family.id, ())
         bundled = self.consumer.bundled.get(family.id, ())
         if version < least[: len(version)]:
-            fault = f"and the build needs {dotted(least)} or later"
+            fault = f"and the build needs {format_version(least)} or later"
         elif releases_differ(version, bundled):
-            fault = f"and the build holds part of {dotted(bundled)}"
+            fault = f"and the build holds part of {format_version(bundled)}"
         elif version in map(parse_version, family.refused):
             fault = "which has a known fault"
         else:
             return None
-        return Objection(family.too_old, f"is {family.title} {dotted(version)}, {fault}")
+        return Objection(family.too_old, f"is {family.title} {format_version(version)}, {fault}")
 
-    def _unfit_for_machine(self, candidate: Candidate) -> Objection | None:
+    def _check_driver_and_gpu(self, candidate: Candidate) -> Objection | None:
         family, its = self.knowledge.family_of(candidate.name), candidate.toolkit
         toolkit, newest = self.knowledge.toolkit_of(family), self.limits.toolkits.get(family.stack)
         is_download = candidate.form == "download"
         # An older driver runs a newer minor's libraries, but not the code that its compiler makes.
-        is_lenient = toolkit.takes_any_minor(its) and not (is_download and family.kind == "tool")
+        is_lenient = toolkit.is_minor_compatible(its) and not (
+            is_download and family.kind == "tool"
+        )
         # If the driver is too old for the consumer itself, it is the driver that has to change.
         is_to_blame = is_download or (newest and self.consumer.toolkit_for(family) <= newest)
         if newest and is_to_blame and its[: 1 if is_lenient else 2] > newest:
-            runs = f"the driver runs {toolkit.title} {dotted(newest)} at most"
-            return Objection("driver-too-old", f"is for {toolkit.title} {dotted(its)}, and {runs}")
-        oldest, gpus = self.oldest_gpu(candidate), self.limits.capabilities
+            runs = f"the driver runs {toolkit.title} {format_version(newest)} at most"
+            return Objection(
+                "driver-too-old", f"is for {toolkit.title} {format_version(its)}, and {runs}"
+            )
+        oldest, gpus = self.minimum_compute_capability(candidate), self.limits.capabilities
         if gpus and max(gpus) < oldest:
-            text = f"needs a GPU of compute capability {dotted(oldest)} or more"
+            text = f"needs a GPU of compute capability {format_version(oldest)} or more"
             return Objection("gpu-arch-mismatch", text)
-        return self._too_old_for_gpus(candidate)
+        return self._check_new_enough_for_gpus(candidate)
 
-    def _too_old_for_gpus(self, candidate: Candidate) -> Objection | None:
+    def _check_new_enough_for_gpus(self, candidate: Candidate) -> Objection | None:
         gpu = min(self.limits.capabilities, default=())
-        if not (gpu and (first := self.later_release_for(gpu, candidate))):
+        if not (gpu and (first := self.find_later_release_for_gpu(gpu, candidate))):
             return None
-        text = f"predates compute capability {dotted(gpu)}, which needs {dotted(first)} or later"
+        text = f"predates compute capability {format_version(gpu)}, which needs {format_version(first)} or later"
         return Objection("gpu-arch-mismatch", text)
 
-    def later_release_for(self, gpu: Version, candidate: Candidate) -> Version:
+    def find_later_release_for_gpu(self, gpu: Version, candidate: Candidate) -> Version:
         """If it has no code for a GPU, the first that has and could take its place. Else `()`."""
         family = self.knowledge.family_of(candidate.name)
-        toolkit = self.knowledge.toolkit_of(family).first_for(gpu)
-        first, own = family.first_for(gpu), candidate.version
+        toolkit = self.knowledge.toolkit_of(family).first_version_for_gpu(gpu)
+        first, own = family.first_version_for_gpu(gpu), candidate.version
         if family.compiles:
             first, own = toolkit, candidate.toolkit
         is_in_reach = own[:1] == first[:1] and candidate.toolkit[:1] in ((), toolkit[:1])
         return first if is_in_reach and own < first[: len(own)] else ()
 
-    def oldest_gpu(self, candidate: Candidate) -> Version:
+    def minimum_compute_capability(self, candidate: Candidate) -> Version:
         family = self.knowledge.family_of(candidate.name)
-        generation = self.knowledge.toolkit_of(family).generation(candidate.toolkit)
+        generation = self.knowledge.toolkit_of(family).find_generation(candidate.toolkit)
         is_download = candidate.form == "download"
         least = parse_version(generation.capability[0]) if generation and is_download else ()
         return max(least, family.oldest_gpu(candidate.version))
 
 
-def own_name(candidate: Candidate) -> str | None:
+def differing_soname(candidate: Candidate) -> str | None:
     """Its soname, unless that spells the name: `libfoo.so`, `.so.8` and `.so.8.6.1` may be one."""
     name, soname = candidate.name, candidate.soname
-    if not soname or stem_of(soname) == soname:  # As in `do_not_link_against_nvinfer_...`.
+    if not soname or library_stem(soname) == soname:  # As in `do_not_link_against_nvinfer_...`.
         return None
     if name.lower().endswith(".dll"):  # Some DLLs export under a name with no version.
-        return None if soname.lower() in (name.lower(), f"{stem_of(soname)}.dll") else soname
+        return None if soname.lower() in (name.lower(), f"{library_stem(soname)}.dll") else soname
     return None if f"{name}.".startswith(f"{soname}.") or soname.startswith(f"{name}.") else soname
 
 
-def lacking(absent: tuple[str, ...], linker: Path) -> Objection:
+def missing_symbol_objection(absent: tuple[str, ...], linker: Path) -> Objection:
     newest = max(absent, key=parse_version)
-    code: Code = "shadowed-lib"
+    code: FindingCode = "shadowed-lib"
     if newest.startswith("GLIBC_"):
         code = "glibc-too-old"
     elif re.match(r"(GLIBCXX|CXXABI|GCC)_", newest):
@@ -231,7 +246,7 @@ def releases_differ(one: Version, other: Version) -> bool:
     return any(a != b for a, b in zip(one[:3], other[:3], strict=False))
 
 
-def _functions_named(file: Path, pattern: str) -> frozenset[str]:
+def _find_function_names(file: Path, pattern: str) -> frozenset[str]:
     """Whole strings only, as `dlsym` and `GetProcAddress` are given them."""
     stem, bracket, rest = pattern.partition("[")  # A search that begins with letters is far faster.
-    return strings_matching(file, rf"{stem}(?<=\0{stem}){bracket}{rest}(?=\0)")
+    return find_strings(file, rf"{stem}(?<=\0{stem}){bracket}{rest}(?=\0)")

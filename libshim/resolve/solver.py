@@ -13,30 +13,30 @@ from typing import Protocol
 from libshim.model.need import Need
 from libshim.model.plan import Candidate, Objection
 
-Chosen = Mapping[str, Candidate]  # By name.
+ChosenCandidates = Mapping[str, Candidate]  # By name.
 _Fact = Need | Candidate  # That this is needed, or that this is chosen.
 
 
-class Problem(Protocol):
-    def leader(self, need: Need, chosen: Chosen) -> Candidate | None:
+class SolverProblem(Protocol):
+    def find_family_leader(self, need: Need, chosen: ChosenCandidates) -> Candidate | None:
         """A choice that leaves this need only the files that come with it."""
 
-    def candidates(self, need: Need, chosen: Chosen) -> Iterable[Candidate]:
+    def candidates(self, need: Need, chosen: ChosenCandidates) -> Iterable[Candidate]:
         """Best first. Only the leader may narrow them: the other choices just set their order."""
 
-    def misfit(self, candidate: Candidate, need: Need) -> Objection | None: ...
+    def check_fit(self, candidate: Candidate, need: Need) -> Objection | None: ...
 
-    def clash(self, candidate: Candidate, other: Candidate) -> Objection | None: ...
+    def check_conflict(self, candidate: Candidate, other: Candidate) -> Objection | None: ...
 
-    def needs_of(self, candidate: Candidate, need: Need) -> Sequence[Need]: ...
+    def list_dependencies(self, candidate: Candidate, need: Need) -> Sequence[Need]: ...
 
 
 @dataclass
-class _Step:
+class _SolverStep:
     need: Need
-    rest: tuple[Need, ...]  # Those that come after it, and after what its choice needs.
+    remaining_needs: tuple[Need, ...]  # Those that come after it, and after what its choice needs.
     candidates: Iterator[Candidate]
-    blame: set[_Fact]  # Why the candidates so far have failed.
+    conflict_set: set[_Fact]  # Why the candidates so far have failed.
     choice: Candidate | None = None
     needs: Sequence[Need] = ()  # Of that choice.
     new_facts: list[_Fact] = field(default_factory=list)
@@ -45,67 +45,70 @@ class _Step:
 class Solver:
     """What it learns holds for every later call."""
 
-    def __init__(self, problem: Problem) -> None:
+    def __init__(self, problem: SolverProblem) -> None:
         self._problem = problem
         self._dead_ends: dict[Need, list[set[_Fact]]] = {}
         self._chosen: dict[str, Candidate] = {}
         self._facts: set[_Fact] = set()
         # Why a candidate was given up: an objection, or a need of its own that nothing met.
-        self.setbacks: dict[Candidate, Objection | Need] = {}
+        self.rejection_reasons: dict[Candidate, Objection | Need] = {}
 
-    def solve(self, needs: Sequence[Need], fixed: Chosen) -> dict[str, Candidate] | None:
+    def solve(self, needs: Sequence[Need], fixed: ChosenCandidates) -> dict[str, Candidate] | None:
         """`fixed` and more, so that every required need is met. None if that cannot be."""
         self._chosen, self._facts = dict(fixed), {*fixed.values(), *needs}
-        path: list[_Step] = []
+        path: list[_SolverStep] = []
         pending = tuple(needs)
         while pending:
-            step: _Step | None = self._begin(pending)
-            while step and not self._advance(step):
-                step = self._jump_back(step, path)
+            step: _SolverStep | None = self._begin_step(pending)
+            while step and not self._choose_next_candidate(step):
+                step = self._backjump(step, path)
             if not step:
                 return None
             path.append(step)
-            pending = (*(fact for fact in step.new_facts if isinstance(fact, Need)), *step.rest)
+            pending = (
+                *(fact for fact in step.new_facts if isinstance(fact, Need)),
+                *step.remaining_needs,
+            )
         return self._chosen
 
-    def _begin(self, pending: tuple[Need, ...]) -> _Step:
+    def _begin_step(self, pending: tuple[Need, ...]) -> _SolverStep:
         need, rest = pending[0], pending[1:]
         for blame in self._dead_ends.get(need, ()):
             if blame <= self._facts:
-                return _Step(need, rest, iter(()), set(blame))
+                return _SolverStep(need, rest, iter(()), set(blame))
         if taken := self._chosen.get(need.name):
-            return _Step(need, rest, iter([taken]), {taken})
-        leader = self._problem.leader(need, self._chosen)
+            return _SolverStep(need, rest, iter([taken]), {taken})
+        leader = self._problem.find_family_leader(need, self._chosen)
         candidates = iter(self._problem.candidates(need, self._chosen))
-        return _Step(need, rest, candidates, {leader} if leader else set())
+        return _SolverStep(need, rest, candidates, {leader} if leader else set())
 
-    def _advance(self, step: _Step) -> bool:
+    def _choose_next_candidate(self, step: _SolverStep) -> bool:
         """Takes the next candidate that fits. An optional need can do without one."""
         for candidate in step.candidates:
-            if self._fits(candidate, step):
+            if self._check_candidate(candidate, step):
                 is_new = candidate not in self._facts
                 step.choice = self._chosen[step.need.name] = candidate
-                step.needs = self._problem.needs_of(candidate, step.need) if is_new else ()
+                step.needs = self._problem.list_dependencies(candidate, step.need) if is_new else ()
                 facts: dict[_Fact, None] = dict.fromkeys([candidate, *step.needs])
                 step.new_facts = [fact for fact in facts if fact not in self._facts]
                 self._facts.update(step.new_facts)
                 return True
         return not step.need.required
 
-    def _fits(self, candidate: Candidate, step: _Step) -> bool:
+    def _check_candidate(self, candidate: Candidate, step: _SolverStep) -> bool:
         for other in self._chosen.values() if candidate not in self._facts else ():
-            if objection := self._problem.clash(candidate, other):
-                step.blame.add(other)
+            if objection := self._problem.check_conflict(candidate, other):
+                step.conflict_set.add(other)
                 break
         else:
-            objection = self._problem.misfit(candidate, step.need)
+            objection = self._problem.check_fit(candidate, step.need)
         if objection and candidate not in self._facts:
-            self.setbacks.setdefault(candidate, objection)
+            self.rejection_reasons.setdefault(candidate, objection)
         return not objection
 
-    def _jump_back(self, failed: _Step, path: list[_Step]) -> _Step | None:
+    def _backjump(self, failed: _SolverStep, path: list[_SolverStep]) -> _SolverStep | None:
         """Undoes the steps back to the latest one that is to blame, which is to choose again."""
-        blame = failed.blame | {failed.need}
+        blame = failed.conflict_set | {failed.need}
         self._dead_ends.setdefault(failed.need, []).append(blame)
         while path:
             step = path.pop()
@@ -115,8 +118,8 @@ class Solver:
             if choice and choice in undone:
                 del self._chosen[step.need.name]
             if choice and blame & undone:
-                step.blame |= blame - {choice, *step.needs}
+                step.conflict_set |= blame - {choice, *step.needs}
                 if failed.need in step.needs:
-                    self.setbacks[choice] = failed.need
+                    self.rejection_reasons[choice] = failed.need
                 return step
         return None

@@ -9,30 +9,30 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
-from libshim.host.disk import patiently, remove, rename, replacing, set_mode
+from libshim.host.disk import atomic_write, remove, rename, retry_while_in_use, set_mode
 from libshim.shims import layout
-from libshim.shims.receipt import Method
+from libshim.shims.receipt import LinkMethod
 
 __all__ = [
-    "open_up",
-    "place_file",
+    "link_or_copy",
+    "relax_permissions",
     "remove_file",
     "remove_tree",
     "rename",
-    "scratch_beside",
+    "temporary_path_for",
     "write_atomically",
-    "write_new",
+    "write_new_file",
 ]
 
 remove_tree = remove
 
 
-def scratch_beside(path: Path) -> Path:
+def temporary_path_for(path: Path) -> Path:
     """Named for its path, so that the next run finds what a killed one left."""
-    return path.with_name(f"{layout.SCRATCH}{path.name}.part")
+    return path.with_name(f"{layout.TEMPORARY_PREFIX}{path.name}.part")
 
 
-def write_new(path: Path, data: bytes) -> None:
+def write_new_file(path: Path, data: bytes) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     with path.open("xb") as file:
         file.write(data)
@@ -42,16 +42,16 @@ def write_atomically(path: Path, data: bytes) -> bool:
     """Says whether anything changed."""
     with suppress(OSError):
         if path.read_bytes() == data:
-            open_up(path)
+            relax_permissions(path)
             return False
     path.parent.mkdir(parents=True, exist_ok=True)
-    with replacing(path, scratch_beside(path)) as file:
+    with atomic_write(path, temporary_path_for(path)) as file:
         file.write(data)
-        open_up(Path(file.name))
+        relax_permissions(Path(file.name))
     return True
 
 
-def open_up(*paths: Path) -> None:
+def relax_permissions(*paths: Path) -> None:
     """Whatever the umask, whoever can use an environment can read our files in it. On Windows they
     lose the read-only flag, which would stop the user from deleting the environment."""
     for path in paths:
@@ -68,14 +68,14 @@ def open_up(*paths: Path) -> None:
                 set_mode(path, wanted)
 
 
-def place_file(path: Path, source: Path, method: Method, *, relative: bool) -> None:
+def link_or_copy(path: Path, source: Path, method: LinkMethod, *, relative: bool) -> None:
     """A link that cannot be made, as across volumes, becomes a copy."""
     path.parent.mkdir(parents=True, exist_ok=True)
     text = os.path.relpath(source, path.parent) if relative else str(source)
-    makers: dict[Method, Callable[[], object]] = {
+    makers: dict[LinkMethod, Callable[[], object]] = {
         "symlink": lambda: os.symlink(text, path),
         "hardlink": lambda: os.link(os.path.realpath(source), path),
-        "copy": lambda: _copy(source, path),
+        "copy": lambda: _copy_file(source, path),
     }
     methods = list(makers)
     for attempt in methods[methods.index(method) : -1]:
@@ -89,10 +89,10 @@ def place_file(path: Path, source: Path, method: Method, *, relative: bool) -> N
     makers["copy"]()
 
 
-def _copy(source: Path, path: Path) -> None:
+def _copy_file(source: Path, path: Path) -> None:
     shutil.copyfile(source, path)
     path.chmod(stat.S_IMODE(path.stat().st_mode) | (source.stat().st_mode & 0o111))
 
 
 def remove_file(path: Path) -> None:
-    patiently(lambda: path.unlink(missing_ok=True))
+    retry_while_in_use(lambda: path.unlink(missing_ok=True))

@@ -10,32 +10,32 @@ from pathlib import Path
 
 import msgspec
 
-from libshim.host.disk import encode
-from libshim.host.folders import names_in, real
+from libshim.host.disk import encode_json
+from libshim.host.folders import list_names, real_path
 from libshim.model.versions import Version
 from libshim.shims import files, layout
 from libshim.shims.hook import loading
-from libshim.shims.loader_library import loader_library
+from libshim.shims.loader_library import build_loader_library
 from libshim.shims.placement import Placement
-from libshim.shims.pointer import last_generation
-from libshim.shims.receipt import Group, Link, Method, Receipt, read_receipt, receipt_in
+from libshim.shims.pointer import find_current_or_newest_generation
+from libshim.shims.receipt import Group, Link, LinkMethod, Receipt, read_receipt, read_receipt_file
 from libshim.shims.shells import Activation, generation_files
 from libshim.store import Store
 
 # The Python files of a generation, and the file in `hook/` that each is a copy of.
 HOOK_SOURCES = {
-    layout.HOOK: "loading.py",
-    layout.FINDING: "finding.py",
+    layout.HOOK_SCRIPT: "loading.py",
+    layout.FINDING_SCRIPT: "finding.py",
     "children.py": "children.py",
     "deferring.py": "deferring.py",
 }
 
 # An activation script puts one folder on both the loader's path and Python's.
-_START_HOOK = f"""\
+_SITECUSTOMIZE_REDIRECT = f"""\
 # Written by libshim.
 import os, sys
 _here = os.path.dirname(__file__)
-_run = os.path.join(os.path.dirname(os.path.dirname(_here)), "{layout.RUN}")
+_run = os.path.join(os.path.dirname(os.path.dirname(_here)), "{layout.RUN_FOLDER}")
 sys.path[:] = [_run if folder == _here else folder for folder in sys.path]
 __file__ = os.path.join(_run, "sitecustomize.py")
 with open(__file__, "rb") as _file:
@@ -44,95 +44,107 @@ with open(__file__, "rb") as _file:
 
 
 @dataclass(frozen=True)
-class Generation:
+class GenerationWriter:
     place: Placement
     receipt: Receipt
 
-    def existing(self) -> Path | None:
+    def find_existing(self) -> Path | None:
         """A sound generation with the same contents, preferably the one in use."""
-        names = [name for name in names_in(self.place.root) if name.startswith(self._digest())]
+        names = [name for name in list_names(self.place.root) if name.startswith(self._digest())]
         folders = [self.place.root / name for name in names]
-        folders.sort(key=lambda folder: folder != self.place.generation())
-        return next(filter(self._is_sound, folders), None)
+        folders.sort(key=lambda folder: folder != self.place.current_generation())
+        return next(filter(self._is_intact, folders), None)
 
-    def free_name(self) -> Path:
+    def find_unused_path(self) -> Path:
         digest = self._digest()
         names = (f"{digest}-{number}" if number else digest for number in itertools.count())
         return next(path for name in names if not os.path.lexists(path := self.place.root / name))
 
     def write(self, folder: Path) -> None:
-        scratch = files.scratch_beside(folder)
+        scratch = files.temporary_path_for(folder)
         files.remove_tree(scratch)
         try:
-            receipts = dict.fromkeys(layout.RECEIPTS, encode(self.receipt))
-            for name, data in {**self._texts(), **receipts}.items():
-                files.write_new(scratch / name, data)
-            copies = self._earlier_copies()
-            for name, link in self._links().items():
-                source, key = self.place.resolve(link.source), link.contents
+            receipts = dict.fromkeys(layout.RECEIPT_FILES, encode_json(self.receipt))
+            for name, data in {**self._generated_files(), **receipts}.items():
+                files.write_new_file(scratch / name, data)
+            copies = self._reusable_copies()
+            for name, link in self._links_by_path().items():
+                source, key = self.place.from_recorded_path(link.source), link.content_key
                 if link.method != "symlink" and key in copies:
                     # conda-pack garbles hard links between the files that it packs.
                     is_near = sys.platform != "win32" and copies[key].is_relative_to(scratch)
-                    method: Method = "symlink" if is_near else "hardlink"
-                    files.place_file(scratch / name, copies[key], method, relative=is_near)
+                    method: LinkMethod = "symlink" if is_near else "hardlink"
+                    files.link_or_copy(scratch / name, copies[key], method, relative=is_near)
                 else:
                     relative = not os.path.isabs(link.source)
-                    files.place_file(
-                        scratch / name, source, _method(link, source), relative=relative
+                    files.link_or_copy(
+                        scratch / name,
+                        source,
+                        _effective_link_method(link, source),
+                        relative=relative,
                     )
                     if link.is_mended and link.method == "copy":
-                        _mend(scratch / name)
+                        _clear_executable_stack(scratch / name)
                 if not (scratch / name).is_symlink():
                     copies[key] = scratch / name
             files.rename(scratch, folder)
         finally:
             files.remove_tree(scratch)
 
-    def open_up(self, folder: Path) -> None:
+    def relax_permissions(self, folder: Path) -> None:
         theirs = {
             folder / name
-            for name, link in self._links().items()
-            if sys.platform == "win32" and not Store.holding(Path(link.source))
+            for name, link in self._links_by_path().items()
+            if sys.platform == "win32" and not Store.root_containing(Path(link.source))
         }
-        files.open_up(self.place.root, folder, *{*folder.rglob("*")} - theirs)
+        files.relax_permissions(self.place.root, folder, *{*folder.rglob("*")} - theirs)
 
-    def _texts(self) -> dict[str, bytes]:
-        platform, activation = self.place.target.platform, activation_of(self.place, self.receipt)
-        texts = {**hook_files(), **generation_files(activation)}
+    def _generated_files(self) -> dict[str, bytes]:
+        platform, activation = (
+            self.place.target.platform,
+            build_activation(self.place, self.receipt),
+        )
+        texts = {**read_hook_files(), **generation_files(activation)}
         if activation.starts_hook:
-            texts[f"{layout.COMPLETE}/sitecustomize.py"] = _START_HOOK.encode()
+            texts[f"{layout.COMPLETE_FOLDER}/sitecustomize.py"] = _SITECUSTOMIZE_REDIRECT.encode()
         for section in self.receipt.sections if platform.system == "linux" else ():
-            lists = {group.loader: _listed_for(group, section.groups) for group in section.groups}
+            lists = {
+                group.loader: _loader_needed_names(group, section.groups)
+                for group in section.groups
+            }
             lists |= {bare: (behind,) for bare, behind in section.forwarders.items()}
             for name, needed in lists.items():
-                path = f"{layout.PRIVATE}/{section.folder}/{name}"
-                texts[path] = loader_library(needed, platform.machine)
+                path = f"{layout.PRIVATE_FOLDER}/{section.folder}/{name}"
+                texts[path] = build_loader_library(needed, platform.machine)
             for name, text in section.texts.items():
-                texts[f"{layout.PRIVATE}/{section.folder}/{name}"] = os.fsencode(text)
+                texts[f"{layout.PRIVATE_FOLDER}/{section.folder}/{name}"] = os.fsencode(text)
         return texts
 
-    def _links(self) -> dict[str, Link]:
+    def _links_by_path(self) -> dict[str, Link]:
         links = private_links(self.receipt)
         exported = self.receipt.exported
-        shared = {layout.EXPORTED: exported, layout.COMPLETE: exported | self.receipt.on_request}
+        shared = {
+            layout.EXPORTED_FOLDER: exported,
+            layout.COMPLETE_FOLDER: exported | self.receipt.on_request,
+        }
         for place, owners in shared.items():
             for name, owner in owners.items():
-                links[f"{place}/{name}"] = links[f"{layout.PRIVATE}/{owner}/{name}"]
+                links[f"{place}/{name}"] = links[f"{layout.PRIVATE_FOLDER}/{owner}/{name}"]
         return links
 
-    def _earlier_copies(self) -> dict[tuple[str, int, bool], Path]:
+    def _reusable_copies(self) -> dict[tuple[str, int, bool], Path]:
         """A copy that the generation in use has made is shared, and not made again."""
-        folder = last_generation(self.place.root)
+        folder = find_current_or_newest_generation(self.place.root)
         receipt = read_receipt(folder) if folder else None
         if not (folder and receipt):
             return {}
-        methods = {link.method for link in self._links().values()}
+        methods = {link.method for link in self._links_by_path().values()}
         return {
-            link.contents: folder / name
+            link.content_key: folder / name
             for name, link in private_links(receipt).items()
             if link.method != "symlink"
             and link.method in methods
-            and self._is_true(folder / name, link)
+            and self._is_link_intact(folder / name, link)
         }
 
     def _digest(self) -> str:
@@ -143,38 +155,46 @@ class Generation:
                 del link[key]
         for group in (group for section in document["sections"] for group in section["groups"]):
             del group["is_carried"]
-        return hashlib.sha256(ascii((document, self._texts())).encode()).hexdigest()[:10]
+        return hashlib.sha256(ascii((document, self._generated_files())).encode()).hexdigest()[:10]
 
-    def _is_sound(self, folder: Path) -> bool:
+    def _is_intact(self, folder: Path) -> bool:
         try:
             return (
-                all(receipt_in(folder / name) for name in layout.RECEIPTS)
+                all(read_receipt_file(folder / name) for name in layout.RECEIPT_FILES)
                 and all(
-                    (folder / name).read_bytes() == data for name, data in self._texts().items()
+                    (folder / name).read_bytes() == data
+                    for name, data in self._generated_files().items()
                 )
-                and all(self._is_true(folder / name, link) for name, link in self._links().items())
+                and all(
+                    self._is_link_intact(folder / name, link)
+                    for name, link in self._links_by_path().items()
+                )
             )
         except OSError:
             return False
 
-    def _is_true(self, path: Path, link: Link) -> bool:
-        source = self.place.resolve(link.source)
-        if link.method != "symlink" and real(path).is_relative_to(real(self.place.root)):
-            path = real(path)  # A second name for a copy.
+    def _is_link_intact(self, path: Path, link: Link) -> bool:
+        source = self.place.from_recorded_path(link.source)
+        if link.method != "symlink" and real_path(path).is_relative_to(real_path(self.place.root)):
+            path = real_path(path)  # A second name for a copy.
         if os.path.islink(path):  # Its file may be out of reach for now.
-            return real(path) == real(source)
+            return real_path(path) == real_path(source)
         return os.path.isfile(path) and path.stat().st_size == link.size
 
 
-def _method(link: Link, source: Path) -> Method:
+def _effective_link_method(link: Link, source: Path) -> LinkMethod:
     """Windows deletes no read-only file, and all of a file's names share that flag. We may lift it
     from the store's files, but not from anyone else's."""
-    if sys.platform == "win32" and not os.access(source, os.W_OK) and not Store.holding(source):
+    if (
+        sys.platform == "win32"
+        and not os.access(source, os.W_OK)
+        and not Store.root_containing(source)
+    ):
         return "copy"
     return link.method
 
 
-def _listed_for(group: Group, groups: Sequence[Group]) -> tuple[str, ...]:
+def _loader_needed_names(group: Group, groups: Sequence[Group]) -> tuple[str, ...]:
     """With the ordinary libraries below it, since some load only together with their users."""
     below, names = {other.id: other for other in groups if other.is_needed}, [*group.names]
     for name in names:
@@ -183,29 +203,29 @@ def _listed_for(group: Group, groups: Sequence[Group]) -> tuple[str, ...]:
     return tuple(names)
 
 
-def hook_files() -> dict[str, bytes]:
+def read_hook_files() -> dict[str, bytes]:
     """Returns the Python files of a generation, by name."""
     folder = Path(loading.__file__).parent  # Some of them cannot be imported on Windows.
     return {name: (folder / source).read_bytes() for name, source in HOOK_SOURCES.items()}
 
 
-def _mend(copy: Path) -> None:
-    from libshim.binaries.elf import Elf
+def _clear_executable_stack(copy: Path) -> None:
+    from libshim.binaries.elf import ElfReader
 
     with copy.open("r+b") as stream:
-        Elf(copy, stream, copy.stat().st_size).clear_executable_stack()
+        ElfReader(copy, stream, copy.stat().st_size).clear_executable_stack()
 
 
 def private_links(receipt: Receipt) -> dict[str, Link]:
     """By path in the generation."""
     return {
-        f"{layout.PRIVATE}/{section.folder}/{link.path}": link
+        f"{layout.PRIVATE_FOLDER}/{section.folder}/{link.path}": link
         for section in receipt.sections
         for link in (*section.links, *section.data)
     }
 
 
-def activation_of(place: Placement, receipt: Receipt) -> Activation:
+def build_activation(place: Placement, receipt: Receipt) -> Activation:
     """A shell also watches each package whose libraries it exports."""
     folders = {*receipt.exported.values(), *receipt.on_request.values()}
     owners = (section.distribution for section in receipt.sections if section.folder in folders)
@@ -215,17 +235,20 @@ def activation_of(place: Placement, receipt: Receipt) -> Activation:
         root=place.root,
         system=place.target.platform.system,
         prefix=place.target.path,
-        sites=tuple(map(place.resolve, receipt.sites)),
-        watched=(*receipt.watched, *(f"{name.lower().partition('-')[0]}-" for name in others)),
-        installed=(*receipt.installed, *others),
+        sites=tuple(map(place.from_recorded_path, receipt.sites)),
+        watched_prefixes=(
+            *receipt.watched,
+            *(f"{name.lower().partition('-')[0]}-" for name in others),
+        ),
+        installed_packages=(*receipt.installed, *others),
         starts_hook=bool(place.target.interpreter and not place.hook_folder),
         glibc={
-            layout.EXPORTED: _glibc_for(receipt, {*receipt.exported.values()}),
-            layout.COMPLETE: _glibc_for(receipt, folders),
+            layout.EXPORTED_FOLDER: _required_glibc(receipt, {*receipt.exported.values()}),
+            layout.COMPLETE_FOLDER: _required_glibc(receipt, folders),
         },
     )
 
 
-def _glibc_for(receipt: Receipt, folders: set[str]) -> Version:
+def _required_glibc(receipt: Receipt, folders: set[str]) -> Version:
     versions = [section.glibc for section in receipt.sections if section.folder in folders]
     return max(versions, default=())

@@ -8,19 +8,19 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from libshim.host import Host
-from libshim.host.folders import matching, real
-from libshim.host.locks import is_held
-from libshim.host.mounts import Mounts
+from libshim.host.folders import glob_sorted, real_path
+from libshim.host.locks import is_locked
+from libshim.host.mounts import MountTable
 from libshim.shims import layout
 
-LONGEST_JOB = 14  # Days. A job on another node that `libshim run` did not start leaves no sign.
+MAX_JOB_DAYS = 14  # Days. A job on another node that `libshim run` did not start leaves no sign.
 
 
-def hold(generation: Path) -> None:
+def mark_in_use_until_exit(generation: Path) -> None:
     """Marks it as in use until this process has ended, and those that take its place or descend
     from it. It writes nothing, so any account and any number of ranks can."""
     with suppress(OSError):
-        descriptor = os.open(generation / layout.HOOK, os.O_RDONLY)
+        descriptor = os.open(generation / layout.HOOK_SCRIPT, os.O_RDONLY)
         if sys.platform != "win32":
             import fcntl
 
@@ -29,11 +29,11 @@ def hold(generation: Path) -> None:
 
 
 @contextmanager
-def holding(generation: Path) -> Iterator[None]:
+def mark_in_use(generation: Path) -> Iterator[None]:
     """Marks a generation as in use during a block. No child inherits the descriptor."""
     with ExitStack() as stack:
         with suppress(OSError):
-            file = stack.enter_context((generation / layout.HOOK).open("rb"))
+            file = stack.enter_context((generation / layout.HOOK_SCRIPT).open("rb"))
             if sys.platform != "win32":
                 import fcntl
 
@@ -42,32 +42,36 @@ def holding(generation: Path) -> Iterator[None]:
 
 
 def may_be_in_use(generation: Path, host: Host) -> bool:
-    return _is_held(generation) or _is_recent(generation, host) or _is_named(generation, host)
+    return (
+        _is_locked(generation)
+        or _is_recent_on_shared_disk(generation, host)
+        or _is_referenced_by_process(generation, host)
+    )
 
 
-def _is_held(generation: Path) -> bool:
-    path = generation / layout.HOOK
+def _is_locked(generation: Path) -> bool:
+    path = generation / layout.HOOK_SCRIPT
     try:
         if sys.platform != "win32":
-            return is_held(path)
+            return is_locked(path)
         path.rename(path)  # Refused while it is open.
     except OSError as error:
         return isinstance(error, PermissionError)
     return False
 
 
-def _is_recent(generation: Path, host: Host) -> bool:
+def _is_recent_on_shared_disk(generation: Path, host: Host) -> bool:
     """On a disk that other nodes see."""
     with suppress(OSError):
-        age = time.time() - (generation.parent / layout.POINTER).stat().st_mtime
-        return age < LONGEST_JOB * 86400 and Mounts(host).of(generation).is_shared
+        age = time.time() - (generation.parent / layout.POINTER_FILE).stat().st_mtime
+        return age < MAX_JOB_DAYS * 86400 and MountTable(host).find_mount(generation).is_shared
     return False
 
 
-def _is_named(generation: Path, host: Host) -> bool:
+def _is_referenced_by_process(generation: Path, host: Host) -> bool:
     """Among the libraries or the variables of a process on this machine."""
-    name = os.fsencode(f"{real(generation)}/")
-    for process in matching(host.root, "proc/[0-9]*"):
+    name = os.fsencode(f"{real_path(generation)}/")
+    for process in glob_sorted(host.root, "proc/[0-9]*"):
         with suppress(OSError):
             if any(name in (process / file).read_bytes() for file in ("environ", "maps")):
                 return True

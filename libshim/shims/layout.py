@@ -18,31 +18,31 @@ Replacing `current` is the one step that switches from the old state to the new.
 import re
 from pathlib import Path
 
-from libshim.host.folders import names_in
+from libshim.host.folders import list_names
 
-POINTER = "current"
-TRIAL = "trial"  # How the name of a trial's pointer begins.
-CHECKED = "checked.json"
-FINDING = "finding.py"
-RECEIPT = "receipt.json"
-RECEIPTS = (RECEIPT, "spare.json")
-PACKAGES = "packages"
-EXPORTED = "exported"
-COMPLETE = "complete"
-PRIVATE = "for"
-LEDGER = "ledger.json"
-RUN = "run"
-HOOK = "hook.py"
-SCRATCH = ".tmp-libshim-"  # Begins the name of whatever is half written or half removed.
+POINTER_FILE = "current"
+TRIAL_POINTER_PREFIX = "trial"  # How the name of a trial's pointer begins.
+SNAPSHOT_FILE = "checked.json"
+FINDING_SCRIPT = "finding.py"
+RECEIPT_FILE = "receipt.json"
+RECEIPT_FILES = (RECEIPT_FILE, "spare.json")
+PACKAGES_FILE = "packages"
+EXPORTED_FOLDER = "exported"
+COMPLETE_FOLDER = "complete"
+PRIVATE_FOLDER = "for"
+LEDGER_FILE = "ledger.json"
+RUN_FOLDER = "run"
+HOOK_SCRIPT = "hook.py"
+TEMPORARY_PREFIX = ".tmp-libshim-"  # Begins the name of whatever is half written or half removed.
 
 
-def is_generation(name: str) -> bool:
+def is_generation_name(name: str) -> bool:
     return bool(re.fullmatch(r"[0-9a-f]{10}(-[0-9]+)?", name))
 
 
-def generations(root: Path) -> list[Path]:
-    return [root / name for name in names_in(root) if is_generation(name)]
+def list_generations(root: Path) -> list[Path]:
+    return [root / name for name in list_names(root) if is_generation_name(name)]
 
 
-def trials(root: Path) -> list[Path]:
-    return [root / name for name in names_in(root) if name.startswith(TRIAL)]
+def list_trial_pointers(root: Path) -> list[Path]:
+    return [root / name for name in list_names(root) if name.startswith(TRIAL_POINTER_PREFIX)]

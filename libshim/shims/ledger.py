@@ -8,20 +8,20 @@ from pathlib import Path
 
 import msgspec
 
-from libshim.host.disk import encode
-from libshim.host.folders import matching, same_file
-from libshim.host.text import text_or_nothing
+from libshim.host.disk import encode_json
+from libshim.host.folders import glob_sorted, is_same_file
+from libshim.host.text import read_text_or_empty
 from libshim.model.errors import LibshimError
 from libshim.shims import files, layout
 from libshim.shims.placement import Placement
-from libshim.shims.receipt import refuse_newer
+from libshim.shims.receipt import reject_newer_format
 
 FORMAT = 1
 
 _HOOK_FILE = re.compile(r"_libshim_[0-9a-f]{8}\.(py|pth|start|.+\.pyc)")
 # The folder that holds one version's site-packages. Windows has `Python311` in a user's own.
 _VERSION_FOLDER = re.compile(r"(python|pypy)3\.?\d+t?", re.IGNORECASE)
-_MARK = "Written by libshim"
+_OWNERSHIP_MARKER = "Written by libshim"
 
 
 class Ledger(msgspec.Struct, frozen=True):
@@ -33,32 +33,32 @@ class Ledger(msgspec.Struct, frozen=True):
 def install(place: Placement, contents: Mapping[Path, bytes]) -> bool:
     """Write these files in order, remove our outdated ones, and say if anything changed."""
     for path in contents:
-        if os.path.lexists(path) and not _is_ours(path):
+        if os.path.lexists(path) and not _is_written_by_libshim(path):
             raise LibshimError(
                 "file-in-the-way",
                 f"`{path}` is in the way, and libshim did not write it",
                 hint="rename or remove that file, then run `libshim fix` again.",
             )
-    ledger = read(place)
+    ledger = read_ledger(place)
     folders = [folder for path in contents for folder in reversed(path.parents)]
     folders += [path.parent / "__pycache__" for path in contents if path.suffix == ".py"]
-    absent = [place.record(folder) for folder in folders if not os.path.lexists(folder)]
+    absent = [place.to_recorded_path(folder) for folder in folders if not os.path.lexists(folder)]
     ledger = Ledger(
-        files=tuple(dict.fromkeys([*ledger.files, *map(place.record, contents)])),
+        files=tuple(dict.fromkeys([*ledger.files, *map(place.to_recorded_path, contents)])),
         folders=tuple(dict.fromkeys([*ledger.folders, *absent])),
     )
-    files.write_atomically(place.root / layout.LEDGER, encode(ledger))
+    files.write_atomically(place.root / layout.LEDGER_FILE, encode_json(ledger))
     written = [files.write_atomically(path, data) for path, data in contents.items()]
-    files.open_up(*map(place.resolve, ledger.folders))
-    removed = _remove_files(_outdated(place, contents))
+    files.relax_permissions(*map(place.from_recorded_path, ledger.folders))
+    removed = _remove_files(_find_outdated_files(place, contents))
     return any(written) or bool(removed)
 
 
-def _outdated(place: Placement, wanted: Collection[Path]) -> list[Path]:
+def _find_outdated_files(place: Placement, wanted: Collection[Path]) -> list[Path]:
     """Return our installed files that are neither wanted nor the hook of another Python version."""
     outdated = []
-    for path in _installed(place):
-        source = _source_of(path)
+    for path in _find_installed_files(place):
+        source = _source_of_bytecode(path)
         if any(_is_same_entry(source, other) for other in wanted):
             continue
         if _is_for_another_python(source.parent, place):
@@ -74,7 +74,7 @@ def _is_same_entry(one: Path, other: Path) -> bool:
     links `lib64` to `lib`. The files themselves are not compared, since two entries can be hard
     links to one file.
     """
-    return one.name == other.name and same_file(one.parent, other.parent)
+    return one.name == other.name and is_same_file(one.parent, other.parent)
 
 
 def _is_for_another_python(folder: Path, place: Placement) -> bool:
@@ -87,7 +87,7 @@ def _is_for_another_python(folder: Path, place: Placement) -> bool:
     if not python or folder.name not in ("site-packages", "dist-packages"):
         return False
     own_site = place.hook_folder or python.site
-    if same_file(folder, own_site):
+    if is_same_file(folder, own_site):
         return False
     version_folder = folder.parent.name
     if not _VERSION_FOLDER.fullmatch(version_folder):
@@ -95,30 +95,33 @@ def _is_for_another_python(folder: Path, place: Placement) -> bool:
     return version_folder != own_site.parent.name
 
 
-def _installed(place: Placement) -> list[Path]:
+def _find_installed_files(place: Placement) -> list[Path]:
     """Also by their names, in case the ledger is damaged or gone."""
-    paths, target = list(map(place.resolve, read(place).files)), place.target
+    paths, target = list(map(place.from_recorded_path, read_ledger(place).files)), place.target
     sites = [place.hook_folder] if place.hook_folder else []
     if place.root.parent == target.path:
-        sites += matching(target.path, "lib/python*/site-packages")
-        sites += matching(target.path, "Lib/site-packages")
-        paths += matching(target.path, "etc/conda/*activate.d/libshim.*")
+        sites += glob_sorted(target.path, "lib/python*/site-packages")
+        sites += glob_sorted(target.path, "Lib/site-packages")
+        paths += glob_sorted(target.path, "etc/conda/*activate.d/libshim.*")
     # A user's site-packages holds the hooks of other environments too.
-    hooks = [(site, "_libshim_*" if place.is_inside else place.hook_name) for site in sites]
+    hooks = [(site, "_libshim_*" if place.is_in_environment else place.hook_name) for site in sites]
     hooks += [(path.parent, path.stem) for path in paths if path.suffix == ".py"]
     for site, name in hooks:
-        paths += matching(site, f"{name}.*") + matching(site, f"__pycache__/{name}.*")
+        paths += glob_sorted(site, f"{name}.*") + glob_sorted(site, f"__pycache__/{name}.*")
     return list(dict.fromkeys(paths))
 
 
 def is_installed(place: Placement) -> bool:
-    return any(os.path.lexists(path) and _is_ours(path) for path in _installed(place))
+    return any(
+        os.path.lexists(path) and _is_written_by_libshim(path)
+        for path in _find_installed_files(place)
+    )
 
 
 def uninstall(place: Placement) -> None:
-    ledger = read(place)
-    removed = _remove_files(_installed(place))
-    folders = {*map(place.resolve, ledger.folders)}
+    ledger = read_ledger(place)
+    removed = _remove_files(_find_installed_files(place))
+    folders = {*map(place.from_recorded_path, ledger.folders)}
     folders |= {path.parent for path in removed if path.suffix == ".pyc"}
     if not ledger.files:  # Then the folders of conda's scripts are taken to be ours.
         folders |= {f for path in removed if path.stem == "libshim" for f in path.parents[:3]}
@@ -131,29 +134,33 @@ def _remove_files(paths: Iterable[Path]) -> list[Path]:
     """A `.pth` file whose module is gone prints a traceback at every start, so it goes first."""
     removed = []
     for path in sorted(paths, key=lambda path: path.suffix == ".py"):
-        files.scratch_beside(path).unlink(missing_ok=True)
-        if os.path.lexists(path) and _is_ours(path):
+        files.temporary_path_for(path).unlink(missing_ok=True)
+        if os.path.lexists(path) and _is_written_by_libshim(path):
             files.remove_file(path)
             removed.append(path)
     return removed
 
 
-def _is_ours(path: Path) -> bool:
+def _is_written_by_libshim(path: Path) -> bool:
     is_emptied = os.path.isfile(path) and not os.path.getsize(path)
-    return bool(_HOOK_FILE.fullmatch(path.name)) or is_emptied or _MARK in text_or_nothing(path)
+    return (
+        bool(_HOOK_FILE.fullmatch(path.name))
+        or is_emptied
+        or _OWNERSHIP_MARKER in read_text_or_empty(path)
+    )
 
 
-def _source_of(path: Path) -> Path:
+def _source_of_bytecode(path: Path) -> Path:
     is_bytecode = path.suffix == ".pyc"
     return path.parent.with_name(path.name.partition(".")[0] + ".py") if is_bytecode else path
 
 
-def read(place: Placement) -> Ledger:
+def read_ledger(place: Placement) -> Ledger:
     """Empty if it is absent or damaged."""
-    path = place.root / layout.LEDGER
+    path = place.root / layout.LEDGER_FILE
     try:
-        document = json.loads(text_or_nothing(path))
-        refuse_newer(path, document["format"], FORMAT)
+        document = json.loads(read_text_or_empty(path))
+        reject_newer_format(path, document["format"], FORMAT)
         return msgspec.convert(document, Ledger)
     except (ValueError, LookupError, TypeError, RecursionError):
         return Ledger()

@@ -10,25 +10,30 @@ from collections.abc import Sequence
 from libshim.model.errors import InputError
 
 # e_machine, e_flags and the bytes in an address. All are little-endian.
-MACHINES = {"x86_64": (62, 0, 8), "aarch64": (183, 0, 8), "ppc64le": (21, 2, 8), "x86": (3, 0, 4)}
+ELF_MACHINES = {
+    "x86_64": (62, 0, 8),
+    "aarch64": (183, 0, 8),
+    "ppc64le": (21, 2, 8),
+    "x86": (3, 0, 4),
+}
 
 _ET_DYN = 3
 _PT_LOAD, _PT_DYNAMIC, _PT_GNU_STACK = 1, 2, 0x6474E551
 _READ_WRITE = 6  # Old glibc writes to the dynamic segment. Nothing is executable.
 _DT_NEEDED, _DT_HASH, _DT_STRTAB, _DT_SYMTAB = 1, 4, 5, 6
 _DT_STRSZ, _DT_SYMENT, _DT_RPATH = 10, 11, 15
-_LARGEST_PAGE = 0x10000
+_MAX_PAGE_SIZE = 0x10000
 
 
-def loader_library(names: Sequence[str], machine: str) -> bytes:
-    if machine not in MACHINES:
+def build_loader_library(names: Sequence[str], machine: str) -> bytes:
+    if machine not in ELF_MACHINES:
         raise InputError(
             "unsupported-platform",
             f"libshim cannot write a fix for the machine `{machine}`",
             hint="`libshim check` says where the libraries are: put those folders on "
             "`LD_LIBRARY_PATH`.",
         )
-    number, flags, width = MACHINES[machine]
+    number, flags, width = ELF_MACHINES[machine]
     word = "Q" if width == 8 else "I"
 
     def segment(kind: int, start: int, size: int, alignment: int) -> bytes:
@@ -60,7 +65,7 @@ def loader_library(names: Sequence[str], machine: str) -> bytes:
     return b"".join(
         [
             header.pack(identity, _ET_DYN, number, 1, 0, segments_at, 0, flags, *sizes),
-            segment(_PT_LOAD, 0, dynamic_at + len(dynamic), _LARGEST_PAGE),
+            segment(_PT_LOAD, 0, dynamic_at + len(dynamic), _MAX_PAGE_SIZE),
             segment(_PT_DYNAMIC, dynamic_at, len(dynamic), width),
             stack,
             null_symbol,

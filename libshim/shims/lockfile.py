@@ -5,25 +5,27 @@ from pathlib import Path
 
 import msgspec
 
-from libshim.host.text import parse_toml, read_text, text_or_nothing
+from libshim.host.text import parse_toml, read_text, read_text_or_empty
 from libshim.model.errors import InputError
 from libshim.model.lock import Lock
 
 FORMAT = 1
-NAME = "libshim.lock"
+LOCKFILE_NAME = "libshim.lock"
 _HEADING = "# Written by `libshim lock`. `libshim fix --from FILE` provides exactly these files.\n"
 
 
-def encode(lock: Lock) -> bytes:
+def encode_lock(lock: Lock) -> bytes:
     import tomli_w
 
     return f"{_HEADING}\n{tomli_w.dumps(msgspec.to_builtins(lock))}".encode()
 
 
-def is_lock(path: Path) -> bool:
+def is_lockfile(path: Path) -> bool:
     """Whole or not. Other tools' files end in `.lock` too."""
     signs = r"^# Written by `libshim lock`|^\[consumers\b"
-    return path.name == NAME or bool(re.search(signs, text_or_nothing(path), re.MULTILINE))
+    return path.name == LOCKFILE_NAME or bool(
+        re.search(signs, read_text_or_empty(path), re.MULTILINE)
+    )
 
 
 def read_lock(path: Path) -> Lock:

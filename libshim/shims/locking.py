@@ -8,19 +8,21 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from libshim.host import Host
-from libshim.host.locks import TICK, locked, once
+from libshim.host.locks import POLL_INTERVAL, call_once, file_lock
 from libshim.model.progress import Progress
 
 
 @contextmanager
-def exclusive(target: Path, identity: str, host: Host, progress: Progress) -> Iterator[None]:
+def lock_target(target: Path, identity: str, host: Host, progress: Progress) -> Iterator[None]:
     """A file in the user's home holds across nodes. The target itself holds across accounts."""
-    waiting = once(lambda: progress.note(f"Waiting for another libshim to finish with {target}"))
+    waiting = call_once(
+        lambda: progress.note(f"Waiting for another libshim to finish with {target}")
+    )
     with ExitStack() as held:
         with suppress(OSError):  # A container's home may be read-only.
             folder = host.data_directory / "locks"
             folder.mkdir(parents=True, exist_ok=True)
-            held.enter_context(locked(folder / f"{identity[:16]}.lock", waiting))
+            held.enter_context(file_lock(folder / f"{identity[:16]}.lock", waiting))
         if sys.platform != "win32" and os.access(target, os.W_OK):
             import fcntl
 
@@ -31,7 +33,7 @@ def exclusive(target: Path, identity: str, host: Host, progress: Progress) -> It
                     fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
                 except BlockingIOError:
                     waiting()
-                    time.sleep(TICK)
+                    time.sleep(POLL_INTERVAL)
                     continue
                 except OSError:  # Some network file systems cannot lock a folder.
                     pass

@@ -7,7 +7,7 @@ import msgspec
 
 from libshim.binaries.inspector import Inspector
 from libshim.binaries.record import BadBinary
-from libshim.host.folders import matching
+from libshim.host.folders import glob_sorted
 from libshim.model.versions import Version, parse_version
 from libshim.shims import layout
 from libshim.shims.hook import loading
@@ -16,20 +16,20 @@ from libshim.shims.pointer import Pointer
 from libshim.shims.receipt import Receipt, read_receipt
 
 
-def pointer_with(generation: Path, receipt: Receipt) -> Pointer:
+def build_pointer(generation: Path, receipt: Receipt) -> Pointer:
     """Returns the pointer that gives this kind of machine a new generation.
 
     Every other machine keeps what it has, unless all the packages that it was made for are gone.
     """
     root = generation.parent
-    before = Pointer.read(root / layout.POINTER)
+    before = Pointer.read(root / layout.POINTER_FILE)
     own_kind = machine_kind()
     by_kind = {own_kind: generation.name}
-    for kind, name in before.by_kind.items():
-        if kind != own_kind and _is_worth_keeping(root, name):
+    for kind, name in before.by_machine_kind.items():
+        if kind != own_kind and _is_still_applicable(root, name):
             by_kind[kind] = name
     default = generation.name
-    if _is_another_kinds_default(before, root, by_kind):
+    if _must_keep_default(before, root, by_kind):
         default = before.default
     modules = _modules_of(receipt)
     for name in {default, *by_kind.values()} - {generation.name}:
@@ -47,32 +47,34 @@ def glibc_needed_by(files: list[Path], inspector: Inspector) -> Version:
     return max(needed)
 
 
-def is_too_new(generation: Path) -> bool:
+def requires_newer_glibc(generation: Path) -> bool:
     """Says whether a generation needs a newer glibc than this machine's, by reading its files.
 
     Nothing else tells which machine a fix was made on, if that was before receipt format 3.
     """
-    files = matching(generation, f"{layout.PRIVATE}/*/*.so*")
+    files = glob_sorted(generation, f"{layout.PRIVATE_FOLDER}/*/*.so*")
     return loading.needs_newer_glibc({"glibc": glibc_needed_by(files, Inspector())})
 
 
-def _is_another_kinds_default(before: Pointer, root: Path, by_kind: dict[str, str]) -> bool:
+def _must_keep_default(before: Pointer, root: Path, by_kind: dict[str, str]) -> bool:
     """Says whether the default has to stay, since machines with no fix of their own rely on it."""
-    if not _is_worth_keeping(root, before.default):
+    if not _is_still_applicable(root, before.default):
         return False
-    if before.default in before.by_kind.values():
+    if before.default in before.by_machine_kind.values():
         others = [name for kind, name in by_kind.items() if kind != machine_kind()]
         return before.default in others
     # An earlier release made it, on a machine that is known only not to be any that has a line.
-    return machine_kind() in before.by_kind or is_too_new(root / before.default)
+    return machine_kind() in before.by_machine_kind or requires_newer_glibc(root / before.default)
 
 
-def _is_worth_keeping(root: Path, name: str) -> bool:
-    receipt = read_receipt(root / name) if layout.is_generation(name) else None
+def _is_still_applicable(root: Path, name: str) -> bool:
+    receipt = read_receipt(root / name) if layout.is_generation_name(name) else None
     if not receipt:
         return False
     sections = msgspec.to_builtins(receipt)["sections"]
-    replaced = [loading.replacement(str(root / name), section) for section in sections]
+    replaced = [
+        loading.describe_replaced_consumer(str(root / name), section) for section in sections
+    ]
     return not (replaced and all(replaced))
 
 

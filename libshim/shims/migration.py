@@ -6,17 +6,17 @@ from typing import Any
 HOOK_ENDINGS = (b" else shlex.quote(path)\n", b'; run `libshim fix`.\\n")\n')
 
 
-def migrate(receipt: dict[str, Any]) -> dict[str, Any]:
+def migrate_receipt(receipt: dict[str, Any]) -> dict[str, Any]:
     """Returns a receipt in today's shape. Its `format` still says what wrote it."""
     if receipt["format"] < 2:
-        receipt = _from_format_1(receipt)
+        receipt = _upgrade_format_1_receipt(receipt)
     if receipt["format"] < 3:
         for section in receipt["sections"]:
-            _from_format_2(section)
+            _upgrade_format_2_section(section)
     return receipt
 
 
-def _from_format_2(section: dict[str, Any]) -> None:
+def _upgrade_format_2_section(section: dict[str, Any]) -> None:
     """Marks a section's dependencies, and gives its variables the scope that they now have."""
     dependencies = {name for group in section["groups"] for name in group["after"]}
     for group in section["groups"]:
@@ -35,7 +35,7 @@ def _from_format_2(section: dict[str, Any]) -> None:
     section["variables"] = variables
 
 
-def _from_format_1(receipt: dict[str, Any]) -> dict[str, Any]:
+def _upgrade_format_1_receipt(receipt: dict[str, Any]) -> dict[str, Any]:
     """What the hook of that format knew by itself becomes data."""
     for section in receipt["sections"]:
         variables = [{"name": name, "value": value} for name, value in section["variables"].items()]

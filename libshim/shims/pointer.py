@@ -13,8 +13,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from libshim.host.folders import matching
-from libshim.host.text import text_or_nothing
+from libshim.host.folders import glob_sorted
+from libshim.host.text import read_text_or_empty
 from libshim.shims import layout
 from libshim.shims.hook.startup import machine_kind
 
@@ -23,12 +23,12 @@ from libshim.shims.hook.startup import machine_kind
 class Pointer:
     default: str = ""
     modules: tuple[str, ...] = ()
-    by_kind: Mapping[str, str] = field(default_factory=dict)
+    by_machine_kind: Mapping[str, str] = field(default_factory=dict)
 
     @classmethod
     def read(cls, path: Path) -> "Pointer":
         """Reads a pointer. One that is absent is empty, and a damaged one may name anything."""
-        words = text_or_nothing(path).split()
+        words = read_text_or_empty(path).split()
         if not words:
             return cls()
         modules = []
@@ -43,36 +43,45 @@ class Pointer:
 
     def encode(self) -> bytes:
         lines = [self.default, " ".join(self.modules)]
-        lines += [f"{kind}={generation}" for kind, generation in sorted(self.by_kind.items())]
+        lines += [
+            f"{kind}={generation}" for kind, generation in sorted(self.by_machine_kind.items())
+        ]
         return "".join(f"{line}\n" for line in lines).encode()
 
     @property
-    def for_this_machine(self) -> str:
-        return self.by_kind.get(machine_kind(), self.default)
+    def generation_name(self) -> str:
+        return self.by_machine_kind.get(machine_kind(), self.default)
 
     @property
-    def is_borrowed(self) -> bool:
+    def is_from_other_machine(self) -> bool:
         """Says whether this machine gets a generation that another kind of machine made."""
-        return machine_kind() not in self.by_kind and self.default in self.by_kind.values()
+        return (
+            machine_kind() not in self.by_machine_kind
+            and self.default in self.by_machine_kind.values()
+        )
 
 
-def generation_in_use(root: Path, pointer: str = layout.POINTER) -> Path | None:
+def generation_in_use(root: Path, pointer: str = layout.POINTER_FILE) -> Path | None:
     """Returns the generation that this machine uses."""
-    name = Pointer.read(root / pointer).for_this_machine
-    return root / name if layout.is_generation(name) else None
+    name = Pointer.read(root / pointer).generation_name
+    return root / name if layout.is_generation_name(name) else None
 
 
-def generations_in_use(root: Path, pointer: str = layout.POINTER) -> list[Path]:
+def generations_in_use(root: Path, pointer: str = layout.POINTER_FILE) -> list[Path]:
     """Returns the generations that any kind of machine uses."""
     read = Pointer.read(root / pointer)
-    names = dict.fromkeys([read.default, *read.by_kind.values()])
-    return [root / name for name in names if layout.is_generation(name)]
+    names = dict.fromkeys([read.default, *read.by_machine_kind.values()])
+    return [root / name for name in names if layout.is_generation_name(name)]
 
 
-def last_generation(root: Path, pointer: str = layout.POINTER) -> Path | None:
+def find_current_or_newest_generation(
+    root: Path, pointer: str = layout.POINTER_FILE
+) -> Path | None:
     """Returns the generation in use or, if the pointer is damaged, the newest with a receipt."""
     named = generation_in_use(root, pointer)
     if named and os.path.isdir(named):
         return named
-    receipts = [path for folder in layout.generations(root) for path in matching(folder, "*.json")]
+    receipts = [
+        path for folder in layout.list_generations(root) for path in glob_sorted(folder, "*.json")
+    ]
     return max(receipts, key=os.path.getmtime).parent if receipts else named

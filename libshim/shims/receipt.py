@@ -12,12 +12,12 @@ from libshim.model.errors import InputError
 from libshim.model.options import Options
 from libshim.model.package import Package
 from libshim.shims import layout
-from libshim.shims.migration import migrate
+from libshim.shims.migration import migrate_receipt
 
 FORMAT = 3
-_LARGEST = 16 << 20
+_MAX_RECEIPT_BYTES = 16 << 20
 
-Method = Literal["symlink", "hardlink", "copy"]
+LinkMethod = Literal["symlink", "hardlink", "copy"]
 
 
 class Link(msgspec.Struct, frozen=True):
@@ -25,7 +25,7 @@ class Link(msgspec.Struct, frozen=True):
     source: str
     size: int
     group: str
-    method: Method  # What is tried first. A file system may allow only another.
+    method: LinkMethod  # What is tried first. A file system may allow only another.
     alias_of: str | None = None
     origin: str = ""
     package: Package | None = None
@@ -34,7 +34,7 @@ class Link(msgspec.Struct, frozen=True):
     is_mended: bool = False  # A copy that no longer asks for an executable stack.
 
     @property
-    def contents(self) -> tuple[str, int, bool]:
+    def content_key(self) -> tuple[str, int, bool]:
         return self.source, self.size, self.is_mended
 
 
@@ -51,7 +51,7 @@ class Group(msgspec.Struct, frozen=True):
     is_dependency: bool = False  # Only other links ask for it, and the consumer does not.
 
 
-class Guest(msgspec.Struct, frozen=True):
+class ConflictingPackage(msgspec.Struct, frozen=True):
     """Another package that links other files under some of a section's names."""
 
     module: str
@@ -93,7 +93,7 @@ class Section(msgspec.Struct, frozen=True):
     groups: tuple[Group, ...]
     forwarders: dict[str, str]  # Bare names, and the library that each stands for.
     variables: tuple[Variable, ...]
-    guests: tuple[Guest, ...] = ()
+    guests: tuple[ConflictingPackage, ...] = ()
     # The consumer's own, with their sizes. They show a new build that has the old one's version.
     binaries: dict[str, int] = msgspec.field(default_factory=dict)
     short_names: dict[str, ShortName] = {}
@@ -129,20 +129,22 @@ class Receipt(msgspec.Struct, frozen=True):
 
 def read_receipt(generation: Path) -> Receipt | None:
     """None if it is absent or damaged, and so is its spare."""
-    return next(filter(None, (receipt_in(generation / name) for name in layout.RECEIPTS)), None)
+    return next(
+        filter(None, (read_receipt_file(generation / name) for name in layout.RECEIPT_FILES)), None
+    )
 
 
-def receipt_in(path: Path) -> Receipt | None:
+def read_receipt_file(path: Path) -> Receipt | None:
     try:
-        document = json.loads(read_text(path, _LARGEST))
-        refuse_newer(path, document["format"], FORMAT)
-        document = migrate(document)
-        return msgspec.convert(document, Receipt) if _could_be_ours(document) else None
+        document = json.loads(read_text(path, _MAX_RECEIPT_BYTES))
+        reject_newer_format(path, document["format"], FORMAT)
+        document = migrate_receipt(document)
+        return msgspec.convert(document, Receipt) if _has_valid_paths(document) else None
     except (OSError, ValueError, LookupError, TypeError, AttributeError, RecursionError):
         return None
 
 
-def refuse_newer(path: Path, found: int, known: int) -> None:
+def reject_newer_format(path: Path, found: int, known: int) -> None:
     if found > known:
         raise InputError(
             "newer-format",
@@ -151,11 +153,11 @@ def refuse_newer(path: Path, found: int, known: int) -> None:
         )
 
 
-def _could_be_ours(value: object) -> bool:
+def _has_valid_paths(value: object) -> bool:
     """Its texts become paths, and the system takes none with a NUL or an overlong name."""
     if isinstance(value, str):
         return "\0" not in value and all(len(name) <= 255 for name in re.split(r"[/\\]", value))
     if isinstance(value, dict):
         # The contents of `texts` are never paths.
         value = [*value, *(list(v) if key == "texts" else v for key, v in value.items())]
-    return not isinstance(value, list) or all(map(_could_be_ours, value))
+    return not isinstance(value, list) or all(map(_has_valid_paths, value))

@@ -7,22 +7,36 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from libshim.model.errors import LibshimError
-from libshim.model.package import Download, Package, Wanted
+from libshim.model.package import Download, Package, PatternsByFamily
 from libshim.model.platform import System
 from libshim.model.progress import Progress
-from libshim.store import arrivals, claims, pruning
-from libshim.store.arrivals import Arrival
-from libshim.store.entries import Entry, StoredFile, folder_holding, read, read_all
-from libshim.store.files import explained
-from libshim.store.layout import Layout
-from libshim.store.leases import lease
-from libshim.store.pruning import Pruned
+from libshim.store import claims, pruning, streamed_files
+from libshim.store.entries import (
+    StoredFile,
+    StoreEntry,
+    entry_folder_containing,
+    read_entries,
+    read_entry,
+)
+from libshim.store.files import translate_os_errors
+from libshim.store.layout import StoreLayout
+from libshim.store.leases import acquire_lease
+from libshim.store.pruning import PrunedFiles
+from libshim.store.streamed_files import StreamedFile
 
 if TYPE_CHECKING:  # `check` only reads the store, and should not wait for these.
-    from libshim.net.patience import Patience
+    from libshim.net.retry import RetryPolicy
     from libshim.net.session import Network
 
-__all__ = ["Arrival", "Entry", "Pruned", "Store", "StoredFile", "entries_holding", "entry_holding"]
+__all__ = [
+    "PrunedFiles",
+    "Store",
+    "StoreEntry",
+    "StoredFile",
+    "StreamedFile",
+    "entry_containing",
+    "entry_folders_by_store",
+]
 
 
 class Store:
@@ -30,19 +44,19 @@ class Store:
 
     def __init__(self, directory: Path) -> None:
         self.directory = directory
-        self._layout = Layout(directory)
+        self._layout = StoreLayout(directory)
         self._session: ExitStack | None = None
-        self._leased = False
+        self._has_lease = False
 
     @staticmethod
-    def holding(file: Path) -> Path | None:
+    def root_containing(file: Path) -> Path | None:
         """The folder of the store that a file is in, if it is in one."""
-        folder = folder_holding(file)
+        folder = entry_folder_containing(file)
         return folder.parent.parent if folder else None
 
     @property
     def is_writable(self) -> bool:
-        return os.access(self._layout.claims, os.W_OK)
+        return os.access(self._layout.claims_folder, os.W_OK)
 
     @contextmanager
     def in_use(self) -> Iterator[None]:
@@ -57,15 +71,15 @@ class Store:
             with ExitStack() as self._session:
                 yield
         finally:
-            self._session, self._leased = None, False
+            self._session, self._has_lease = None, False
 
-    def entries(self) -> list[Entry]:
+    def entries(self) -> list[StoreEntry]:
         """The sound ones. A damaged one is replaced when it is next fetched."""
         try:
-            if self._session and self._layout.work.is_dir():
+            if self._session and self._layout.work_folder.is_dir():
                 with suppress(OSError):  # A store that is read-only or full can still be read.
-                    self._lease()
-            return [entry for entry in read_all(self._layout) if entry.files]
+                    self._acquire_lease()
+            return [entry for entry in read_entries(self._layout) if entry.files]
         except OSError:
             return []
 
@@ -76,52 +90,59 @@ class Store:
         network: "Network",
         progress: Progress,
         *,
-        patience: "Patience | None" = None,
-    ) -> list[Entry]:
+        patience: "RetryPolicy | None" = None,
+    ) -> list[StoreEntry]:
         """One entry for each family asked for that its package holds."""
         if not downloads:
             return []
-        from libshim.store.fetching import Fetch
+        from libshim.store.fetching import PackageFetcher
 
-        with self._writing():
-            return Fetch(self._layout, system, network, progress, patience).run(downloads)
+        with self._open_for_writing():
+            return PackageFetcher(self._layout, system, network, progress, patience).run(downloads)
 
     def unpack(
-        self, path: Path, package: Package, families: Wanted, system: System, progress: Progress
-    ) -> list[Entry]:
+        self,
+        path: Path,
+        package: Package,
+        families: PatternsByFamily,
+        system: System,
+        progress: Progress,
+    ) -> list[StoreEntry]:
         """One entry for each of `families` that the archive holds, which may be none."""
-        from libshim.store.unpacking import unpack
+        from libshim.store.unpacking import unpack_local_archive
 
-        with self._writing():
-            return unpack(self._layout, path, package, families, system, progress)
+        with self._open_for_writing():
+            return unpack_local_archive(self._layout, path, package, families, system, progress)
 
-    def adopt(
+    def adopt_files(
         self, family: str, files: Mapping[str, Path], package: Package | None, progress: Progress
-    ) -> Entry:
+    ) -> StoreEntry:
         """Keeps files that may vanish, under the given names: by hard link, or else by copy."""
-        from libshim.store.adoption import adopt
+        from libshim.store.adoption import adopt_files
 
-        with self._writing():
-            return adopt(self._layout, family, files, package, progress)
+        with self._open_for_writing():
+            return adopt_files(self._layout, family, files, package, progress)
 
-    def receive(
+    def add_streamed_files(
         self,
         family: str,
-        files: Sequence[Arrival],
+        files: Sequence[StreamedFile],
         package: Package | None,
         licence: bytes,
         progress: Progress,
-    ) -> Entry:
+    ) -> StoreEntry:
         """Keeps files whose hashes are known beforehand, as a bundle's are."""
-        with self._writing():
-            return arrivals.receive(self._layout, family, files, package, licence, progress)
+        with self._open_for_writing():
+            return streamed_files.store_streamed_files(
+                self._layout, family, files, package, licence, progress
+            )
 
-    def claim(self, user: Path, target: Path, entries: Sequence[Entry]) -> None:
+    def claim(self, user: Path, target: Path, entries: Sequence[StoreEntry]) -> None:
         """Says that the generation `user`, of the environment `target`, needs just `entries`."""
         if not entries:
-            self.release(user)
+            self.release_claim(user)
             return
-        with self._writing():
+        with self._open_for_writing():
             for entry in entries:
                 if not entry.directory.is_dir():
                     raise LibshimError(
@@ -129,23 +150,25 @@ class Store:
                         f"`{entry.directory}` was removed from the store a moment ago",
                         hint="run `libshim fix` again.",
                     )
-            claims.write(self._layout, user, target, [entry.directory.name for entry in entries])
+            claims.write_claim(
+                self._layout, user, target, [entry.directory.name for entry in entries]
+            )
 
-    def release(self, user: Path) -> None:
-        claims.release(self._layout, user)
+    def release_claim(self, user: Path) -> None:
+        claims.remove_claim(self._layout, user)
 
-    def users(self, entry: Entry) -> list[Path]:
+    def targets_using(self, entry: StoreEntry) -> list[Path]:
         """The environments whose claims keep it."""
-        with explained(self.directory):
-            every = claims.read_all(self._layout, strict=False).values()
+        with translate_os_errors(self.directory):
+            every = claims.read_claims(self._layout, strict=False).values()
         mine = (claim for claim in every if entry.directory.name in claim.entries)
-        return sorted({claim.target_path for claim in mine if not claim.has_lapsed()})
+        return sorted({claim.target_path for claim in mine if not claim.is_stale()})
 
-    def claimants(self) -> dict[Path, Path]:
+    def targets_by_generation(self) -> dict[Path, Path]:
         """Each generation that has a claim, lapsed or not, and its environment."""
-        with explained(self.directory):
-            every = claims.read_all(self._layout, strict=False).values()
-        return {claim.user_path: claim.target_path for claim in every}
+        with translate_os_errors(self.directory):
+            every = claims.read_claims(self._layout, strict=False).values()
+        return {claim.generation_path: claim.target_path for claim in every}
 
     def prune(
         self,
@@ -154,34 +177,34 @@ class Store:
         wait: float = 10,
         without: Sequence[Path] = (),
         keep: Sequence[Path] = (),
-    ) -> Pruned:
+    ) -> PrunedFiles:
         """Gives up if the store is still in use after `wait` seconds. A dry run writes nothing.
         The claims of the generations in `without` do not count. The entries in `keep` stay."""
-        with explained(self.directory):
+        with translate_os_errors(self.directory):
             return pruning.prune(self._layout, dry_run, wait, without, keep)
 
     @contextmanager
-    def _writing(self) -> Iterator[None]:
-        with explained(self.directory), self.in_use():
-            self._layout.create()
-            self._lease()
+    def _open_for_writing(self) -> Iterator[None]:
+        with translate_os_errors(self.directory), self.in_use():
+            self._layout.create_folders()
+            self._acquire_lease()
             yield
 
-    def _lease(self) -> None:
-        if self._session and not self._leased:
-            self._session.enter_context(lease(self._layout))
-            self._leased = True
+    def _acquire_lease(self) -> None:
+        if self._session and not self._has_lease:
+            self._session.enter_context(acquire_lease(self._layout))
+            self._has_lease = True
 
 
-def entry_holding(file: Path) -> Entry | None:
+def entry_containing(file: Path) -> StoreEntry | None:
     """None too if that entry is damaged."""
-    folder = folder_holding(file)
-    return read(folder) if folder else None
+    folder = entry_folder_containing(file)
+    return read_entry(folder) if folder else None
 
 
-def entries_holding(files: Iterable[Path]) -> dict[Path, set[Path]]:
+def entry_folders_by_store(files: Iterable[Path]) -> dict[Path, set[Path]]:
     """Their folders, by store. A kept file may lie in another store than today's."""
     found: dict[Path, set[Path]] = {}
-    for folder in filter(None, map(folder_holding, files)):
+    for folder in filter(None, map(entry_folder_containing, files)):
         found.setdefault(folder.parent.parent, set()).add(folder)
     return found

@@ -17,16 +17,16 @@ from urllib.parse import quote, unquote_to_bytes
 
 import msgspec
 
-from libshim.host.disk import remove, replacing, set_mode
-from libshim.host.folders import real
+from libshim.host.disk import atomic_write, remove, set_mode
+from libshim.host.folders import real_path
 from libshim.model.errors import LibshimError
 from libshim.store import files
-from libshim.store.layout import Layout
+from libshim.store.layout import StoreLayout
 
 FORMAT = 1
 
 
-class Landmark(msgspec.Struct, frozen=True):
+class FolderIdentity(msgspec.Struct, frozen=True):
     path: str
     inode: int
     volume: int
@@ -39,70 +39,76 @@ class Claim(msgspec.Struct, frozen=True):
     entries: tuple[str, ...]
     account: int
     machine: str | None  # None if it is on the store's file system, which every machine here sees.
-    landmarks: tuple[Landmark, ...]
+    landmarks: tuple[FolderIdentity, ...]
 
     @property
     def target_path(self) -> Path:
-        return _decoded(self.target)
+        return _decode_path(self.target)
 
     @property
-    def user_path(self) -> Path:
-        return _decoded(self.user)
+    def generation_path(self) -> Path:
+        return _decode_path(self.user)
 
-    def has_lapsed(self) -> bool:
+    def is_stale(self) -> bool:
         if self.machine not in (None, socket.gethostname()):
             return False
-        user = self.user_path
+        user = self.generation_path
         try:
-            nearest, status = _nearest_existing(user)
+            nearest, status = _nearest_existing_path(user)
         except OSError:
             return False
         # A link in place of a folder may lead to a disk that is not mounted.
-        return nearest != user and stat.S_ISDIR(status.st_mode) and self.is_in_view(nearest)
+        return (
+            nearest != user
+            and stat.S_ISDIR(status.st_mode)
+            and self.is_on_same_file_system(nearest)
+        )
 
-    def is_in_view(self, nearest: Path) -> bool:
+    def is_on_same_file_system(self, nearest: Path) -> bool:
         with suppress(OSError):
-            return not set(self.landmarks).isdisjoint(_landmarks(nearest))
+            return not set(self.landmarks).isdisjoint(_identify_folder_and_parents(nearest))
         return False
 
 
-def write(layout: Layout, user: Path, target: Path, entries: list[str]) -> None:
-    user = real(user)
-    nearest, status = _nearest_existing(user)
+def write_claim(layout: StoreLayout, user: Path, target: Path, entries: list[str]) -> None:
+    user = real_path(user)
+    nearest, status = _nearest_existing_path(user)
     machine = None if status.st_dev == layout.root.stat().st_dev else socket.gethostname()
     claim = Claim(
         format=FORMAT,
-        user=_encoded(user),
-        target=_encoded(target),
+        user=_encode_path(user),
+        target=_encode_path(target),
         entries=tuple(sorted(set(entries))),
-        account=files.account(),
+        account=files.current_uid(),
         machine=machine,
-        landmarks=_landmarks(nearest),
+        landmarks=_identify_folder_and_parents(nearest),
     )
-    owner = _digest(f"{claim.account} {machine}")
-    path = layout.claims / f"{_digest(claim.user)}-{owner}.json"
-    with replacing(path) as file:
+    owner = _short_hash(f"{claim.account} {machine}")
+    path = layout.claims_folder / f"{_short_hash(claim.user)}-{owner}.json"
+    with atomic_write(path) as file:
         set_mode(Path(file.name), 0o644)  # Whoever prunes has to read it.
         file.write(msgspec.json.format(msgspec.json.encode(claim)))
 
 
-def release(layout: Layout, user: Path) -> None:
+def remove_claim(layout: StoreLayout, user: Path) -> None:
     """A claim that cannot be removed now lapses later."""
-    user = real(user)
+    user = real_path(user)
     with suppress(OSError):
-        for path in layout.claims.glob(f"{_digest(_encoded(user))}-*.json"):
+        for path in layout.claims_folder.glob(f"{_short_hash(_encode_path(user))}-*.json"):
             # The same path on another node may be another environment.
-            if (claim := _read(path)) and claim.is_in_view(_nearest_existing(user)[0]):
+            if (claim := _read_claim(path)) and claim.is_on_same_file_system(
+                _nearest_existing_path(user)[0]
+            ):
                 remove(path)
 
 
-def read_all(layout: Layout, *, strict: bool) -> dict[Path, Claim]:
+def read_claims(layout: StoreLayout, *, strict: bool) -> dict[Path, Claim]:
     """With `strict`, a claim that cannot be read is an error: it might name any entry."""
     claims = {}
-    for path in files.contents(layout.claims):
+    for path in files.list_folder(layout.claims_folder):
         if path.suffix != ".json":
             continue
-        if claim := _read(path):
+        if claim := _read_claim(path):
             claims[path] = claim
         elif strict and os.path.lexists(path):
             raise LibshimError(
@@ -114,7 +120,7 @@ def read_all(layout: Layout, *, strict: bool) -> dict[Path, Claim]:
     return claims
 
 
-def _read(path: Path) -> Claim | None:
+def _read_claim(path: Path) -> Claim | None:
     try:
         claim = msgspec.json.decode(path.read_bytes(), type=Claim)
     except (OSError, ValueError, RecursionError):
@@ -122,31 +128,31 @@ def _read(path: Path) -> Claim | None:
     return claim if claim.format == FORMAT else None
 
 
-def _nearest_existing(path: Path) -> tuple[Path, os.stat_result]:
+def _nearest_existing_path(path: Path) -> tuple[Path, os.stat_result]:
     """Raises if it cannot tell, as below a folder that this account may not enter."""
     try:
         return path, path.lstat()
     except FileNotFoundError:
         if path.parent == path:
             raise
-    return _nearest_existing(path.parent)
+    return _nearest_existing_path(path.parent)
 
 
-def _landmarks(folder: Path) -> tuple[Landmark, ...]:
-    device, mount = folder.stat().st_dev, _mount_of(folder)
+def _identify_folder_and_parents(folder: Path) -> tuple[FolderIdentity, ...]:
+    device, mount = folder.stat().st_dev, _read_mount_id(folder)
     volume = device
     if sys.platform != "win32":  # Linux numbers devices afresh at each boot, and on each node.
         volume = os.statvfs(folder).f_fsid
     found = []
     for path in (folder, *folder.parents):
         status = path.stat()
-        if status.st_dev != device or _mount_of(path) != mount:
+        if status.st_dev != device or _read_mount_id(path) != mount:
             break
-        found.append(Landmark(_encoded(path), status.st_ino % 2**63, volume % 2**63))
+        found.append(FolderIdentity(_encode_path(path), status.st_ino % 2**63, volume % 2**63))
     return tuple(found)
 
 
-def _mount_of(folder: Path) -> list[str]:
+def _read_mount_id(folder: Path) -> list[str]:
     """Tells a bind mount from the folders above it, which may be on the same device."""
     if sys.platform == "linux":
         descriptor = os.open(folder, os.O_PATH)
@@ -159,13 +165,13 @@ def _mount_of(folder: Path) -> list[str]:
     return []
 
 
-def _encoded(path: Path) -> str:
+def _encode_path(path: Path) -> str:
     return quote(os.fsencode(path), safe="/\\: ")
 
 
-def _decoded(text: str) -> Path:
+def _decode_path(text: str) -> Path:
     return Path(os.fsdecode(unquote_to_bytes(text)))
 
 
-def _digest(text: str) -> str:
+def _short_hash(text: str) -> str:
     return hashlib.sha256(text.encode(errors="replace")).hexdigest()[:16]

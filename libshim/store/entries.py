@@ -16,18 +16,18 @@ from pathlib import Path
 
 import msgspec
 
-from libshim.host.disk import SCRATCH, patiently, remove, set_mode, unique
+from libshim.host.disk import SCRATCH_PREFIX, remove, retry_while_in_use, set_mode, unique_path
 from libshim.model.package import Package
 from libshim.store import files
-from libshim.store.layout import ENTRIES, Layout
+from libshim.store.layout import ENTRIES_FOLDER, StoreLayout
 
 FORMAT = 2  # In format 1 every file lay at the entry's top, so those read as they are.
-RECORD = "entry.json"
-LICENCE = "LICENSE.txt"
+RECORD_FILENAME = "entry.json"
+LICENCE_FILENAME = "LICENSE.txt"
 _MAX_RECORD_BYTES = 30 * 10**6
-_CODE = (b"\x7fELF", b"MZ", b"#!")
+_EXECUTABLE_MAGIC = (b"\x7fELF", b"MZ", b"#!")
 # A name that means the same to Linux, to Windows and in a search path.
-_PLAIN_NAME = re.compile(
+_PORTABLE_NAME = re.compile(
     r"(?!(con|prn|aux|nul|com\d|lpt\d)(\.|$))[^\x00-\x1f\ud800-\udfff\\:;$*?\"<>|]{1,150}(?<![. ])",
     re.IGNORECASE,
 )
@@ -41,7 +41,7 @@ class StoredFile(msgspec.Struct, frozen=True, omit_defaults=True):
 
 
 @dataclass(frozen=True)
-class Entry:
+class StoreEntry:
     directory: Path
     family: str
     package: Package | None
@@ -49,9 +49,9 @@ class Entry:
     files: Mapping[str, StoredFile] = field(hash=False)  # By path inside it, links included.
 
     @cached_property
-    def paths(self) -> dict[str, Path]:
+    def paths_by_name(self) -> dict[str, Path]:
         """Each file by its bare name. Of two with one name, the shallower."""
-        deepest_first = reversed(shallowest_first(self.files))
+        deepest_first = reversed(sort_shallowest_first(self.files))
         return {posixpath.basename(path): self.directory / path for path in deepest_first}
 
     @property
@@ -60,52 +60,52 @@ class Entry:
         return sorted({(self.directory / path).parent for path in self.files})
 
 
-class _Versioned(msgspec.Struct, frozen=True):
+class _EntryFormatHeader(msgspec.Struct, frozen=True):
     format: int
 
 
-class _Record(_Versioned, frozen=True):
+class _EntryRecord(_EntryFormatHeader, frozen=True):
     family: str
     package: Package | None
     files: dict[str, StoredFile]
 
 
-def is_plain(path: str) -> bool:
+def is_safe_entry_path(path: str) -> bool:
     """Whether a file may have this path in an entry. No other path reaches the disk."""
     names = path.split("/")
-    is_ours = names[0].lower() in (RECORD, LICENCE.lower())
+    is_ours = names[0].lower() in (RECORD_FILENAME, LICENCE_FILENAME.lower())
     is_short = len(path.encode(errors="replace")) <= 255
-    return is_short and not is_ours and all(map(_PLAIN_NAME.fullmatch, names))
+    return is_short and not is_ours and all(map(_PORTABLE_NAME.fullmatch, names))
 
 
-def shallowest_first(paths: Iterable[str]) -> list[str]:
+def sort_shallowest_first(paths: Iterable[str]) -> list[str]:
     return sorted(paths, key=lambda path: (path.count("/"), path))
 
 
-def folder_holding(file: Path) -> Path | None:
+def entry_folder_containing(file: Path) -> Path | None:
     """The folder of the entry that a file is in, at any depth."""
-    if ENTRIES not in file.parts:  # Asked of every file that a search finds.
+    if ENTRIES_FOLDER not in file.parts:  # Asked of every file that a search finds.
         return None
-    folders = (folder for folder in file.parents if folder.parent.name == ENTRIES)
-    return next((folder for folder in folders if os.path.isfile(folder / RECORD)), None)
+    folders = (folder for folder in file.parents if folder.parent.name == ENTRIES_FOLDER)
+    return next((folder for folder in folders if os.path.isfile(folder / RECORD_FILENAME)), None)
 
 
-def name_for(family: str, identity: object) -> str:
+def make_entry_name(family: str, identity: object) -> str:
     """The same on every machine, and short enough for Windows' limit on paths."""
     digest = hashlib.sha256(repr((family, identity)).encode()).hexdigest()
     return re.sub(r"[^A-Za-z0-9_+]", "_", family)[:30] + "-" + digest[:20]
 
 
-def is_ours(name: str) -> bool:
+def is_libshim_name(name: str) -> bool:
     """Whether libshim made a thing of this name. It deletes nothing else."""
-    return name.startswith(SCRATCH) or bool(re.fullmatch(r".+-[0-9a-f]{20}(\.\d+)?", name))
+    return name.startswith(SCRATCH_PREFIX) or bool(re.fullmatch(r".+-[0-9a-f]{20}(\.\d+)?", name))
 
 
-def read(directory: Path) -> Entry | None:
+def read_entry(directory: Path) -> StoreEntry | None:
     """None if it is damaged, incomplete, or from a newer libshim."""
     try:
-        record = msgspec.json.decode(_record_bytes(directory), type=_Record)
-        if not 1 <= record.format <= FORMAT or not all(map(is_plain, record.files)):
+        record = msgspec.json.decode(_read_record_bytes(directory), type=_EntryRecord)
+        if not 1 <= record.format <= FORMAT or not all(map(is_safe_entry_path, record.files)):
             return None
         for path, file in record.files.items():
             status = (directory / path).stat()
@@ -116,29 +116,35 @@ def read(directory: Path) -> Entry | None:
     except (OSError, ValueError, RecursionError):
         return None
     size = sum(file.size for file in record.files.values() if not file.link)
-    return Entry(directory, record.family, record.package, size, record.files)
+    return StoreEntry(directory, record.family, record.package, size, record.files)
 
 
-def read_all(layout: Layout) -> Iterator[Entry]:
-    places = (path for path in files.contents(layout.entries) if not path.name.startswith(SCRATCH))
-    return filter(None, map(read, places))
+def read_entries(layout: StoreLayout) -> Iterator[StoreEntry]:
+    places = (
+        path
+        for path in files.list_folder(layout.entries_folder)
+        if not path.name.startswith(SCRATCH_PREFIX)
+    )
+    return filter(None, map(read_entry, places))
 
 
-def find(layout: Layout, name: str) -> Entry | None:
-    places = (path for path in files.contents(layout.entries) if path.name.split(".")[0] == name)
-    return next(filter(None, map(read, places)), None)
+def find_entry(layout: StoreLayout, name: str) -> StoreEntry | None:
+    places = (
+        path for path in files.list_folder(layout.entries_folder) if path.name.split(".")[0] == name
+    )
+    return next(filter(None, map(read_entry, places)), None)
 
 
-class Draft:
+class DraftEntry:
     """An entry in the making. Nobody else can enter its folder."""
 
     def __init__(self, directory: Path) -> None:
         self.directory = directory
         self.files: dict[str, StoredFile] = {}
 
-    def place(self, path: str) -> Path:
+    def prepare_path(self, path: str) -> Path:
         """Where to write a file. Links are only ever made to files, so none is on the way."""
-        if not is_plain(path):
+        if not is_safe_entry_path(path):
             raise OSError(f"{path!r} cannot be the name of a file in the store")
         folder = self.directory
         for name in path.split("/")[:-1]:
@@ -146,17 +152,21 @@ class Draft:
             set_mode(folder, 0o755 | folder.stat().st_mode & stat.S_ISGID)
         return self.directory / path
 
-    def add(self, path: str, size: int, sha256: str) -> None:
+    def add_file(self, path: str, size: int, sha256: str) -> None:
         """Takes in a file that libshim wrote there. Wheels do not say reliably what can be run."""
         with (self.directory / path).open("rb") as file:
-            is_code = file.read(4).startswith(_CODE)
+            is_code = file.read(4).startswith(_EXECUTABLE_MAGIC)
         if sys.platform != "win32":  # Its hard links would stop an environment's deletion there.
             set_mode(self.directory / path, 0o555 if is_code else 0o444)
         self.files[path] = StoredFile(size, sha256)
 
-    def link(self, path: str, target: str) -> None:
+    def add_link(self, path: str, target: str) -> None:
         """`target` is a file that has been added."""
-        stored, link, original = self.files[target], self.place(path), self.directory / target
+        stored, link, original = (
+            self.files[target],
+            self.prepare_path(path),
+            self.directory / target,
+        )
         try:
             if sys.platform == "win32":
                 os.link(original, link)
@@ -166,70 +176,78 @@ class Draft:
             shutil.copy2(original, link)
         self.files[path] = msgspec.structs.replace(stored, link=target)
 
-    def publish(self, name: str, family: str, package: Package | None, licence: bytes) -> Entry:
+    def publish(
+        self, name: str, family: str, package: Package | None, licence: bytes
+    ) -> StoreEntry:
         """The caller holds the lock for `name`, and has found no sound entry under it."""
-        record = _Record(FORMAT, family, package, dict(sorted(self.files.items())))
-        texts = {LICENCE: licence, RECORD: msgspec.json.format(msgspec.json.encode(record))}
+        record = _EntryRecord(FORMAT, family, package, dict(sorted(self.files.items())))
+        texts = {
+            LICENCE_FILENAME: licence,
+            RECORD_FILENAME: msgspec.json.format(msgspec.json.encode(record)),
+        }
         for filename, text in texts.items():
             if text:
                 (self.directory / filename).write_bytes(text)
                 set_mode(self.directory / filename, 0o444)
         # Its owner may write: `rm -rf` needs that, and so does a rename on some file servers.
         set_mode(self.directory, 0o755)
-        place = _vacate(self.directory.parent, name)
-        patiently(lambda: self.directory.rename(place))
-        if entry := read(place):
+        place = _free_entry_path(self.directory.parent, name)
+        retry_while_in_use(lambda: self.directory.rename(place))
+        if entry := read_entry(place):
             return entry
         raise OSError(f"`{place}` was changed while it was being written")
 
 
 @contextmanager
-def draft_for(layout: Layout, lock_name: str) -> Iterator[Draft]:
+def open_draft(layout: StoreLayout, lock_name: str) -> Iterator[DraftEntry]:
     """Named after the lock that guards it, so that the lock's next holder can clear it away."""
-    directory = unique(layout.entries, f"{SCRATCH}{lock_name[-12:]}-")
+    directory = unique_path(layout.entries_folder, f"{SCRATCH_PREFIX}{lock_name[-12:]}-")
     # On Windows 0o700 would give it an access list that outlives the rename.
     directory.mkdir(0o777 if sys.platform == "win32" else 0o700)
     try:
-        yield Draft(directory)
+        yield DraftEntry(directory)
     finally:
         remove(directory)
 
 
-def clear_drafts(layout: Layout, lock_name: str) -> None:
+def clear_drafts(layout: StoreLayout, lock_name: str) -> None:
     """Removes what killed holders of this lock left behind."""
-    for path in layout.entries.glob(f"{SCRATCH}{lock_name[-12:]}-*"):
+    for path in layout.entries_folder.glob(f"{SCRATCH_PREFIX}{lock_name[-12:]}-*"):
         remove(path)
 
 
-def discard(directory: Path) -> int:
+def remove_entry(directory: Path) -> int:
     """The rename comes first, so that an entry is whole or gone. Returns the bytes that remain.
 
     Windows and NFS do not let go of a file that is open. A later `prune` removes it.
     """
-    aside = unique(directory.parent)
+    aside = unique_path(directory.parent)
     directory.rename(aside)
     return 0 if remove(aside) else files.bytes_freed_by(aside)
 
 
-def _vacate(folder: Path, name: str) -> Path:
+def _free_entry_path(folder: Path, name: str) -> Path:
     """A damaged entry's own place if possible, since that mends the links that lead there."""
     for number in itertools.count():
         place = folder / (f"{name}.{number}" if number else name)
-        if os.path.lexists(place) and not is_newer(place):
+        if os.path.lexists(place) and not has_newer_format(place):
             with suppress(PermissionError):  # It is another account's, or open on Windows.
-                discard(place)
+                remove_entry(place)
         if not os.path.lexists(place):
             break
     return place
 
 
-def is_newer(directory: Path) -> bool:
+def has_newer_format(directory: Path) -> bool:
     try:
-        return msgspec.json.decode(_record_bytes(directory), type=_Versioned).format > FORMAT
+        return (
+            msgspec.json.decode(_read_record_bytes(directory), type=_EntryFormatHeader).format
+            > FORMAT
+        )
     except (OSError, ValueError, RecursionError):
         return False
 
 
-def _record_bytes(directory: Path) -> bytes:
-    with (directory / RECORD).open("rb") as file:
+def _read_record_bytes(directory: Path) -> bytes:
+    with (directory / RECORD_FILENAME).open("rb") as file:
         return file.read(_MAX_RECORD_BYTES)

@@ -10,26 +10,26 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from libshim.host.disk import remove, set_mode, unique
-from libshim.model.errors import LibshimError, reason
-from libshim.model.words import size_text
+from libshim.host.disk import remove, set_mode, unique_path
+from libshim.model.errors import LibshimError, describe_os_error
+from libshim.model.formatting import format_size
 
-_KEEP = ".keep"
-_OTHER_STORE = "set `LIBSHIM_STORE` to a folder"
-_MAKE_ROOM = (
-    f"free some space (`libshim store prune` may help), or {_OTHER_STORE} on a larger disk."
+_KEEP_FILENAME = ".keep"
+_OTHER_STORE_HINT = "set `LIBSHIM_STORE` to a folder"
+_DISK_FULL_HINT = (
+    f"free some space (`libshim store prune` may help), or {_OTHER_STORE_HINT} on a larger disk."
 )
 
 
-def account() -> int:
+def current_uid() -> int:
     if sys.platform == "win32":
         return 0
     return os.geteuid()
 
 
-def contents(folder: Path) -> list[Path]:
+def list_folder(folder: Path) -> list[Path]:
     try:
-        return [folder / name for name in sorted(os.listdir(folder)) if name != _KEEP]
+        return [folder / name for name in sorted(os.listdir(folder)) if name != _KEEP_FILENAME]
     except (FileNotFoundError, NotADirectoryError):
         return []
 
@@ -38,10 +38,12 @@ def make_folder(folder: Path) -> None:
     """As open as its parent from its first moment, so that a group's other members can use it."""
     if folder.is_dir():
         return
-    draft = unique(folder.parent)
+    draft = unique_path(folder.parent)
     draft.mkdir()
     try:
-        (draft / _KEEP).touch()  # A rename would replace an empty folder that is already in use.
+        (
+            draft / _KEEP_FILENAME
+        ).touch()  # A rename would replace an empty folder that is already in use.
         set_mode(draft, stat.S_IMODE(folder.parent.stat().st_mode))
         draft.rename(folder)
     except OSError:
@@ -67,28 +69,28 @@ def require_space(store: Path, size: int) -> None:
         raise LibshimError(
             "disk-full",
             f"there is not enough room in the store, `{store}`",
-            cause=f"it needs at least {size_text(size)} more, and {size_text(usage.free)} are free",
-            hint=_MAKE_ROOM,
+            cause=f"it needs at least {format_size(size)} more, and {format_size(usage.free)} are free",
+            hint=_DISK_FULL_HINT,
         )
 
 
-def is_full(error: OSError) -> bool:
+def is_disk_full_error(error: OSError) -> bool:
     return error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 @contextmanager
-def explained(store: Path) -> Iterator[None]:
+def translate_os_errors(store: Path) -> Iterator[None]:
     """Turns the system's failures into ours."""
     try:
         yield
     except OSError as error:
-        if is_full(error):
+        if is_disk_full_error(error):
             message = f"there is not enough room in the store, `{store}`"
             cause = error.strerror
-            raise LibshimError("disk-full", message, cause=cause, hint=_MAKE_ROOM) from None
+            raise LibshimError("disk-full", message, cause=cause, hint=_DISK_FULL_HINT) from None
         raise LibshimError(
             "store-unusable",
             f"cannot use the store, `{store}`",
-            cause=reason(error),
-            hint=f"ask its owner for access, or {_OTHER_STORE} of your own elsewhere.",
+            cause=describe_os_error(error),
+            hint=f"ask its owner for access, or {_OTHER_STORE_HINT} of your own elsewhere.",
         ) from None

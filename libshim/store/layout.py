@@ -10,29 +10,29 @@ from pathlib import Path
 
 from libshim.store import files
 
-ENTRIES = "entries"
+ENTRIES_FOLDER = "entries"
 
 
 @dataclass(frozen=True)
-class Layout:
+class StoreLayout:
     root: Path
 
     @property
-    def entries(self) -> Path:
-        return self.root / ENTRIES
+    def entries_folder(self) -> Path:
+        return self.root / ENTRIES_FOLDER
 
     @property
-    def claims(self) -> Path:
+    def claims_folder(self) -> Path:
         return self.root / "claims"
 
     @property
-    def work(self) -> Path:
+    def work_folder(self) -> Path:
         return self.root / "work"
 
-    def partial(self, sha256: str) -> Path:
-        return self.work / f"{sha256}.{files.account()}.part"
+    def partial_download_path(self, sha256: str) -> Path:
+        return self.work_folder / f"{sha256}.{files.current_uid()}.part"
 
-    def create(self) -> None:
+    def create_folders(self) -> None:
         self.root.mkdir(parents=True, exist_ok=True, mode=0o755)
-        for folder in (self.work, self.entries, self.claims):
+        for folder in (self.work_folder, self.entries_folder, self.claims_folder):
             files.make_folder(folder)

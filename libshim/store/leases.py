@@ -10,33 +10,37 @@ import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 
-from libshim.host.disk import SCRATCH, remove, unique
-from libshim.host.locks import TICK, is_held, locked
+from libshim.host.disk import SCRATCH_PREFIX, remove, unique_path
+from libshim.host.locks import POLL_INTERVAL, file_lock, is_locked
 from libshim.model.errors import LibshimError
 from libshim.store import files
-from libshim.store.layout import Layout
+from libshim.store.layout import StoreLayout
 
-_GATE = "gate.lock"
-_LEASE = "lease-"
+_GATE_LOCK_NAME = "gate.lock"
+_LEASE_PREFIX = "lease-"
 
 
 @contextmanager
-def lease(layout: Layout) -> Iterator[None]:
-    path = unique(layout.work, _LEASE)
+def acquire_lease(layout: StoreLayout) -> Iterator[None]:
+    path = unique_path(layout.work_folder, _LEASE_PREFIX)
     with ExitStack() as held:
         held.callback(remove, path)
-        with locked(layout.work / _GATE):
-            held.enter_context(locked(path))
+        with file_lock(layout.work_folder / _GATE_LOCK_NAME):
+            held.enter_context(file_lock(path))
         yield
 
 
 @contextmanager
-def alone(layout: Layout, seconds: float) -> Iterator[None]:
+def lock_exclusively(layout: StoreLayout, seconds: float) -> Iterator[None]:
     deadline = time.monotonic() + seconds
     while True:
-        with locked(layout.work / _GATE):
-            leases = [path for path in files.contents(layout.work) if path.name.startswith(_LEASE)]
-            if not any(map(is_held, leases)):
+        with file_lock(layout.work_folder / _GATE_LOCK_NAME):
+            leases = [
+                path
+                for path in files.list_folder(layout.work_folder)
+                if path.name.startswith(_LEASE_PREFIX)
+            ]
+            if not any(map(is_locked, leases)):
                 yield
                 return
         if time.monotonic() > deadline:
@@ -45,10 +49,10 @@ def alone(layout: Layout, seconds: float) -> Iterator[None]:
                 f"nothing was removed, because a `libshim fix` is using `{layout.root}`",
                 hint="run `libshim store prune` again when it has finished.",
             )
-        time.sleep(4 * TICK)
+        time.sleep(4 * POLL_INTERVAL)
 
 
 def is_work_file(name: str) -> bool:
     """Whether it is a lock, a lease or a partial download. The gate is never removed."""
     is_named_by_hash = re.search(r"[0-9a-f]{20}\.(lock|\d+\.part)$", name)
-    return bool(is_named_by_hash) or name.startswith((_LEASE, SCRATCH))
+    return bool(is_named_by_hash) or name.startswith((_LEASE_PREFIX, SCRATCH_PREFIX))

@@ -4,19 +4,19 @@ import re
 from collections.abc import Iterable
 from pathlib import Path
 
-from libshim.host.folders import names_in
+from libshim.host.folders import list_names
 from libshim.knowledge import Knowledge
-from libshim.model.names import normalize
+from libshim.model.names import normalize_package_name
 from libshim.model.target import Distribution, Target
 
 _METADATA_FOLDER = re.compile(r"([^-]+)-([^-]+)(-py.*)?\.(dist|egg)-info")
 
 
-def distributions_in(folders: Iterable[Path]) -> tuple[Distribution, ...]:
+def list_distributions(folders: Iterable[Path]) -> tuple[Distribution, ...]:
     return tuple(
-        Distribution(normalize(match[1]), match[2], folder / name)
+        Distribution(normalize_package_name(match[1]), match[2], folder / name)
         for folder in folders
-        for name in names_in(folder)
+        for name in list_names(folder)
         if (match := _METADATA_FOLDER.fullmatch(name))
     )
 

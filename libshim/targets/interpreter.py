@@ -7,19 +7,19 @@ import subprocess
 from pathlib import Path
 
 from libshim.host import Host
-from libshim.host.folders import matching, real
-from libshim.host.text import text_or_nothing
-from libshim.model.errors import InputError, reason
+from libshim.host.folders import glob_sorted, real_path
+from libshim.host.text import read_text_or_empty
+from libshim.model.errors import InputError, describe_os_error
 from libshim.model.target import Interpreter
-from libshim.model.versions import dotted, parse_version
+from libshim.model.versions import format_version, parse_version
 
 OLDEST_PYTHON = (3, 6)
-_PATIENCE = 60  # Seconds. A cold network file system can be that slow.
+_QUERY_TIMEOUT_SECONDS = 60  # Seconds. A cold network file system can be that slow.
 
 # Python 2 runs this too, so that it can be refused by name. The first line keeps a stray
 # `json.py` in the current folder from being imported. On Windows `sys` may name a launcher, or the
 # Microsoft Store's alias, which cannot be read.
-_QUESTION = """\
+_QUERY_SCRIPT = """\
 import sys; sys.path[:] = filter(None, sys.path)
 import json, site, sysconfig
 program = getattr(sys, "_base_executable", sys.executable)
@@ -43,66 +43,74 @@ def child_variables(host: Host) -> dict[str, str]:
     return {**host.variables, "LIBSHIM_DISABLE": "1", "PYTHONDONTWRITEBYTECODE": "1"}
 
 
-def ask_interpreter(executable: Path, host: Host) -> Interpreter:
+def query_interpreter(executable: Path, host: Host) -> Interpreter:
     try:
         done = subprocess.run(
-            [executable, "-c", _QUESTION],
+            [executable, "-c", _QUERY_SCRIPT],
             env=child_variables(host),
             stdin=subprocess.DEVNULL,
             capture_output=True,
-            timeout=_PATIENCE,
+            timeout=_QUERY_TIMEOUT_SECONDS,
             check=False,
         )
     except subprocess.TimeoutExpired:
-        raise does_not_run(executable, f"it did not answer in {_PATIENCE} s") from None
+        raise cannot_run_error(
+            executable, f"it did not answer in {_QUERY_TIMEOUT_SECONDS} s"
+        ) from None
     except OSError as error:
-        raise does_not_run(executable, reason(error)) from None
+        raise cannot_run_error(executable, describe_os_error(error)) from None
     answer = re.search(rb"^libshim:(\{.*\})", done.stdout, re.MULTILINE)
     if not answer:
         lines = done.stderr.decode(errors="replace").strip().splitlines()
-        raise does_not_run(executable, lines[-1] if lines else "it did not answer as Python does")
+        raise cannot_run_error(
+            executable, lines[-1] if lines else "it did not answer as Python does"
+        )
     facts = json.loads(answer[1])
     version = tuple(facts["version"])
     if version < OLDEST_PYTHON:
         raise InputError(
             "unsupported-platform",
-            f"`{executable}` is Python {dotted(version)}, which is too old",
-            hint=f"give libshim an environment with Python {dotted(OLDEST_PYTHON)} or newer.",
+            f"`{executable}` is Python {format_version(version)}, which is too old",
+            hint=f"give libshim an environment with Python {format_version(OLDEST_PYTHON)} or newer.",
         )
     return Interpreter(
         executable=Path(facts["executable"]),
-        program=real(Path(facts["program"])),
-        prefix=real(Path(facts["prefix"])),
+        program=real_path(Path(facts["program"])),
+        prefix=real_path(Path(facts["prefix"])),
         version=version,
-        import_path=tuple(dict.fromkeys(real(Path(entry)) for entry in facts["path"])),
-        site=_own_site(real(Path(facts["site"])), [real(Path(site)) for site in facts["sites"]]),
-        user_site=real(Path(facts["user_site"])) if facts["user_site"] else None,
+        import_path=tuple(dict.fromkeys(real_path(Path(entry)) for entry in facts["path"])),
+        site=_effective_site_packages(
+            real_path(Path(facts["site"])), [real_path(Path(site)) for site in facts["sites"]]
+        ),
+        user_site=real_path(Path(facts["user_site"])) if facts["user_site"] else None,
     )
 
 
-def _own_site(stated: Path, read: list[Path]) -> Path:
+def _effective_site_packages(stated: Path, read: list[Path]) -> Path:
     """Before 3.10, Debian's and Ubuntu's Pythons state a folder that they never read."""
     return stated if stated in read or not read or os.name == "nt" else read[0]
 
 
 def read_windows_layout(executable: Path) -> Interpreter:
     """The same facts from the files alone, for a Windows Python that is not to be run."""
-    folder = real(executable.parent)
+    folder = real_path(executable.parent)
     prefix = folder.parent if folder.name.lower() == "scripts" else folder
-    config = re.search(r"^version\w* *= *(.+)", text_or_nothing(prefix / "pyvenv.cfg"), re.M)
-    runtimes = [dll.stem.removeprefix("python3") for dll in matching(prefix, "python3[0-9]*.dll")]
+    config = re.search(r"^version\w* *= *(.+)", read_text_or_empty(prefix / "pyvenv.cfg"), re.M)
+    runtimes = [
+        dll.stem.removeprefix("python3") for dll in glob_sorted(prefix, "python3[0-9]*.dll")
+    ]
     version = parse_version(config[1] if config else f"3.{runtimes[0]}" if runtimes else "")
-    site = next(iter(matching(prefix, "[Ll]ib/site-packages")), prefix / "Lib/site-packages")
+    site = next(iter(glob_sorted(prefix, "[Ll]ib/site-packages")), prefix / "Lib/site-packages")
     program = folder / executable.name
     return Interpreter(program, program, prefix, version, (site,), site, None, runs_here=False)
 
 
-def python_in(prefix: Path) -> Path | None:
+def find_python(prefix: Path) -> Path | None:
     names = ("bin/python", "bin/python3", "Scripts/python.exe", "python.exe")
     return next((prefix / name for name in names if os.path.lexists(prefix / name)), None)
 
 
-def does_not_run(executable: Path, cause: str) -> InputError:
+def cannot_run_error(executable: Path, cause: str) -> InputError:
     return InputError(
         "bad-target",
         f"cannot run `{executable}`",

@@ -9,25 +9,33 @@ from pathlib import Path
 from libshim.binaries.inspector import Inspector
 from libshim.binaries.record import BadBinary, Binary
 from libshim.host import Host
-from libshim.host.folders import matching, real
+from libshim.host.folders import glob_sorted, real_path
 from libshim.knowledge import Knowledge
-from libshim.model.errors import InputError, reason
+from libshim.model.errors import InputError, describe_os_error
+from libshim.model.formatting import format_name_list
 from libshim.model.target import Target
-from libshim.model.words import listed
-from libshim.targets.conda import conda_packages, environments, environments_named, is_conda_prefix
-from libshim.targets.installed import distributions_in, watched_packages
-from libshim.targets.interpreter import ask_interpreter, python_in, read_windows_layout
-from libshim.targets.project import ENVIRONMENTS, project_python
+from libshim.targets.conda import (
+    conda_packages,
+    find_environments_named,
+    is_conda_prefix,
+    list_conda_environments,
+)
+from libshim.targets.installed import list_distributions, watched_packages
+from libshim.targets.interpreter import find_python, query_interpreter, read_windows_layout
+from libshim.targets.project import PROJECT_ENVIRONMENT_FOLDERS, project_python
 
-MOST_FILES = 200_000  # In a folder of binaries.
+MAX_TARGET_FILES = 200_000  # In a folder of binaries.
 
 _PYTHON_NAME = re.compile(r"(python|pypy)[\d.]*[mtw]?(\.exe)?", re.IGNORECASE)
-_VENV_MARKS = ("pyvenv.cfg", "bin/activate_this.py")  # Old virtualenv writes only the second.
-_TOOL_MARKS = ("pipx_metadata.json", "uv-receipt.toml")
+_VENV_MARKER_FILES = (
+    "pyvenv.cfg",
+    "bin/activate_this.py",
+)  # Old virtualenv writes only the second.
+_TOOL_MARKER_FILES = ("pipx_metadata.json", "uv-receipt.toml")
 _TARGET_HINT = "name an environment's folder, its Python, or a program or library."
 
 
-def locate(
+def locate_target(
     path: str | Path | None,
     name: str | None,
     host: Host,
@@ -44,32 +52,36 @@ def locate(
     if path is not None and name is not None:
         raise InputError("bad-usage", "both a target and `-n` were given", hint="give one of them.")
     if name is not None:
-        return _at(_conda_prefix(name, host), host, inspector)
+        return _target_from_path(_find_conda_prefix(name, host), host, inspector)
     if path is not None:
-        return _at(host.absolute(path), host, inspector)
-    for python, is_activated in _active(host):
-        target = _at(python, host, inspector)
-        if not _is_only_ours(target, is_activated, knowledge):
+        return _target_from_path(host.absolute_path(path), host, inspector)
+    for python, is_activated in _active_pythons(host):
+        target = _target_from_path(python, host, inspector)
+        if not _is_libshim_tool_environment(target, is_activated, knowledge):
             return target
     raise InputError("bad-target", "no Python environment is active", hint=_TARGET_HINT)
 
 
-def _is_only_ours(target: Target, is_activated: bool, knowledge: Knowledge) -> bool:
+def _is_libshim_tool_environment(target: Target, is_activated: bool, knowledge: Knowledge) -> bool:
     """uvx and pipx put libshim's own environment on `PATH`. A user may also have installed it
     beside the packages that need it."""
     if (
-        target.path != real(Path(sys.prefix))
+        target.path != real_path(Path(sys.prefix))
         or target.kind != "venv"
         or watched_packages(target, knowledge)
     ):
         return False
-    return not is_activated or any(os.path.exists(target.path / mark) for mark in _TOOL_MARKS)
+    return not is_activated or any(
+        os.path.exists(target.path / mark) for mark in _TOOL_MARKER_FILES
+    )
 
 
-def _active(host: Host) -> Iterator[tuple[Path, bool]]:
+def _active_pythons(host: Host) -> Iterator[tuple[Path, bool]]:
     """Best first. conda's `base` is active in every shell, so it says less than a project does."""
     venv, conda = (
-        python_in(host.absolute(prefix)) if (prefix := host.variables.get(variable)) else None
+        find_python(host.absolute_path(prefix))
+        if (prefix := host.variables.get(variable))
+        else None
         for variable in ("VIRTUAL_ENV", "CONDA_PREFIX")
     )
     is_base = host.variables.get("CONDA_DEFAULT_ENV") == "base"
@@ -77,25 +89,29 @@ def _active(host: Host) -> Iterator[tuple[Path, bool]]:
     yield from ((python, True) for python in chosen if python)
     yield from ((python, True) for python in (project_python(host), conda) if python)
     names = ("python.exe",) if host.system == "windows" else ("python", "python3")
-    for folder in host.paths_in("PATH"):
+    for folder in host.paths_in_variable("PATH"):
         for name in names:
             if os.access(folder / name, os.X_OK):
                 yield folder / name, False
                 break
 
 
-def _conda_prefix(name: str, host: Host) -> Path:
-    if found := environments_named(name, host):
+def _find_conda_prefix(name: str, host: Host) -> Path:
+    if found := find_environments_named(name, host):
         return found[0]
-    known = [prefix.name for prefix in environments(host) if prefix.parent.name == "envs"]
+    known = [
+        prefix.name for prefix in list_conda_environments(host) if prefix.parent.name == "envs"
+    ]
     raise InputError(
         "bad-target",
         f"there is no conda environment named `{name}`",
-        hint=f"name one of {listed(known, most=8)}, or give a path." if known else _TARGET_HINT,
+        hint=f"name one of {format_name_list(known, most=8)}, or give a path."
+        if known
+        else _TARGET_HINT,
     )
 
 
-def _at(path: Path, host: Host, inspector: Inspector) -> Target:
+def _target_from_path(path: Path, host: Host, inspector: Inspector) -> Target:
     if host.system == "windows" and not os.path.exists(path) and os.path.isfile(f"{path}.exe"):
         path = Path(f"{path}.exe")  # As a shell takes `venv\Scripts\python`.
     try:
@@ -104,46 +120,48 @@ def _at(path: Path, host: Host, inspector: Inspector) -> Target:
         else:
             os.scandir(path).close()
     except (OSError, ValueError) as error:
-        named = environments_named(path.name, host)
+        named = find_environments_named(path.name, host)
         raise InputError(
             "bad-target",
             f"cannot read `{path}`",
-            cause=(error.strerror or reason(error)) if isinstance(error, OSError) else str(error),
+            cause=(error.strerror or describe_os_error(error))
+            if isinstance(error, OSError)
+            else str(error),
             hint=f"for the conda environment, write `-n {path.name}`." if named else _TARGET_HINT,
         ) from None
     if not path.is_dir():
         if _PYTHON_NAME.fullmatch(path.name):
-            return _environment(path, host, inspector)
-        return _binaries(path, [_read(path, inspector)], host)
-    if python := _python_meant_by(path):
-        return _environment(python, host, inspector)
-    return _binaries(path, list(_binaries_under(path, inspector)), host)
+            return _environment_target(path, host, inspector)
+        return _binary_target(path, [_read_target_binary(path, inspector)], host)
+    if python := _find_python_for_folder(path):
+        return _environment_target(python, host, inspector)
+    return _binary_target(path, list(_find_binaries(path, inspector)), host)
 
 
-def _python_meant_by(folder: Path) -> Path | None:
+def _find_python_for_folder(folder: Path) -> Path | None:
     """An environment's packages, judged as plain binaries, would seem to lack nothing."""
-    prefixes = [folder, *(folder / inner for inner in ENVIRONMENTS)]
+    prefixes = [folder, *(folder / inner for inner in PROJECT_ENVIRONMENT_FOLDERS)]
     if (
         {"site-packages", "dist-packages"} & set(folder.parts)
-        or matching(folder, "site-packages")
-        or matching(folder, "python3*/site-packages")
+        or glob_sorted(folder, "site-packages")
+        or glob_sorted(folder, "python3*/site-packages")
     ):
         prefixes += folder.parents
-    if python := next(filter(None, map(python_in, prefixes)), None):
+    if python := next(filter(None, map(find_python, prefixes)), None):
         return python
-    inside = [child for child in matching(folder, "*") if python_in(child)]
+    inside = [child for child in glob_sorted(folder, "*") if find_python(child)]
     if len(inside) == 1 and os.path.exists(inside[0] / "pyvenv.cfg"):
-        return python_in(inside[0])
+        return find_python(inside[0])
     if inside:
         raise InputError(
             "bad-target",
-            f"`{folder}` is not an environment, but holds {listed(child.name for child in inside)}",
+            f"`{folder}` is not an environment, but holds {format_name_list(child.name for child in inside)}",
             hint="name the environment or the program that you mean.",
         )
     return None
 
 
-def _environment(executable: Path, host: Host, inspector: Inspector) -> Target:
+def _environment_target(executable: Path, host: Host, inspector: Inspector) -> Target:
     is_for_windows = executable.suffix.lower() == ".exe"
     binary = _binary_or_none(executable, inspector)
     if is_for_windows and (host.system != "windows" or _is_32_bit(binary)):
@@ -155,22 +173,22 @@ def _environment(executable: Path, host: Host, inspector: Inspector) -> Target:
             hint="run libshim on that Linux system, or inside WSL2.",
         )
     elif binary and _uses_musl(binary):
-        raise _musl(executable)
+        raise _musl_error(executable)
     else:
-        interpreter = ask_interpreter(executable, host)
+        interpreter = query_interpreter(executable, host)
     prefix = interpreter.prefix
-    is_venv = any(os.path.exists(prefix / mark) for mark in _VENV_MARKS)
+    is_venv = any(os.path.exists(prefix / mark) for mark in _VENV_MARKER_FILES)
     return Target(
         path=prefix,
         kind="conda" if is_conda_prefix(prefix) else "venv" if is_venv else "system",
-        platform=_read(interpreter.program, inspector).platform,
+        platform=_read_target_binary(interpreter.program, inspector).platform,
         interpreter=interpreter,
-        distributions=distributions_in(interpreter.import_path),
+        distributions=list_distributions(interpreter.import_path),
         conda_packages=conda_packages(prefix),
     )
 
 
-def _binaries(path: Path, found: list[Binary], host: Host) -> Target:
+def _binary_target(path: Path, found: list[Binary], host: Host) -> Target:
     if not found:
         raise InputError(
             "bad-target",
@@ -182,21 +200,21 @@ def _binaries(path: Path, found: list[Binary], host: Host) -> Target:
     platform = max(dict.fromkeys(platforms), key=platforms.count)
     native = [binary for binary in found if binary.platform == platform]
     if all(map(_uses_musl, native)):
-        raise _musl(path)
-    return Target(real(path), "binary", platform, binaries=tuple(b.path for b in native))
+        raise _musl_error(path)
+    return Target(real_path(path), "binary", platform, binaries=tuple(b.path for b in native))
 
 
-def _binaries_under(folder: Path, inspector: Inspector) -> Iterator[Binary]:
+def _find_binaries(folder: Path, inspector: Inspector) -> Iterator[Binary]:
     count = 0
-    for parent, subfolders, names in os.walk(real(folder)):
+    for parent, subfolders, names in os.walk(real_path(folder)):
         subfolders[:] = sorted(
-            n for n in subfolders if not (n.startswith(".") or python_in(Path(parent, n)))
+            n for n in subfolders if not (n.startswith(".") or find_python(Path(parent, n)))
         )
         count += len(names) + 1
-        if count > MOST_FILES:
+        if count > MAX_TARGET_FILES:
             raise InputError(
                 "bad-target",
-                f"`{folder}` holds more than {MOST_FILES:,} files",
+                f"`{folder}` holds more than {MAX_TARGET_FILES:,} files",
                 hint="name the folder that has the program, or the program itself.",
             )
         for path in (Path(parent, name) for name in sorted(names)):
@@ -209,7 +227,7 @@ def _binaries_under(folder: Path, inspector: Inspector) -> Iterator[Binary]:
                     continue  # Scripts and data. A damaged library shows where it is needed.
 
 
-def _read(path: Path, inspector: Inspector) -> Binary:
+def _read_target_binary(path: Path, inspector: Inspector) -> Binary:
     try:
         return inspector.read(path)
     except BadBinary as problem:
@@ -234,7 +252,7 @@ def _uses_musl(binary: Binary) -> bool:
     return any("musl" in name for name in (binary.interpreter or "", *binary.needed))
 
 
-def _musl(path: Path) -> InputError:
+def _musl_error(path: Path) -> InputError:
     return InputError(
         "unsupported-platform",
         f"`{path}` is built on musl (Alpine Linux), and NVIDIA's libraries need glibc",

@@ -85,7 +85,7 @@ def test_the_hook_runs_on_old_and_new_pythons(tmp_path, version):
 
 def test_a_start_file_alone_starts_the_hook(tmp_path, monkeypatch):
     """Python 3.18 will ignore the `.pth` file. 3.15 is the first to read its successor."""
-    monkeypatch.setattr("libshim.shims.wiring._START_FILES", (3, 15))
+    monkeypatch.setattr("libshim.shims.wiring._START_FILES_MIN_VERSION", (3, 15))
     world = World(tmp_path, python=cache.python("3.15")).install_tensorflow("2.2.0")
     cudnn(toolkit(world.home / "cuda", "10.1"), "7.6.5")
     world.fix()

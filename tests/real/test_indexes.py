@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 
 from libshim.host import Host
-from libshim.model.package import Limits, Mirrors
+from libshim.model.package import MachineLimits, Mirrors
 from libshim.model.platform import Platform
 from libshim.model.versions import parse_version
 from tests.support.cache import TENSORFLOW_BUILDS
@@ -26,8 +26,10 @@ def packages_for(tmp_path_factory):
     def packages_for(names, release=None, platform=LINUX):
         cuda, cudnn = map(parse_version, (release.cuda, release.cudnn) if release else ("", ""))
         build = {"platform": platform, "minimums": {"cudnn": cudnn}}
-        resolved = Resolved(host, names, cuda, limits=Limits((2, 28)), mirrors=mirrors, **build)
-        assert resolved.part.unmet == {}
+        resolved = Resolved(
+            host, names, cuda, limits=MachineLimits((2, 28)), mirrors=mirrors, **build
+        )
+        assert resolved.part.unmet_needs == {}
         downloads = list(map(resolved.download, names))
         assert all(d.size and len(d.package.sha256) == 64 and d.package.licence for d in downloads)
         return {family: download.package for download in downloads for family in download.families}
@@ -39,7 +41,7 @@ def packages_for(tmp_path_factory):
 def test_each_release_gets_the_versions_that_it_was_built_with(packages_for, release):
     cuda, least = parse_version(release.cuda), parse_version(release.cudnn)
     names = [
-        *KNOWLEDGE.toolkits["cuda"].generation(cuda).names["linux"],
+        *KNOWLEDGE.toolkits["cuda"].find_generation(cuda).names["linux"],
         f"libcudnn.so.{least[0]}",
         "libdevice.10.bc",
     ]
@@ -59,7 +61,7 @@ def test_each_release_gets_the_versions_that_it_was_built_with(packages_for, rel
     ],
 )
 def test_the_names_that_real_builds_ask_for_are_served(packages_for, platform, build):
-    release = TENSORFLOW.release(parse_version(build.split("==")[1]))
+    release = TENSORFLOW.find_release(parse_version(build.split("==")[1]))
     served = packages_for(TENSORFLOW_BUILDS[platform.system][build]["required"], release, platform)
     assert parse_version(served["cudnn"].version) >= parse_version(release.cudnn)
 

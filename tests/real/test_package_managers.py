@@ -8,9 +8,9 @@ import pytest
 
 from libshim.model.errors import InputError
 from libshim.model.package import Package
-from libshim.model.progress import SILENT
-from libshim.net.distributions import managers
-from libshim.net.distributions.manager import ManagerFailed
+from libshim.model.progress import NULL_PROGRESS
+from libshim.net.distributions import find_package_managers
+from libshim.net.distributions.manager import PackageManagerFailed
 from libshim.store import Store
 from tests.support import toys
 from tests.support.hosts import isolated_host
@@ -38,15 +38,20 @@ class Site:
 
     @property
     def manager(self):
-        (manager,) = managers(self.host)
+        (manager,) = find_package_managers(self.host)
         return manager
 
     def versions(self):
-        return [record.version[:3] for record in self.manager.catalogue().holders("libtoy.so.1")]
+        return [
+            record.version[:3]
+            for record in self.manager.load_catalogue().find_packages_containing("libtoy.so.1")
+        ]
 
     def download(self):
         manager = self.manager
-        with manager.downloaded(manager.catalogue().holders("libtoy.so.1")) as (file,):
+        with manager.download_temporarily(
+            manager.load_catalogue().find_packages_containing("libtoy.so.1")
+        ) as (file,):
             return file.read_bytes()
 
 
@@ -59,14 +64,16 @@ def site(request, tmp_path):
 @either
 def test_a_soname_leads_to_its_package_and_to_what_that_links(site):
     before = sorted(site.root.rglob("*"))
-    catalogue = site.manager.catalogue()
+    catalogue = site.manager.load_catalogue()
 
-    (toy,) = catalogue.holders("libtoy.so.1")
+    (toy,) = catalogue.find_packages_containing("libtoy.so.1")
     assert (toy.name, toy.size) == ("libtoy1", site.package.stat().st_size)
     assert (toy.links, toy.companions) == (("libbase.so.2",), ("toy-data",))
-    assert [record.name for record in catalogue.holders("libbase.so.2")] == ["foundation"]
+    assert [record.name for record in catalogue.find_packages_containing("libbase.so.2")] == [
+        "foundation"
+    ]
     assert catalogue.versions("libbase") == ["libbase.so.2"]
-    assert (catalogue.holders("libtoy.so.2"), catalogue.problems) == ([], ())
+    assert (catalogue.find_packages_containing("libtoy.so.2"), catalogue.problems) == ([], ())
     assert site.repository.downloads() == []
 
     assert site.download() == site.package.read_bytes()
@@ -87,7 +94,7 @@ def test_an_index_that_is_not_signed_by_the_configured_key_is_left_out(site, sig
     assert site.versions() == ["1.0"]
     site.repository.add("libtoy1", site.files, version="1.1")
     site.repository.publish(signer=signer)
-    catalogue = site.manager.catalogue()
+    catalogue = site.manager.load_catalogue()
     assert catalogue.packages == {}
     assert "sign" in " ".join(catalogue.problems).lower()
 
@@ -96,7 +103,7 @@ def test_an_index_that_is_not_signed_by_the_configured_key_is_left_out(site, sig
 def test_a_package_with_a_wrong_hash_is_refused(site):
     content = site.package.read_bytes()
     site.package.write_bytes(content[:-1] + bytes([content[-1] ^ 1]))
-    with pytest.raises(ManagerFailed, match=r"(?i)hash sum mismatch|checksum"):
+    with pytest.raises(PackageManagerFailed, match=r"(?i)hash sum mismatch|checksum"):
         site.download()
 
 
@@ -105,7 +112,7 @@ def test_a_mirror_that_is_down_is_named(site):
     site.versions()
     for index in ("dists/toy/InRelease", "dists/toy/Release", "repodata/repomd.xml"):
         site.repository.server.fail(index, Status(503), forever=True)
-    catalogue = site.manager.catalogue()
+    catalogue = site.manager.load_catalogue()
     assert catalogue.packages == {}
     assert "toy" in catalogue.problems[0]
 
@@ -113,7 +120,7 @@ def test_a_mirror_that_is_down_is_named(site):
 @either
 def test_a_stale_mirror_that_lacks_the_file_is_an_error(site):
     site.package.unlink()
-    with pytest.raises(ManagerFailed, match="libtoy1"):
+    with pytest.raises(PackageManagerFailed, match="libtoy1"):
         site.download()
 
 
@@ -121,7 +128,7 @@ def test_a_stale_mirror_that_lacks_the_file_is_an_error(site):
 def test_an_expired_index_is_left_out(site):
     site.versions()
     site.repository.publish(valid_for=-60)
-    catalogue = site.manager.catalogue()
+    catalogue = site.manager.load_catalogue()
     assert catalogue.packages == {}
     assert "expired" in catalogue.problems[0]
 
@@ -130,19 +137,21 @@ def test_an_expired_index_is_left_out(site):
 def test_one_broken_source_does_not_stop_the_rest(site):
     broken = f"deb {site.repository.server.url('gone')} toy main\n"
     (site.root / "etc/apt/sources.list").write_text(broken)
-    assert "404" in site.manager.catalogue().problems[0]
+    assert "404" in site.manager.load_catalogue().problems[0]
     assert hashlib.sha256(site.download()).hexdigest() == (
-        site.manager.catalogue().packages["libtoy1"].sha256
+        site.manager.load_catalogue().packages["libtoy1"].sha256
     )
 
 
 @apt
 def test_the_naming_rule_serves_where_there_is_no_contents_index(site):
     site.repository.publish(contents_in=None)
-    catalogue = site.manager.catalogue()
-    assert [record.name for record in catalogue.holders("libtoy.so.1")] == ["libtoy1"]
+    catalogue = site.manager.load_catalogue()
+    assert [record.name for record in catalogue.find_packages_containing("libtoy.so.1")] == [
+        "libtoy1"
+    ]
     assert catalogue.versions("libtoy") == ["libtoy.so.1"]
-    assert catalogue.holders("libbase.so.2") == []
+    assert catalogue.find_packages_containing("libbase.so.2") == []
 
 
 @apt
@@ -154,11 +163,11 @@ def test_a_contents_index_that_is_listed_and_not_served(site):
 @apt
 def test_a_stale_contents_index_is_not_believed_and_is_asked_for_again(site):
     site.repository.server.fail("dists/toy/main/Contents-amd64.gz", Body(b"older"))
-    catalogue = site.manager.catalogue()
-    assert catalogue.holders("libbase.so.2") == []
-    assert "Contents-amd64.gz" in catalogue.gap
-    assert catalogue.holders("libtoy.so.1")
-    assert site.manager.catalogue().holders("libbase.so.2")
+    catalogue = site.manager.load_catalogue()
+    assert catalogue.find_packages_containing("libbase.so.2") == []
+    assert "Contents-amd64.gz" in catalogue.file_list_problem
+    assert catalogue.find_packages_containing("libtoy.so.1")
+    assert site.manager.load_catalogue().find_packages_containing("libbase.so.2")
 
 
 @apt
@@ -171,9 +180,10 @@ def test_other_layouts_of_a_repository(site, layout):
         shutil.copytree(repository.served / "dists/toy", repository.served, dirs_exist_ok=True)
         sources = site.root / "etc/apt/sources.list.d/toy.list"
         sources.write_text(sources.read_text().replace("toy main", "/"))
-    assert [record.name for record in site.manager.catalogue().holders("libbase.so.2")] == [
-        "foundation"
-    ]
+    assert [
+        record.name
+        for record in site.manager.load_catalogue().find_packages_containing("libbase.so.2")
+    ] == ["foundation"]
     assert site.download() == site.package.read_bytes()
 
 
@@ -202,7 +212,7 @@ def test_the_machines_hooks_do_not_run(site, tmp_path):
 def test_an_rpm_that_is_not_signed_by_the_configured_key_is_refused(site, signer):
     site.repository.add("libtoy1", site.files, version="1.1", signer=signer)
     site.repository.publish()
-    with pytest.raises(ManagerFailed, match="is not signed by a key that `toy` names"):
+    with pytest.raises(PackageManagerFailed, match="is not signed by a key that `toy` names"):
         site.download()
 
 
@@ -232,7 +242,7 @@ def test_a_package_is_unpacked_without_its_scripts_or_links_that_leave_it(
     file = repository.add("odd", files, compression=compression)
     store, package = Store(tmp_path / "store"), Package(file.suffix[1:], "odd", "1.0")
 
-    (entry,) = store.unpack(file, package, {"odd": ["lib*.so*"]}, "linux", SILENT)
+    (entry,) = store.unpack(file, package, {"odd": ["lib*.so*"]}, "linux", NULL_PROGRESS)
 
     kept = {path.name: path for path in (entry.directory / lib).iterdir()}
     assert sorted(kept) == ["libtoy.so.1", "libtoy.so.1.2"]
@@ -243,4 +253,4 @@ def test_a_package_is_unpacked_without_its_scripts_or_links_that_leave_it(
     for end in (100, file.stat().st_size - 200):
         (cut := tmp_path / f"cut{file.suffix}").write_bytes(file.read_bytes()[:end])
         with pytest.raises(InputError, match="cannot unpack"):
-            store.unpack(cut, package, {"odd": ["lib*.so*"]}, "linux", SILENT)
+            store.unpack(cut, package, {"odd": ["lib*.so*"]}, "linux", NULL_PROGRESS)

@@ -17,9 +17,9 @@ from pathlib import Path
 import pytest
 
 from libshim.host import Host
-from libshim.model.progress import SILENT
+from libshim.model.progress import NULL_PROGRESS
 from libshim.net.session import Network
-from libshim.providers.archive_names import recognise
+from libshim.providers.archive_names import identify_archive_by_name
 from libshim.store import Store
 from tests.support import archives, store_user
 from tests.support.accounts import installed_libshim
@@ -176,8 +176,8 @@ def test_files_on_another_disk_are_copied_once(tmp_path):
     with tempfile.TemporaryDirectory(dir="/dev/shm") as folder:
         original = Path(folder, "libcudnn.so.8")
         original.write_bytes(CODE)
-        entry = store.adopt("cudnn", {original.name: original}, None, SILENT)
-        assert store.adopt("cudnn", {original.name: original}, None, SILENT) == entry
+        entry = store.adopt_files("cudnn", {original.name: original}, None, NULL_PROGRESS)
+        assert store.adopt_files("cudnn", {original.name: original}, None, NULL_PROGRESS) == entry
     assert (entry.directory / original.name).read_bytes() == CODE
 
 
@@ -187,14 +187,18 @@ def test_real_packages_give_libraries_that_load_and_a_ptxas_that_runs(tmp_path):
     names = ["libcudart.so.11.0", "ptxas", "libz.so.1"]
     downloads = list(map(Resolved(host, names, (11, 8)).download, names))
     assert {download.package.kind for download in downloads} == {"wheel", "conda"}
-    entries = {entry.family: entry for entry in store.fetch(downloads, "linux", network, SILENT)}
+    entries = {
+        entry.family: entry for entry in store.fetch(downloads, "linux", network, NULL_PROGRESS)
+    }
 
-    version = subprocess.check_output([entries["ptxas"].paths["ptxas"], "--version"])
+    version = subprocess.check_output([entries["ptxas"].paths_by_name["ptxas"], "--version"])
     assert b"release 11.8" in version
     for family, name in (("cudart", "libcudart.so.11.0"), ("zlib", "libz.so.1")):
         load = "import ctypes, sys; ctypes.CDLL(sys.argv[1])"
-        subprocess.run([sys.executable, "-c", load, entries[family].paths[name]], check=True)
+        subprocess.run(
+            [sys.executable, "-c", load, entries[family].paths_by_name[name]], check=True
+        )
         assert (entries[family].directory / "LICENSE.txt").stat().st_size > 500
     for download in downloads:
-        named = recognise(Path(download.package.filename), KNOWLEDGE)
+        named = identify_archive_by_name(Path(download.package.filename), KNOWLEDGE)
         assert set(download.families) <= set(named.families)

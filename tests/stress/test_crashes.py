@@ -11,7 +11,7 @@ import pytest
 
 from libshim.commands.store import prune
 from libshim.model.errors import LibshimError
-from libshim.model.progress import SILENT
+from libshim.model.progress import NULL_PROGRESS
 from tests.support.world import codes, cudnn, snapshot, toolkit
 
 WRITES = {"os.mkdir", "os.rename", "os.symlink", "os.link", "os.remove", "os.rmdir", "os.chmod"}
@@ -113,7 +113,7 @@ def test_undo(broken, fault):
 @each_fault
 def test_prune(broken, fault):
     def prune_store():
-        return prune(broken.host, SILENT, dry_run=False)
+        return prune(broken.host, NULL_PROGRESS, dry_run=False)
 
     for number in itertools.count(1):
         broken.fix(search=[cudnn(broken.other / f"{number}/old", "7.6.4")])

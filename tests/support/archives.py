@@ -17,8 +17,8 @@ from pathlib import Path
 import msgspec
 
 from libshim.model.package import Download
-from libshim.model.progress import SILENT
-from libshim.providers.archive_names import examine, recognise
+from libshim.model.progress import NULL_PROGRESS
+from libshim.providers.archive_names import identify_archive, identify_archive_by_name
 from tests.support.hosts import KNOWLEDGE
 
 if sys.version_info >= (3, 14):
@@ -124,13 +124,15 @@ def cudnn_archive(folder, version, cuda, libraries, *, suffix=".tgz"):
 
 
 def wanted(families, system):
-    return {family: KNOWLEDGE.families[family].patterns(system) for family in families}
+    return {family: KNOWLEDGE.families[family].file_patterns(system) for family in families}
 
 
 def unpack(store, path, families, system="linux"):
     """`families` are the manifests' by id, or a mapping to patterns."""
     taken = families if isinstance(families, dict) else wanted(families, system)
-    return store.unpack(path, examine(path, KNOWLEDGE).package, taken, system, SILENT)
+    return store.unpack(
+        path, identify_archive(path, KNOWLEDGE).package, taken, system, NULL_PROGRESS
+    )
 
 
 def download_of(path, url, families, system="linux"):
@@ -139,7 +141,9 @@ def download_of(path, url, families, system="linux"):
         digest = hashlib.sha256()
         while chunk := file.read(1 << 20):
             digest.update(chunk)
-    package = msgspec.structs.replace(recognise(path, KNOWLEDGE).package, sha256=digest.hexdigest())
+    package = msgspec.structs.replace(
+        identify_archive_by_name(path, KNOWLEDGE).package, sha256=digest.hexdigest()
+    )
     return Download(package, wanted(families, system), path.stat().st_size, "the test server", url)
 
 

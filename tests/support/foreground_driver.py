@@ -9,12 +9,12 @@ import os
 import shutil
 import sys
 
-from libshim.host.foreground import Foreground
+from libshim.host.foreground import ForegroundRunner
 
 
 def main(report, runs, *words):
     exec(os.environ.get("SETUP", ""))
-    with Foreground(sys.stdout.buffer, sys.stderr.buffer) as foreground:
+    with ForegroundRunner(sys.stdout.buffer, sys.stderr.buffer) as foreground:
         for _ in range(int(runs)):
             ending = foreground.run(words, shutil.which(words[0]), os.environ)
         result = {

@@ -7,7 +7,7 @@ import sys
 import sysconfig
 
 from libshim.commands.store import prune
-from libshim.model.progress import SILENT
+from libshim.model.progress import NULL_PROGRESS
 from tests.support.world import World, put
 
 # Root obeys modes too, once it has given these up.
@@ -53,7 +53,7 @@ class App(World):
         return self.run(self.python, "-c", "import app").returncode == 0
 
     def prune(self):
-        return prune(self.host, SILENT, dry_run=False)
+        return prune(self.host, NULL_PROGRESS, dry_run=False)
 
     def vital(self, what):
         """The file, in a list, or nothing if it is not there."""

@@ -37,16 +37,19 @@ class Shim:
         )
         write_files(self.prefix, shells.conda_scripts(self.activation))
         self.exported = self.generation("g1")
-        (self.root / layout.POINTER).write_text("g1\ntensorflow\n")
+        (self.root / layout.POINTER_FILE).write_text("g1\ntensorflow\n")
 
     def generation(self, name):
         """Writes a generation without switching to it, and gives its exported folder."""
-        files = {**shells.generation_files(self.activation), f"{layout.EXPORTED}/libtoy.so": b""}
+        files = {
+            **shells.generation_files(self.activation),
+            f"{layout.EXPORTED_FOLDER}/libtoy.so": b"",
+        }
         write_files(self.root / name, files)
-        return os.path.realpath(self.root / name / layout.EXPORTED)
+        return os.path.realpath(self.root / name / layout.EXPORTED_FOLDER)
 
     def script(self, shell, deactivate=False):
-        text = shells.script(shell, self.activation, generation="g1", deactivate=deactivate)
+        text = shells.render_script(shell, self.activation, generation="g1", deactivate=deactivate)
         return os.fsencode(text)
 
 

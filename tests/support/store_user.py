@@ -11,7 +11,7 @@ from pathlib import Path
 
 from libshim.host import Host
 from libshim.model.errors import LibshimError
-from libshim.model.progress import SILENT
+from libshim.model.progress import NULL_PROGRESS
 from libshim.net.session import Network
 from libshim.store import Store
 
@@ -50,7 +50,7 @@ def run(*arguments, **options):
 def work(directory, downloads, claim, prune):
     store = Store(directory)
     with store.in_use():
-        entries = store.fetch(downloads, "linux", Network(Host.current()), SILENT)
+        entries = store.fetch(downloads, "linux", Network(Host.current()), NULL_PROGRESS)
         if claim:
             store.claim(claim, claim.parent, entries)
             claim.mkdir(parents=True, exist_ok=True)
@@ -58,7 +58,7 @@ def work(directory, downloads, claim, prune):
     if prune:
         pruned = store.prune(dry_run=False)
         report["removed"] = [entry.family for entry in pruned.entries]
-        report["kept"] = [entry.family for entry in pruned.kept]
+        report["kept"] = [entry.family for entry in pruned.unremovable]
     return report
 
 

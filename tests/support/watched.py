@@ -4,7 +4,7 @@ import io
 
 from libshim.commands.rounds import check_command, fix_command
 from libshim.commands.watch import Command
-from libshim.model.progress import SILENT
+from libshim.model.progress import NULL_PROGRESS
 from tests.support.toy_packages import write
 from tests.support.world import put
 from tests.unit.test_any_binary import ANSWER
@@ -54,7 +54,7 @@ class Session:
 
     def fix(self, **flags):
         request = self.world.request(**{"search": [self.libraries], **flags})
-        flags = {"offline": True, "dry_run": False, "consent": None, "progress": SILENT}
+        flags = {"offline": True, "dry_run": False, "consent": None, "progress": NULL_PROGRESS}
         self.outcome = fix_command(request, self._command(), **flags)
         return self.outcome.report
 

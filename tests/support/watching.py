@@ -4,7 +4,7 @@ import io
 import json
 from types import SimpleNamespace
 
-from libshim.commands.watch import Command, watch
+from libshim.commands.watch import Command, watch_command
 
 
 def watched(world, *words):
@@ -14,7 +14,7 @@ def watched(world, *words):
     request = world.request()
     command = Command(list(map(str, words)), output, errors)
     with command.foreground(request.host) as foreground:
-        run = watch(command, foreground, request, request.locate())
+        run = watch_command(command, foreground, request, request.locate())
     return SimpleNamespace(
         **vars(run),
         misses=run.misses,

@@ -7,8 +7,8 @@ import pytest
 
 from libshim.commands.export import export
 from libshim.commands.restore import restore
-from libshim.model.progress import SILENT
-from libshim.net.conda_contents import MOST_RELEASES, likely_packages
+from libshim.model.progress import NULL_PROGRESS
+from libshim.net.conda_contents import MAX_RELEASES_INSPECTED, guess_package_names
 from tests.support.hosts import KNOWLEDGE
 from tests.support.indexes import serve
 from tests.support.world import World, toy
@@ -49,7 +49,7 @@ def fetched(world, name, **flags):
     ],
 )
 def test_likely_packages(name, package):
-    assert package in likely_packages(name)
+    assert package in guess_package_names(name)
 
 
 @pytest.mark.parametrize("suffix", [".conda", ".tar.bz2"])
@@ -58,7 +58,9 @@ def test_an_old_soname_is_found_among_many_releases(world, channel, suffix):
         major = 1 if version < 9 else 2 if version < 13 else 3
         channel.add_conda("toy", f"{version}.0", library(f"libtoy.so.{major}"), suffix=suffix)
     assert fetched(world, "libtoy.so.2", dry_run=True) == ["toy 12.0"]
-    assert len({path for path in channel.paths() if path.endswith(suffix)}) <= MOST_RELEASES
+    assert (
+        len({path for path in channel.paths() if path.endswith(suffix)}) <= MAX_RELEASES_INSPECTED
+    )
 
 
 def test_dependencies_come_in_one_plan_unless_the_machine_has_them(world, channel):
@@ -122,11 +124,11 @@ def test_a_bundle_carries_a_librarys_own_files(world, channel, tmp_path):
     members = {**library("libmagic.so.99"), "share/misc/magic.mgc": b"database"}
     channel.add_conda("libmagic", "5", members)
     fetched(world, "libmagic.so.99")
-    export(world.request(), str(tmp_path / "bundle.zip"), SILENT)
+    export(world.request(), str(tmp_path / "bundle.zip"), NULL_PROGRESS)
     node = World(tmp_path / "node")
     shutil.copytree(world.site / "user", node.site / "user")
 
-    restore(node.request(), str(tmp_path / "bundle.zip"), dry_run=False, progress=SILENT)
+    restore(node.request(), str(tmp_path / "bundle.zip"), dry_run=False, progress=NULL_PROGRESS)
 
     shutil.rmtree(world.home)
     assert node.run(node.python, "-c", SHOWS).stdout == "database\n"
@@ -138,7 +140,7 @@ def test_every_row_of_data_makes_a_sound_receipt(world, channel):
     for name in needs:
         paths = [row.files[0].replace("*", "x") for row in KNOWLEDGE.data.rows_for(name)]
         members = {**dict.fromkeys(paths, b"data"), **library(name)}
-        channel.add_conda(likely_packages(name)[1], "1", members)
+        channel.add_conda(guess_package_names(name)[1], "1", members)
 
     report = world.fix(needs=[f"user:{name}" for name in needs], offline=False)
 

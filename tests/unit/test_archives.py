@@ -17,8 +17,8 @@ import pytest
 
 from libshim.model.errors import InputError
 from libshim.model.platform import Platform
-from libshim.model.progress import SILENT
-from libshim.providers.archive_names import examine, recognise
+from libshim.model.progress import NULL_PROGRESS
+from libshim.providers.archive_names import identify_archive, identify_archive_by_name
 from libshim.store import Store
 from libshim.store import archives as reading
 from libshim.store.archives import is_archive_name
@@ -80,7 +80,7 @@ def contents(entry):
     ],
 )
 def test_a_name_tells_version_cuda_and_platform(name, version, cuda, platform):
-    archive = recognise(Path("/nowhere", name), KNOWLEDGE)
+    archive = identify_archive_by_name(Path("/nowhere", name), KNOWLEDGE)
     assert is_archive_name(name)
     assert (archive.package.version, archive.package.toolkit) == (version, cuda)
     assert archive.families == ("cudnn",)
@@ -91,9 +91,12 @@ def test_a_name_tells_version_cuda_and_platform(name, version, cuda, platform):
 
 def test_other_names_are_not_recognised():
     for name in ("photos.zip", "cudnn.tgz", "cudnn-10.1-linux-x64-v7.6.5.32.tgz.part", ".whl"):
-        assert recognise(Path(name), KNOWLEDGE) is None
+        assert identify_archive_by_name(Path(name), KNOWLEDGE) is None
     assert not is_archive_name("libcudnn.so.7")
-    assert recognise(Path("numpy-2.0-cp311-cp311-win_amd64.whl"), KNOWLEDGE).families == ()
+    assert (
+        identify_archive_by_name(Path("numpy-2.0-cp311-cp311-win_amd64.whl"), KNOWLEDGE).families
+        == ()
+    )
 
 
 @pytest.mark.parametrize("kind", BUILDERS)
@@ -111,7 +114,7 @@ def test_each_format_gives_the_wanted_names_and_the_licence(tmp_path, kind):
 @pytest.mark.parametrize("kind", BUILDERS)
 def test_a_renamed_archive_is_known_by_its_content(tmp_path, kind):
     path = BUILDERS[kind](tmp_path).rename(tmp_path / os.fsdecode(b"download \xff"))
-    archive = examine(path, KNOWLEDGE)
+    archive = identify_archive(path, KNOWLEDGE)
     assert archive.families == ("cudnn",)
     assert archive.package.version.startswith("7.6.5")
     assert contents(unpack(tmp_path, path)[0])["libcudnn.so.7"] == CODE
@@ -127,8 +130,8 @@ def test_a_renamed_archive_is_known_by_its_content(tmp_path, kind):
 )
 def test_a_conda_package_tells_its_cuda_inside(tmp_path, depends, cuda):
     path = archives.conda_package(tmp_path, "cudnn", "8.0", IN_LIB, depends=[depends])
-    package, store = examine(path, KNOWLEDGE).package, Store(tmp_path / "store")
-    (entry,) = store.unpack(path, package, {"cudnn": ["libcudnn.so*"]}, "linux", SILENT)
+    package, store = identify_archive(path, KNOWLEDGE).package, Store(tmp_path / "store")
+    (entry,) = store.unpack(path, package, {"cudnn": ["libcudnn.so*"]}, "linux", NULL_PROGRESS)
     assert (entry.package.toolkit, entry.package.licence) == (cuda, "Toy")
     assert entry.package.depends == (depends,)
 
@@ -178,11 +181,13 @@ def test_an_odd_path_is_not_kept(tmp_path):
 def test_examining_reads_what_is_asked_for_and_can_stop_early(tmp_path):
     files = {"include/x.h": b"#define X 1", "lib/libx.so.1": CODE}
     path = archives.conda_package(tmp_path, "x", "1", files, depends=["y >=2"])
-    inside = reading.examine(path, ["*.h"])
+    inside = reading.read_contents(path, ["*.h"])
     assert (inside.package.depends, inside.platform) == (("y >=2",), LINUX)
     assert inside.texts == {"x.h": "#define X 1"}
     assert "libx.so.1" in inside.names
-    assert reading.examine(path, enough=lambda package: package.name == "x").names == {"index.json"}
+    assert reading.read_contents(path, enough=lambda package: package.name == "x").names == {
+        "index.json"
+    }
 
 
 def test_stubs_and_other_architectures_are_never_taken(tmp_path):
@@ -274,15 +279,15 @@ def test_what_is_no_archive_is_refused_whatever_its_name(tmp_path, content, caus
     path = tmp_path / "cudnn-10.1-linux-x64-v7.6.5.32.tgz"
     path.write_bytes(content)
     with pytest.raises(InputError, match=cause):
-        examine(path, KNOWLEDGE)
+        identify_archive(path, KNOWLEDGE)
 
 
 def test_a_missing_file_and_a_pipe_are_refused(tmp_path):
     with pytest.raises(InputError, match="No such file"):
-        examine(tmp_path / "a.tgz", KNOWLEDGE)
+        identify_archive(tmp_path / "a.tgz", KNOWLEDGE)
     os.mkfifo(tmp_path / "a.tgz")
     with pytest.raises(InputError, match="not a file"):
-        examine(tmp_path / "a.tgz", KNOWLEDGE)
+        identify_archive(tmp_path / "a.tgz", KNOWLEDGE)
 
 
 @pytest.mark.parametrize(
@@ -293,7 +298,7 @@ def test_a_huge_member_is_refused_from_its_header(tmp_path, kind, limit):
     header.size, header.type = 10**11, kind
     (tmp_path / "x.tgz").write_bytes(gzip.compress(header.tobuf(tarfile.GNU_FORMAT)))
     with pytest.raises(InputError, match=f"limit of {limit}"):
-        examine(tmp_path / "x.tgz", KNOWLEDGE)
+        identify_archive(tmp_path / "x.tgz", KNOWLEDGE)
 
 
 def test_a_huge_header_in_a_conda_package_is_refused(tmp_path):
@@ -302,7 +307,7 @@ def test_a_huge_header_in_a_conda_package_is_refused(tmp_path):
     part = archives.zstd.compress(header.tobuf(tarfile.GNU_FORMAT))
     path = archives.archive(tmp_path / "x.conda", {"info-x.tar.zst": part, "pkg-x.tar.zst": part})
     with pytest.raises(InputError, match=r"limit of 8\.0 MB"):
-        examine(path, KNOWLEDGE)
+        identify_archive(path, KNOWLEDGE)
 
 
 @pytest.mark.parametrize("kind", BUILDERS)
@@ -314,7 +319,7 @@ def test_damage_anywhere_is_explained_or_harmless(tmp_path, kind):
         changed[at] ^= 0x81
         path.write_bytes(changed)
         with suppress(InputError):
-            assert set(reading.examine(path, ["*.5"]).texts.values()) <= {
+            assert set(reading.read_contents(path, ["*.5"]).texts.values()) <= {
                 CODE.decode(errors="replace")
             }
 
@@ -323,7 +328,7 @@ def test_a_huge_archive_is_refused_unread(tmp_path):
     with (tmp_path / "x.tgz").open("wb") as file:
         file.truncate(17 * 10**9)
     with pytest.raises(InputError, match="limit is 16 GB"):
-        examine(tmp_path / "x.tgz", KNOWLEDGE)
+        identify_archive(tmp_path / "x.tgz", KNOWLEDGE)
     (tmp_path / "x.tgz").unlink()
 
 
@@ -337,7 +342,7 @@ def test_too_many_members_are_refused(tmp_path):
     end = struct.pack("<4s4H2LH", b"PK\5\6", 0, 0, 1, 1, len(table), start, 0)
     (tmp_path / "x.zip").write_bytes(data[:start] + table + end)
     with pytest.raises(InputError, match="100,000 members"):
-        examine(tmp_path / "x.zip", KNOWLEDGE)
+        identify_archive(tmp_path / "x.zip", KNOWLEDGE)
 
 
 @pytest.mark.parametrize("piece", [7, 4093, 10**6])

@@ -12,19 +12,21 @@ import pytest
 from libshim.commands.export import export
 from libshim.commands.restore import restore
 from libshim.model.errors import LibshimError
-from libshim.model.progress import SILENT
-from libshim.shims.bundles.container import MANIFEST
+from libshim.model.progress import NULL_PROGRESS
+from libshim.shims.bundles.container import MANIFEST_NAME
 from tests.support import archives, toys
 from tests.support.indexes import serve
 from tests.support.world import World, codes, cudnn, put, snapshot, toolkit, toy, xla_tools
 
 
 def exported(world, path=None):
-    return export(world.request(), str(path or world.directory / "gpu.zip"), SILENT)
+    return export(world.request(), str(path or world.directory / "gpu.zip"), NULL_PROGRESS)
 
 
 def restored(world, bundle, *, dry_run=False, **flags):
-    return restore(world.request(**flags), str(bundle), dry_run=dry_run, progress=SILENT).report
+    return restore(
+        world.request(**flags), str(bundle), dry_run=dry_run, progress=NULL_PROGRESS
+    ).report
 
 
 def contents(world):
@@ -41,9 +43,9 @@ def refusal(world, bundle, **flags):
 
 def edited(bundle, path, edit):
     with zipfile.ZipFile(bundle) as old, zipfile.ZipFile(path, "w") as new:
-        manifest = json.loads(old.read(MANIFEST))
+        manifest = json.loads(old.read(MANIFEST_NAME))
         edit(manifest)
-        new.writestr(MANIFEST, json.dumps(manifest))
+        new.writestr(MANIFEST_NAME, json.dumps(manifest))
         for name in old.namelist()[1:]:
             new.writestr(name, old.read(name))
     return path
@@ -93,7 +95,7 @@ def test_a_bundle_reproduces_the_fix_and_then_it_is_an_ordinary_one(source, bund
 def test_a_bundle_is_the_same_each_time_and_names_no_folder(source, bundle, tmp_path):
     assert exported(source, tmp_path / "again").path.read_bytes() == bundle.read_bytes()
     assert os.fsencode(source.directory.name) not in bundle.read_bytes()
-    (build,) = json.loads(zipfile.ZipFile(bundle).read(MANIFEST))["builds"]
+    (build,) = json.loads(zipfile.ZipFile(bundle).read(MANIFEST_NAME))["builds"]
     origins = {part["family"]: part["origin"] for part in build["parts"]}
     assert origins["cudart"] == "your home folder"
     assert origins["cudnn"].startswith("the archive `cudnn-7.6.5")

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import pytest
 
-from libshim.diagnosis.driver import Described, probe_driver
+from libshim.diagnosis.driver import HardwareOverrides, probe_driver
 from libshim.model.errors import InputError
 from libshim.model.platform import Platform
 from tests.support import toys
@@ -48,7 +48,9 @@ class Machine:
     def probe(self, described=None, timeout=20, **variables):
         host = isolated_host(self.root, **{"PATH": str(self.root / "bin"), **variables})
         host, platform = replace(host, root=self.root), Platform("linux", host.machine)
-        return probe_driver(host, platform, described or Described(KNOWLEDGE), timeout=timeout)
+        return probe_driver(
+            host, platform, described or HardwareOverrides(KNOWLEDGE), timeout=timeout
+        )
 
     def finding(self, **variables):
         (finding,) = self.probe(**variables).problems
@@ -199,41 +201,49 @@ def test_a_stub_under_the_bare_name_is_a_warning(installed, tmp_path):
 
 
 def test_described_values_replace_the_probes(installed):
-    driver = installed.probe(Described(KNOWLEDGE, "450.80.02", ("sm_80",)), FAKE_CUDA_INIT="999")
+    driver = installed.probe(
+        HardwareOverrides(KNOWLEDGE, "450.80.02", ("sm_80",)), FAKE_CUDA_INIT="999"
+    )
     assert (driver.cuda, driver.capabilities, driver.problems) == ((11, 0), ((8, 0),), ())
-    assert installed.probe(Described(KNOWLEDGE, "535")).capabilities == ((7, 5),)
-    assert installed.probe(Described(KNOWLEDGE, capabilities=("61",))).cuda == (13, 0)
+    assert installed.probe(HardwareOverrides(KNOWLEDGE, "535")).capabilities == ((7, 5),)
+    assert installed.probe(HardwareOverrides(KNOWLEDGE, capabilities=("61",))).cuda == (13, 0)
 
 
 def test_a_stub_follows_the_user_to_the_described_nodes(machine):
     stubs = machine.install("stubs/libcuda.so.1")
     assert (
-        machine.finding(described=Described(KNOWLEDGE, "535"), LD_LIBRARY_PATH=stubs).code
+        machine.finding(described=HardwareOverrides(KNOWLEDGE, "535"), LD_LIBRARY_PATH=stubs).code
         == "stub-libcuda"
     )
 
 
 def test_windows_cannot_be_asked_from_linux(tmp_path):
     host, windows = isolated_host(tmp_path), Platform("windows", "x86_64")
-    (finding,) = probe_driver(host, windows, Described(KNOWLEDGE)).problems
+    (finding,) = probe_driver(host, windows, HardwareOverrides(KNOWLEDGE)).problems
     assert (finding.code, finding.severity) == ("not-checked", "info")
-    described = probe_driver(host, windows, Described(KNOWLEDGE, "452.39"))
+    described = probe_driver(host, windows, HardwareOverrides(KNOWLEDGE, "452.39"))
     assert described.problems == ()
-    assert described.summary((11, 2)) == "Driver 452.39 is new enough for CUDA 11.2."
+    assert described.describe_cuda_support((11, 2)) == "Driver 452.39 is new enough for CUDA 11.2."
 
 
 def test_spellings_of_a_compute_capability():
     spellings = ("7.5", "75", "sm_75", "SM_90a", "12.0", "120", "6.1, 8.6")
-    assert Described(KNOWLEDGE, None, spellings).gpus() == ((7, 5), (9, 0), (12, 0), (6, 1), (8, 6))
+    assert HardwareOverrides(KNOWLEDGE, None, spellings).compute_capabilities() == (
+        (7, 5),
+        (9, 0),
+        (12, 0),
+        (6, 1),
+        (8, 6),
+    )
 
 
 @pytest.mark.parametrize("text", ["", "7", "12", "7.55", "0.5", "A100", "535", "7.5;", "9" * 5000])
 def test_a_bad_compute_capability_is_refused(text):
     with pytest.raises(InputError, match="not a compute capability"):
-        Described(KNOWLEDGE, capabilities=(text,))
+        HardwareOverrides(KNOWLEDGE, capabilities=(text,))
 
 
 @pytest.mark.parametrize("text", ["", "12.2", "latest", "535.", "100", "535 x", "9" * 5000])
 def test_a_bad_driver_version_is_refused(text):
     with pytest.raises(InputError, match="not the version of an NVIDIA driver"):
-        Described(KNOWLEDGE, driver=text)
+        HardwareOverrides(KNOWLEDGE, driver=text)

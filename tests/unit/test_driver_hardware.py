@@ -5,7 +5,12 @@ from pathlib import Path
 
 import pytest
 
-from libshim.diagnosis.driver import Described, hardware_findings, probe_driver, waits_on_jit
+from libshim.diagnosis.driver import (
+    HardwareOverrides,
+    hardware_findings,
+    needs_jit_compilation,
+    probe_driver,
+)
 from libshim.model.need import Consumer
 from libshim.model.platform import Platform
 from libshim.model.versions import parse_version
@@ -22,7 +27,7 @@ TOO_OLD, NO_GPU, WAIT = (
 
 
 def tensorflow(version):
-    release = TENSORFLOW.release(parse_version(version))
+    release = TENSORFLOW.find_release(parse_version(version))
     return Consumer(
         "tensorflow",
         Path("tensorflow"),
@@ -37,7 +42,7 @@ def tensorflow(version):
 def nodes(tmp_path):
     def describe(version, *gpus, platform=LINUX):
         host = replace(isolated_host(tmp_path), root=tmp_path)
-        return probe_driver(host, platform, Described(KNOWLEDGE, version, gpus))
+        return probe_driver(host, platform, HardwareOverrides(KNOWLEDGE, version, gpus))
 
     return describe
 
@@ -86,7 +91,7 @@ def test_verdict(nodes, release, driver, gpus, expected):
 def test_the_drivers_own_answer_decides(tmp_path):
     variables = {"LD_LIBRARY_PATH": str(toys.stand_in_driver()), "FAKE_CUDA_VERSION": "10000"}
     host = isolated_host(tmp_path, **variables)
-    driver = probe_driver(host, LINUX, Described(KNOWLEDGE))
+    driver = probe_driver(host, LINUX, HardwareOverrides(KNOWLEDGE))
     (finding,) = hardware_findings(driver, tensorflow("2.2"), LINUX, ())
     assert "too old for CUDA 10.1" in finding.message
     assert "driver 418.39 or newer" in finding.hint
@@ -101,9 +106,9 @@ def test_what_is_unknown_rules_nothing_out(nodes):
 def test_a_jit_wait_promises_a_larger_cache(nodes):
     (finding,) = hardware_findings(nodes("450", "5.0"), tensorflow("2.2"), LINUX, (7, 6, 5))
     assert "`libshim fix` enlarges" in finding.hint
-    assert waits_on_jit(nodes("450", "5.0"), tensorflow("2.2"))
+    assert needs_jit_compilation(nodes("450", "5.0"), tensorflow("2.2"))
     for driver, gpu in (("450", "5.2"), ("450", "3.0"), ("410", "5.0")):
-        assert not waits_on_jit(nodes(driver, gpu), tensorflow("2.2"))
+        assert not needs_jit_compilation(nodes(driver, gpu), tensorflow("2.2"))
 
 
 def test_a_build_with_no_ptx_cannot_serve_a_newer_gpu(nodes):

@@ -58,9 +58,9 @@ def everything(path):
         **{name: value for name, value in vars(binary).items() if name not in ("path", "size")},
         "exports": inspector.exports(binary),
         "imports": inspector.imports(binary),
-        "undefined": inspector.undefined(binary),
-        "constant": inspector.constant(binary, "version"),
-        "names": inspector.symbols_matching(binary, "ver[a-z]+"),
+        "undefined": inspector.undefined_symbols(binary),
+        "constant": inspector.constant_returned_by(binary, "version"),
+        "names": inspector.find_symbols(binary, "ver[a-z]+"),
     }
 
 
@@ -219,7 +219,7 @@ def test_corruption_raises_nothing_but_bad_binary(tmp_path, flags):
 )
 def test_dlopen_notes(tmp_path, text, deferred):
     path = toys.library(tmp_path / "noted.so", source=note(text))
-    assert Inspector().read(path).deferred == dict.fromkeys(deferred, False)
+    assert Inspector().read(path).deferred_needs == dict.fromkeys(deferred, False)
 
 
 def bytes_read():

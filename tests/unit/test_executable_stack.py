@@ -13,7 +13,7 @@ STACK = "import old; print([x.split()[1] for x in open('/proc/self/maps') if '[s
 
 @pytest.fixture(autouse=True)
 def strict(monkeypatch):
-    monkeypatch.setattr(process, "STRICT_GLIBC", "GLIBC_2.17")
+    monkeypatch.setattr(process, "NO_EXEC_STACK_GLIBC", "GLIBC_2.17")
 
 
 def install(world, *, module_flags=()):

@@ -10,11 +10,11 @@ from pathlib import Path
 
 import pytest
 
-from libshim.diagnosis.logs import Explanation, explain
-from libshim.diagnosis.logs.known import Known
-from libshim.diagnosis.logs.phrases import Phrase, spellings
-from libshim.diagnosis.logs.scan import LIMIT
-from libshim.diagnosis.logs.text import BLOCK, EDGE, OVERLAP, QUOTE_LENGTH
+from libshim.diagnosis.logs import Explanation, explain_log
+from libshim.diagnosis.logs.log_knowledge import LogKnowledge
+from libshim.diagnosis.logs.phrases import Phrase, expand_alternatives
+from libshim.diagnosis.logs.scan import MAX_MATCHES_PER_PHRASE
+from libshim.diagnosis.logs.text import BLOCK_SIZE, EDGE_MARGIN, MAX_QUOTE_LENGTH, WINDOW_OVERLAP
 from libshim.model.errors import InputError
 from tests.support.hosts import KNOWLEDGE
 
@@ -25,7 +25,7 @@ LABELS = {
     for folder in ("reports", "blind")
     for name, label in json.loads((LOGS.parent / folder / "expected.json").read_bytes()).items()
 }
-KNOWN = Known(KNOWLEDGE)
+KNOWN = LogKnowledge(KNOWLEDGE)
 ABSENT = "cannot open shared object file: No such file or directory"
 SMI = "| NVIDIA-SMI {0}   Driver Version: {0}   CUDA Version: 11.4 |\n"
 
@@ -77,7 +77,7 @@ LOOKALIKES = {
 
 
 def explained(text: str) -> Explanation:
-    return explain(io.BytesIO(text.encode()), KNOWLEDGE)
+    return explain_log(io.BytesIO(text.encode()), KNOWLEDGE)
 
 
 def codes(text: str) -> list[str]:
@@ -92,9 +92,9 @@ def read(name: str) -> str:
 @pytest.mark.parametrize("name", EXPECTED)
 def test_fixture(name):
     with (LOGS / name).open("rb") as log:
-        result = explain(log, KNOWLEDGE)
+        result = explain_log(log, KNOWLEDGE)
     found = [finding.code for finding in result.findings]
-    assert list(result.missing) == EXPECTED[name]["missing"]
+    assert list(result.missing_libraries) == EXPECTED[name]["missing"]
     assert found[0] == EXPECTED[name]["codes"][0]
     assert set(found) <= {*EXPECTED[name]["codes"], "harmless"}
     assert all(finding.evidence and finding.hint for finding in result.findings)
@@ -103,7 +103,7 @@ def test_fixture(name):
 @pytest.mark.parametrize("name", LABELS)
 def test_report(name):
     with (LOGS.parent / name).open("rb") as log:
-        first = explain(log, KNOWLEDGE).findings[0]
+        first = explain_log(log, KNOWLEDGE).findings[0]
     assert first.code in LABELS[name]["codes"]
     assert LABELS[name]["says"].lower() in f"{first.message} {first.hint}".lower()
 
@@ -132,14 +132,14 @@ def test_every_phrase_matches_and_fills_its_rules_message():
         "<symbol>": "f", "<tag>": "FOO_1.2",
         "<release>": "2.4.1", "<answer>": "()", "<colon>": ":", "<stop>": "", "<plain>": "",
     }  # fmt: skip
-    for sign in KNOWN.logs.signs:
+    for sign in KNOWN.logs.patterns:
         sources = sign.phrases + getattr(sign, "beside", ())
-        for source in itertools.chain(*map(spellings, sources)):
+        for source in itertools.chain(*map(expand_alternatives, sources)):
             line = source
             for slot, sample in samples.items():
                 line = line.replace(slot, sample)
             text = line.encode()
-            matches = list(Phrase(source).find(text, text.lower(), KNOWN))
+            matches = list(Phrase(source).find_matches(text, text.lower(), KNOWN))
             assert matches, source
             for template in (getattr(sign, "message", ""), getattr(sign, "hint", "")):
                 assert "{" not in template.format_map({**matches[0][2], "by": "it"}), source
@@ -179,9 +179,9 @@ def test_nothing_known(text):
 )
 def test_an_unrecognised_failure_is_not_ok(text):
     result = explained(text)
-    assert (result.ok, result.findings[0]) == (False, result.unrecognised)
-    assert "does not recognise" in result.unrecognised.message
-    assert result.unrecognised not in result.causes
+    assert (result.ok, result.findings[0]) == (False, result.unrecognised_failure)
+    assert "does not recognise" in result.unrecognised_failure.message
+    assert result.unrecognised_failure not in result.causes
 
 
 def test_a_warning_is_ok_unless_the_program_stopped():
@@ -316,22 +316,30 @@ def test_evidence_is_short_and_printable():
     log = "x" * 5000 + f" \x07\x9b\u202e\x1b]0;title\x07 libcudnn.so.8: {ABSENT} " + "y" * 5000
     (finding,) = explained(log).findings
     assert f"libcudnn.so.8: {ABSENT}" in finding.evidence
-    assert len(finding.evidence) <= QUOTE_LENGTH
+    assert len(finding.evidence) <= MAX_QUOTE_LENGTH
     assert finding.evidence.isprintable()
 
 
-@pytest.mark.parametrize("cut", [BLOCK, BLOCK - EDGE, BLOCK - OVERLAP, BLOCK - OVERLAP + EDGE])
+@pytest.mark.parametrize(
+    "cut",
+    [
+        BLOCK_SIZE,
+        BLOCK_SIZE - EDGE_MARGIN,
+        BLOCK_SIZE - WINDOW_OVERLAP,
+        BLOCK_SIZE - WINDOW_OVERLAP + EDGE_MARGIN,
+    ],
+)
 def test_a_message_across_two_blocks(cut):
     message = f" Could not load library libcudnn.so.8. Error: libcublasLt.so.11: {ABSENT} "
     for before in (5, 30, 37, 50, 61, 75):
-        log = "." * (cut - before) + message + "." * 2 * OVERLAP
-        assert explained(log).missing == ("libcudnn.so.8", "libcublasLt.so.11")
+        log = "." * (cut - before) + message + "." * 2 * WINDOW_OVERLAP
+        assert explained(log).missing_libraries == ("libcudnn.so.8", "libcublasLt.so.11")
 
 
 def test_a_flood_of_errors_hides_no_gpu_library():
-    flood = "".join(f"libplugin{n}.so: {ABSENT}\n" for n in range(5 * LIMIT))
+    flood = "".join(f"libplugin{n}.so: {ABSENT}\n" for n in range(5 * MAX_MATCHES_PER_PHRASE))
     result = explained(f"{flood}libcudnn.so.8: {ABSENT}\n")
-    assert len(result.missing) == LIMIT + 1
+    assert len(result.missing_libraries) == MAX_MATCHES_PER_PHRASE + 1
     assert result.findings[0].names == ("libcudnn.so.8",)
     assert result.findings[-1].code == "not-checked"
 
@@ -340,23 +348,23 @@ def test_a_flood_of_errors_hides_no_gpu_library():
 def test_memory_does_not_grow_with_the_log(unit):
     def peak(blocks):
         log = io.BytesIO(
-            unit * (blocks * BLOCK // len(unit)) + f" libcudnn.so.8: {ABSENT}".encode()
+            unit * (blocks * BLOCK_SIZE // len(unit)) + f" libcudnn.so.8: {ABSENT}".encode()
         )
         tracemalloc.start()
         try:
-            assert explain(log, KNOWLEDGE).missing == ("libcudnn.so.8",)
+            assert explain_log(log, KNOWLEDGE).missing_libraries == ("libcudnn.so.8",)
             return tracemalloc.get_traced_memory()[1]
         finally:
             tracemalloc.stop()
 
-    assert peak(3) + 2 * BLOCK > peak(8)
+    assert peak(3) + 2 * BLOCK_SIZE > peak(8)
 
 
 def test_an_unbuffered_pipe():
     drip = "import os, sys\nfor byte in sys.argv[1].encode('utf-16'): os.write(1, bytes([byte]))"
     command = [sys.executable, "-c", drip, f"libcudnn.so.8: {ABSENT}"]
     with subprocess.Popen(command, stdout=subprocess.PIPE, bufsize=0) as child:
-        assert explain(child.stdout, KNOWLEDGE).missing == ("libcudnn.so.8",)
+        assert explain_log(child.stdout, KNOWLEDGE).missing_libraries == ("libcudnn.so.8",)
 
 
 @pytest.mark.parametrize(
@@ -366,12 +374,12 @@ def test_an_unbuffered_pipe():
 )
 def test_what_is_not_text_is_refused(data, kind):
     with pytest.raises(InputError, match=kind):
-        explain(io.BytesIO(data), KNOWLEDGE)
+        explain_log(io.BytesIO(data), KNOWLEDGE)
 
 
 def test_a_stream_that_cannot_be_read(tmp_path):
     with (tmp_path / "log").open("wb") as stream, pytest.raises(InputError, match="could not read"):
-        explain(stream, KNOWLEDGE)
+        explain_log(stream, KNOWLEDGE)
 
 
 def test_source_lines_in_a_notebook_traceback_are_not_messages():

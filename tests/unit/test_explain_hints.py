@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from libshim.diagnosis.logs import explain
+from libshim.diagnosis.logs import explain_log
 from tests.support import toys
 from tests.support.hosts import KNOWLEDGE
 from tests.support.world import put, toy
@@ -30,7 +30,7 @@ PACKAGES = {
 def follow_hint(world, failure, lines=slice(None)):
     assert failure.returncode != 0
     log = "\n".join(failure.stderr.splitlines()[lines])
-    (finding,) = explain(io.BytesIO(log.encode()), KNOWLEDGE).findings
+    (finding,) = explain_log(io.BytesIO(log.encode()), KNOWLEDGE).findings
     command = re.search(r"`(libshim [^`]*)`", finding.hint)[1]
     script = f'libshim() {{ "$PYTHON" -m libshim "$@" --offline --search lib; }}; {command}'
     path = f"{world.home}/my bin:/usr/bin:/bin"
@@ -60,7 +60,7 @@ def test_no_hint_for_any_fixture_is_bad_usage(world):
     """One command of each shape, in an environment that has the package and links the library."""
     commands = {}
     for path in sorted((Path(__file__).parents[1] / "fixtures").glob("*/*.txt")):
-        for finding in explain(io.BytesIO(path.read_bytes()), KNOWLEDGE).findings:
+        for finding in explain_log(io.BytesIO(path.read_bytes()), KNOWLEDGE).findings:
             for command in re.findall(
                 r"`libshim ((?:check|why|fix --|fix(?=`))[^`]*)`", finding.hint
             ):

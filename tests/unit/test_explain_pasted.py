@@ -10,8 +10,8 @@ from pathlib import Path
 
 import pytest
 
-from libshim.diagnosis.logs import explain
-from libshim.diagnosis.logs.text import BLOCK
+from libshim.diagnosis.logs import explain_log
+from libshim.diagnosis.logs.text import BLOCK_SIZE
 from tests.support.hosts import KNOWLEDGE
 
 pytestmark = pytest.mark.slow
@@ -37,8 +37,10 @@ ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "gbk", "c
 
 
 def meaning(data: bytes):
-    result = explain(io.BytesIO(data), KNOWLEDGE)
-    return result.missing, [(each.code, each.severity, each.names) for each in result.findings]
+    result = explain_log(io.BytesIO(data), KNOWLEDGE)
+    return result.missing_libraries, [
+        (each.code, each.severity, each.names) for each in result.findings
+    ]
 
 
 def read(name: str) -> str:
@@ -121,19 +123,19 @@ def test_inside_a_notebook(indent):
 @pytest.mark.parametrize("shift", range(3))
 def test_utf8_stays_utf8_whatever_its_symbols_and_wherever_a_block_ends(shift):
     line = "✅ 🔧 畸酣府壕/libz.so.1: file too short"
-    for text in (line, f"{'.' * shift}{'█' * (BLOCK // 3)}\n{line}"):
-        assert explain(io.BytesIO(text.encode()), KNOWLEDGE).findings[0].evidence == line
+    for text in (line, f"{'.' * shift}{'█' * (BLOCK_SIZE // 3)}\n{line}"):
+        assert explain_log(io.BytesIO(text.encode()), KNOWLEDGE).findings[0].evidence == line
 
 
 @pytest.mark.parametrize("encoding", ["cp1252", "utf-8", "utf-16"])
 def test_a_western_name_is_not_read_as_chinese(encoding):
     line = "OSError: /home/Größe/libz.so.1: file too short"
-    (finding,) = explain(io.BytesIO(line.encode(encoding)), KNOWLEDGE).findings
+    (finding,) = explain_log(io.BytesIO(line.encode(encoding)), KNOWLEDGE).findings
     assert finding.evidence == line
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "gbk", "utf-16"])
 def test_evidence_keeps_the_users_language(encoding):
     text = read("winerror127-two-frameworks.txt")
-    (finding,) = explain(io.BytesIO(text.encode(encoding)), KNOWLEDGE).findings
+    (finding,) = explain_log(io.BytesIO(text.encode(encoding)), KNOWLEDGE).findings
     assert finding.evidence == text.splitlines()[-1]

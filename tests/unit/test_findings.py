@@ -5,7 +5,7 @@ from typing import get_args
 
 import pytest
 
-from libshim.model.findings import Code
+from libshim.model.findings import FindingCode
 from tests.support.accounts import PROJECT
 from tests.support.world import codes, cudnn, put, toolkit, toy, xla_tools
 
@@ -247,4 +247,4 @@ def test_the_root_cause_comes_first_and_stops_downloads(world):
 
 def test_every_code_is_in_the_docs():
     page = (PROJECT / "docs/findings.md").read_text(encoding="utf-8")
-    assert [code for code in get_args(Code) if f"| `{code}` |" not in page] == []
+    assert [code for code in get_args(FindingCode) if f"| `{code}` |" not in page] == []

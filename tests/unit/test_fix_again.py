@@ -6,7 +6,7 @@ import shutil
 import pytest
 
 from libshim.commands.store import prune
-from libshim.model.progress import SILENT
+from libshim.model.progress import NULL_PROGRESS
 from tests.support.world import codes, cudnn, toolkit
 
 
@@ -47,7 +47,7 @@ def test_prune_does_not_take_the_only_copy(world, mode):
     shutil.rmtree(original)
     world.fix(link_mode=mode)
 
-    assert prune(world.host, SILENT, dry_run=False).generations
+    assert prune(world.host, NULL_PROGRESS, dry_run=False).generations
     assert world.has_gpu()
 
 
@@ -55,10 +55,10 @@ def test_prune_spares_a_shim_that_a_newer_version_registered(world):
     cudnn(world.home / "cudnn", "8.6.0")
     world.fix(link_mode="copy")
     world.fix(link_mode="symlink")
-    assert prune(world.host, SILENT, dry_run=True).generations
+    assert prune(world.host, NULL_PROGRESS, dry_run=True).generations
     (record,) = world.host.data_directory.glob("targets/*.json")
     record.write_text(json.dumps({**json.loads(record.read_text()), "format": 99}))
-    assert prune(world.host, SILENT, dry_run=False).is_empty
+    assert prune(world.host, NULL_PROGRESS, dry_run=False).is_empty
 
 
 def test_a_mistyped_need_is_not_remembered(world):
@@ -86,7 +86,7 @@ def test_prune_spares_a_shim_whose_pointer_is_damaged(world, pointer):
     cudnn(world.home / "cudnn", "8.6.0")
     world.fix()
     (world.env / ".libshim/current").write_text(pointer)
-    assert prune(world.host, SILENT, dry_run=False).is_empty
+    assert prune(world.host, NULL_PROGRESS, dry_run=False).is_empty
     assert world.fix().ok
     assert world.has_gpu()
 

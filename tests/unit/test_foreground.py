@@ -18,7 +18,7 @@ from subprocess import DEVNULL, PIPE, STDOUT, Popen
 
 import pytest
 
-from libshim.host.foreground import Foreground, repeats
+from libshim.host.foreground import ForegroundRunner, repeats
 
 pytestmark = pytest.mark.timeout(60)
 
@@ -26,7 +26,7 @@ DRIVER = Path(__file__).parent.parent / "support/foreground_driver.py"
 STOPPING = [SIGINT, SIGTERM, SIGHUP, SIGQUIT]
 FORWARDED = [*STOPPING, SIGUSR1, SIGUSR2]
 DATA = os.urandom(300_000)
-SHORT_GRACE = "from libshim.host.foreground import forwarding; forwarding._GRACE = 0.01"
+SHORT_GRACE = "from libshim.host.foreground import forwarding; forwarding._GRACE_SECONDS = 0.01"
 TAKE_TERMINAL = "import fcntl, termios; fcntl.ioctl(0, termios.TIOCSCTTY, 0)"
 
 # Prints each signal's number as it comes, and ends after SIGUSR2.
@@ -161,7 +161,7 @@ def terminal():
 
 
 def run_here(words):
-    with Foreground(io.BytesIO(), io.BytesIO()) as foreground:
+    with ForegroundRunner(io.BytesIO(), io.BytesIO()) as foreground:
         return foreground.run(words, words[0], os.environ)
 
 
@@ -472,7 +472,7 @@ def test_only_a_fresh_file_is_truncated(start, tmp_path, mode, before, stderr, a
 )
 def test_what_a_rerun_repeats_is_delivered_once(runs, delivered, is_stale):
     output = io.BytesIO()
-    with Foreground(output, io.BytesIO()) as foreground:
+    with ForegroundRunner(output, io.BytesIO()) as foreground:
         for letters in runs:
             script = f"for x in {' '.join(letters)}; do printf $x; sleep 0.02; done"
             foreground.run(sh(script), "sh", os.environ)
@@ -481,8 +481,8 @@ def test_what_a_rerun_repeats_is_delivered_once(runs, delivered, is_stale):
 
 def test_more_output_than_is_remembered_is_delivered_again_whole():
     output = io.BytesIO()
-    size = repeats.LIMIT + 1
-    with Foreground(output, io.BytesIO()) as foreground:
+    size = repeats.HISTORY_LIMIT + 1
+    with ForegroundRunner(output, io.BytesIO()) as foreground:
         for _ in range(2):
             foreground.run(sh(f"head -c {size} /dev/zero"), "sh", os.environ)
     assert (len(output.getvalue()), foreground.has_stale_output()) == (2 * size, True)
@@ -497,7 +497,7 @@ def test_a_job_that_holds_the_output_file_is_an_obstacle(start, tmp_path):
 
 
 def test_a_file_is_passed_as_it_is(tmp_path):
-    with (tmp_path / "output").open("wb") as file, Foreground(file, file) as foreground:
+    with (tmp_path / "output").open("wb") as file, ForegroundRunner(file, file) as foreground:
         file.write(b"libshim\n")
         ending = foreground.run(sh("test -f /dev/fd/1 && echo file"), "sh", os.environ)
     assert (tmp_path / "output").read_bytes() == b"libshim\nfile\n"
@@ -505,7 +505,7 @@ def test_a_file_is_passed_as_it_is(tmp_path):
 
 
 def test_output_is_stale_only_after_a_run_that_follows_one_that_wrote():
-    with Foreground(io.BytesIO(), io.BytesIO()) as foreground:
+    with ForegroundRunner(io.BytesIO(), io.BytesIO()) as foreground:
         answers = []
         for script in ["echo error >&2", "echo out", ":", ":"]:
             foreground.run(sh(script), "sh", os.environ)
@@ -515,7 +515,7 @@ def test_output_is_stale_only_after_a_run_that_follows_one_that_wrote():
 
 def test_all_output_is_delivered_and_its_end_is_kept():
     output = io.BytesIO()
-    with Foreground(output, io.BytesIO()) as foreground:
+    with ForegroundRunner(output, io.BytesIO()) as foreground:
         ending = foreground.run(["seq", "400000"], "seq", os.environ)
     assert list(map(int, output.getvalue().split())) == list(range(1, 400_001))
     assert ending.output == output.getvalue()[-(1 << 20) :]
@@ -567,7 +567,7 @@ class SlowStream(io.BytesIO):
 
 
 def test_a_background_job_that_never_pauses_does_not_hold_libshim():
-    with SlowStream() as output, Foreground(output, output) as foreground:
+    with SlowStream() as output, ForegroundRunner(output, output) as foreground:
         ending = foreground.run(sh("yes & sleep 0.1; exit 3"), "sh", os.environ)
     assert ending.status == 3
 

@@ -5,8 +5,8 @@ import pytest
 from libshim.commands.restore import restore
 from libshim.commands.store import list_store, prune
 from libshim.host.settings import Settings
-from libshim.model.progress import SILENT
-from libshim.shims.registry import registrations
+from libshim.model.progress import NULL_PROGRESS
+from libshim.shims.registry import list_registrations
 from tests.fixtures.formats.record import CURRENT, FOLDER, LIBDEVICE, add_libraries, furnish, replay
 from tests.support.world import snapshot
 
@@ -50,12 +50,12 @@ def test_a_store_entry_its_claim_and_a_registration(version, world):
     ((entry, users),) = list_store(world.host).entries
     assert (entry.family, str(entry.package)) == ("libdevice", "cudatoolkit 10.1.243")
     assert users == [world.env]
-    assert prune(world.host, SILENT, dry_run=False).is_empty
+    assert prune(world.host, NULL_PROGRESS, dry_run=False).is_empty
     assert len(list(world.home.glob("store/claims/*.json"))) == 1
-    assert [item.target for item in registrations(world.host)] == [str(world.env)]
+    assert [item.target for item in list_registrations(world.host)] == [str(world.env)]
 
 
 def test_a_bundle(version, world):
-    restore(world.request(), str(version / "bundle.zip"), dry_run=False, progress=SILENT)
+    restore(world.request(), str(version / "bundle.zip"), dry_run=False, progress=NULL_PROGRESS)
     (libdevice,) = world.env.glob(".libshim/*/for/*/nvvm/libdevice/*")
     assert libdevice.read_bytes() == LIBDEVICE

@@ -11,7 +11,7 @@ import pytest
 
 from libshim.binaries.inspector import Inspector
 from libshim.loader.glibc import GlibcSearch
-from libshim.loader.process import Process
+from libshim.loader.process import SimulatedProcess
 from libshim.model.platform import Platform
 from tests.support import toys
 from tests.support.elf_toys import Toys
@@ -78,8 +78,8 @@ class Layout:
 
     def _modelled(self, steps, variables):
         host = replace(isolated_host(self.directory, **variables), cwd=self.directory)
-        search = GlibcSearch.on(host, Platform("linux", host.machine))
-        process = Process(search, Inspector(), checks_symbols=lambda _: False)
+        search = GlibcSearch.for_host(host, Platform("linux", host.machine))
+        process = SimulatedProcess(search, Inspector(), checks_symbols=lambda _: False)
         loads, opened = [process.start(self.program)], []
         if not loads[0].ok:
             return None
@@ -247,9 +247,9 @@ def test_a_versioned_symbol_may_come_from_another_library(tmp_path, elsewhere):
     program = toys.compile_c(tmp_path / "program", source, *links)
     toys.library(former, source="void stays(void) {}", flags=flags)
     host = isolated_host(tmp_path)
-    load = Process(GlibcSearch.on(host, Platform("linux", host.machine)), Inspector()).start(
-        program
-    )
+    load = SimulatedProcess(
+        GlibcSearch.for_host(host, Platform("linux", host.machine)), Inspector()
+    ).start(program)
     ran = subprocess.run([program], capture_output=True, check=False).returncode == 0
     assert load.ok == ran == elsewhere
     assert load.lookups[1].absent_symbols == (() if elsewhere else ("moved",))
@@ -258,9 +258,9 @@ def test_a_versioned_symbol_may_come_from_another_library(tmp_path, elsewhere):
 @pytest.mark.parametrize("name", ["ls", "gcc", "readelf", "fish"])
 def test_a_system_program_loads_what_ldd_lists(tmp_path, name):
     program, host = Path(shutil.which(name)), isolated_host(tmp_path)
-    load = Process(GlibcSearch.on(host, Platform("linux", host.machine)), Inspector()).start(
-        program
-    )
+    load = SimulatedProcess(
+        GlibcSearch.for_host(host, Platform("linux", host.machine)), Inspector()
+    ).start(program)
     listed = subprocess.check_output(["ldd", program], text=True, env=host.variables)
     assert load.ok
     assert {str(lookup.found.place.path) for lookup in load.lookups[1:]} == {

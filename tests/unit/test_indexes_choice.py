@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import pytest
 
-from libshim.model.package import Limits
+from libshim.model.package import MachineLimits
 from libshim.model.plan import Plan
 from libshim.model.platform import Platform
 from tests.support.cache import TENSORFLOW_BUILDS
@@ -66,7 +66,7 @@ def ask(server, tmp_path):
         """`minimum` and `declared` are about the first name."""
         host, family = isolated_host(tmp_path, **server.variables), KNOWLEDGE.family_of(names[0]).id
         limits = dict(limits or {})
-        limits = Limits(toolkits={"cuda": limits.pop("driver_cuda", ())}, **limits)
+        limits = MachineLimits(toolkits={"cuda": limits.pop("driver_cuda", ())}, **limits)
         build = {
             "minimums": {family: minimum} if minimum else {},
             "declared": {family: declared} if declared else {},
@@ -219,19 +219,21 @@ def test_every_name_that_tensorflow_requires_is_obtainable():
         for name in facts.get("required", ())
     ]
     assert len(wanted) > 60
-    assert [n for n, p in wanted if not KNOWLEDGE.rows_with(n, (), p)] == []
-    assert not KNOWLEDGE.rows_with("libcusolver.so.10", (12, 3), LINUX)
+    assert [n for n, p in wanted if not KNOWLEDGE.rows_providing(n, (), p)] == []
+    assert not KNOWLEDGE.rows_providing("libcusolver.so.10", (12, 3), LINUX)
 
 
 def test_every_name_in_a_row_belongs_to_one_of_its_families():
-    names = [(row, name.format(major=1, minor=2)) for row in KNOWLEDGE.rows for name in row.names]
+    names = [
+        (row, name.format(major=1, minor=2)) for row in KNOWLEDGE.package_rows for name in row.names
+    ]
     assert [name for row, name in names if KNOWLEDGE.family_of(name).id not in row.families] == []
 
 
 def test_packages_are_known_by_any_spelling():
-    assert KNOWLEDGE.families_in("NVIDIA_cublas.cu12") == ("cublas",)
-    assert {"cudart", "cupti", "libdevice"} < set(KNOWLEDGE.families_in("cudatoolkit"))
-    assert KNOWLEDGE.families_in("numpy") == ()
+    assert KNOWLEDGE.families_in_package("NVIDIA_cublas.cu12") == ("cublas",)
+    assert {"cudart", "cupti", "libdevice"} < set(KNOWLEDGE.families_in_package("cudatoolkit"))
+    assert KNOWLEDGE.families_in_package("numpy") == ()
 
 
 def test_cudnn_drops_old_gpus_by_version():

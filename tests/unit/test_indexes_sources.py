@@ -16,11 +16,11 @@ from rattler.index import index_fs
 from libshim.model.errors import InputError
 from libshim.model.package import Mirrors
 from libshim.model.platform import Platform
-from libshim.net.conda import conda_channels, satisfies
-from libshim.net.parallel import start_all
-from libshim.net.patience import Patience
-from libshim.net.reader import IndexFailure, Reader
-from libshim.net.session import Network, local_path
+from libshim.net.conda import conda_channels, matches_version_spec
+from libshim.net.index_reader import IndexFailure, IndexReader
+from libshim.net.parallel import start_in_threads
+from libshim.net.retry import RetryPolicy
+from libshim.net.session import Network, file_url_to_path
 from libshim.net.wheels import wheel_indexes
 from tests.support.hosts import isolated_host
 from tests.support.indexes import JSON_PAGE, LOGIN_PAGE, STALL, serve, sha256, zstd
@@ -28,7 +28,7 @@ from tests.support.indexes import JSON_PAGE, LOGIN_PAGE, STALL, serve, sha256, z
 CUBLAS = (wheel_indexes, "nvidia-cublas-cu12")
 CUDART = (conda_channels, "cudatoolkit")
 WHEEL = "files/nvidia_cublas_cu12-12.3.4.1-py3-none-manylinux2014_x86_64.whl"
-QUICK = Patience(tries=2, backoff=0, longest_pause=30)
+QUICK = RetryPolicy(tries=2, backoff=0, max_retry_after=30)
 
 
 @pytest.fixture
@@ -46,7 +46,7 @@ def indexes(tmp_path, server):
     def indexes(kind, mirrors=None, patience=QUICK, **variables):
         guard = {"all_proxy": server.url, "no_proxy": "127.0.0.1"}
         host = replace(isolated_host(tmp_path, **guard, **variables), root=tmp_path)
-        reader = Reader(Network(host), patience)
+        reader = IndexReader(Network(host), patience)
         return kind(Platform("linux", "x86_64"), host, mirrors or Mirrors(), reader)
 
     return indexes
@@ -73,7 +73,11 @@ def write(path, text, encoding="utf-8"):
 def test_both_kinds_of_page_give_the_hash_and_size(ask, server, tmp_path, html):
     server.html = html
     download, file = ask(CUBLAS, **server.variables), server.folder / WHEEL
-    size = Reader(Network(isolated_host(tmp_path))).size(download.url) if html else download.size
+    size = (
+        IndexReader(Network(isolated_host(tmp_path))).fetch_size(download.url)
+        if html
+        else download.size
+    )
     assert (download.sha256, size) == (sha256(file), file.stat().st_size)
     assert download.url == f"{server.url}/{WHEEL}"
     server.yanked.add(file.name)
@@ -91,7 +95,7 @@ def test_folders_serve_as_indexes(ask, server, tmp_path):
     assert ask(CUBLAS, Mirrors(python_indexes=(str(server.folder / "files"),))).url == download.url
     channel = (server.folder / "conda-forge").rename(tmp_path / "my é #1 [lab]")
     download = ask(CUDART, Mirrors(conda_channels=(str(channel),)))
-    assert local_path(download.url) == channel / "linux-64/cudatoolkit-10.1.243-0.conda"
+    assert file_url_to_path(download.url) == channel / "linux-64/cudatoolkit-10.1.243-0.conda"
     assert server.requests == []
 
 
@@ -113,7 +117,7 @@ def test_a_channel_lists_its_platform_and_noarch_oldest_first(indexes, server):
     server.add_conda("toy", "3", subdir="win-64")
     server.add_conda("toy-devel", "4")
     (channel,) = indexes(conda_channels, **server.variables)
-    files, *others = (job.result() for job in start_all([lambda: channel.files("toy")] * 4))
+    files, *others = (job.result() for job in start_in_threads([lambda: channel.files("toy")] * 4))
     assert others == [files] * 3
     assert [file.version for file in files] == ["1.09", "1.10", "1.10"]
     last = files[-1]
@@ -152,7 +156,7 @@ def test_of_a_sharded_index_only_the_packages_shard_is_read(ask, server):
     ],
 )
 def test_condas_version_specs(version, spec, expected):
-    assert satisfies(version, spec) is expected
+    assert matches_version_spec(version, spec) is expected
 
 
 def test_a_remote_index_cannot_name_a_local_file(ask, server):
@@ -330,10 +334,10 @@ def test_ctrl_c_does_not_wait_for_a_stalled_index(server, tmp_path):
     program = (
         "import signal; signal.signal(signal.SIGINT, signal.default_int_handler)\n"
         "from libshim.host import Host\n"
-        "from libshim.net.conda import Mirrors, Platform, Reader, conda_channels\n"
+        "from libshim.net.conda import Mirrors, Platform, IndexReader, conda_channels\n"
         "from libshim.net.session import Network\n"
         f"host, mirrors = Host.current(), Mirrors(({server.channel_url!r},))\n"
-        "platform, reader = Platform('linux', 'x86_64'), Reader(Network(host))\n"
+        "platform, reader = Platform('linux', 'x86_64'), IndexReader(Network(host))\n"
         "conda_channels(platform, host, mirrors, reader)[0].files('toy')"
     )
     variables = isolated_host(tmp_path).variables

@@ -12,7 +12,7 @@ import pytest
 from libshim.binaries.inspector import Inspector
 from libshim.loader.glibc import GlibcSearch
 from libshim.loader.ld_cache import read_ld_cache
-from libshim.loader.process import Process
+from libshim.loader.process import SimulatedProcess
 from libshim.model.platform import Platform
 from tests.support import toys
 from tests.support.elf_toys import Toys
@@ -73,8 +73,8 @@ def test_the_loader_tries_only_the_first_entry(tmp_path, first_is_gone):
         (tmp_path / "a/libx.so.1").unlink()
     real = subprocess.check_output([loader, program, "-1", "libx.so.1"], cwd=tmp_path, env={})
     host = replace(isolated_host(tmp_path), root=tmp_path)
-    search = GlibcSearch.on(host, Platform("linux", host.machine))
-    found = Process(search, Inspector()).open("libx.so.1").lookups[0].found
+    search = GlibcSearch.for_host(host, Platform("linux", host.machine))
+    found = SimulatedProcess(search, Inspector()).open("libx.so.1").lookups[0].found
     expected = "" if first_is_gone else f"{tmp_path}/a/libx.so.1"
     assert os.fsdecode(real).splitlines()[0] == f"opened {expected}"
     assert (str(found.place.path) if found else "") == expected

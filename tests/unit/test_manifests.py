@@ -41,7 +41,7 @@ def test_a_stack_agrees_with_the_rest(stack):
     for system, files in stack.files.items():
         for stem in (stem for preload in files.preloads for stem in preload.stems):
             name = f"{stem}.so.1" if system == "linux" else f"{stem}_1.dll"
-            assert KNOWLEDGE.in_a_toolkit(name), f"`stems` has the unknown `{stem}`"
+            assert KNOWLEDGE.is_toolkit_library(name), f"`stems` has the unknown `{stem}`"
     for generation in stack.toolkit.generations if stack.toolkit else ():
         for name in (name for names in generation.names.values() for name in names):
             assert KNOWLEDGE.family_of(name).stack == stack.name, (

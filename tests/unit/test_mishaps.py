@@ -207,7 +207,7 @@ def test_prune_keeps_the_fix_that_a_job_started_with(app, job):
         assert app.cure(link_mode="symlink", **flags).changed
         pruning = app.prune()
         (earlier,) = pruning.in_use
-        assert (pruning.generations, (earlier / layout.RECEIPT).exists()) == ((), True)
+        assert (pruning.generations, (earlier / layout.RECEIPT_FILE).exists()) == ((), True)
     assert app.prune().generations == (earlier,)
 
 

@@ -8,7 +8,7 @@ import time
 import pytest
 
 from libshim.providers import modulefiles
-from libshim.providers.modulefiles import modules_named
+from libshim.providers.modulefiles import scan_modules
 from tests.support.hosts import isolated_host
 from tests.support.world import cudnn, toolkit, xla_tools
 
@@ -48,7 +48,7 @@ def write(path, text, apps=""):
 
 def modules_in(directory):
     variables = {"MODULEPATH": str(directory / "modules"), "SITE": str(directory / "apps")}
-    return modules_named(re.compile("cuda"), isolated_host(directory, **variables))
+    return scan_modules(re.compile("cuda"), isolated_host(directory, **variables))
 
 
 @pytest.fixture
@@ -102,7 +102,7 @@ def test_odd_files_cost_little_and_hide_nothing(tmp_path, lib64):
 
 
 def test_a_large_site_is_cut_short_after_the_promising_names(tmp_path, lib64, monkeypatch):
-    monkeypatch.setattr(modulefiles, "MOST_PATHS", 10)
+    monkeypatch.setattr(modulefiles, "MAX_PATHS", 10)
     for number in range(20):
         write(tmp_path / f"modules/app{number}/1.0", "")
     write(tmp_path / "modules/cuda/10.1", f"setenv CUDA_HOME {lib64}")

@@ -11,8 +11,8 @@ from libshim.model.errors import InputError
 from libshim.model.package import Mirrors
 from libshim.model.platform import Platform
 from libshim.net.conda import conda_channels
-from libshim.net.patience import Patience
-from libshim.net.reader import IndexFailure, Reader
+from libshim.net.index_reader import IndexFailure, IndexReader
+from libshim.net.retry import RetryPolicy
 from libshim.net.session import Network
 from libshim.net.wheels import wheel_indexes
 from tests.support.hosts import isolated_host
@@ -85,7 +85,7 @@ def test_trust_follows_the_clients(
 def test_an_index_is_read_only_if_its_certificate_is_trusted(tmp_path, tls, certificate, kind):
     def files(**variables):
         host = replace(isolated_host(tmp_path, **server.variables, **variables), root=tmp_path)
-        (index,) = kind(Platform("linux", "x86_64"), host, Mirrors(), Reader(Network(host)))
+        (index,) = kind(Platform("linux", "x86_64"), host, Mirrors(), IndexReader(Network(host)))
         return index.files("toy")
 
     with serve(tmp_path / "server", tls) as server:
@@ -137,7 +137,7 @@ def test_a_socks_proxy_carries_tls(get, tmp_path, tls, certificate, variable, sc
 def test_the_clients_timeouts_and_retries_are_kept_to(tmp_path, path, settings, tries):
     variables = dict(setting.split("=") for setting in settings.split())
     host = replace(isolated_host(tmp_path, **variables), root=tmp_path)
-    reader = Reader(Network(host), Patience(timeout=0.01, tries=2, backoff=0))
+    reader = IndexReader(Network(host), RetryPolicy(timeout=0.01, tries=2, backoff=0))
     with serve(tmp_path / "server") as server:
         server.fault = lambda path: STALL
         with pytest.raises(IndexFailure, match=rf"did not answer in 0.05 s \({tries} tr"):

@@ -8,7 +8,7 @@ import sys
 
 import pytest
 
-from libshim.host.trust import distrust
+from libshim.host.trust import find_distrust_reason
 from tests.support import archives
 from tests.support.accounts import Account
 from tests.support.mishaps import OBEDIENT, App
@@ -57,7 +57,7 @@ def test_a_shared_group_counts_only_if_it_can_enter(world, home, is_trusted):
     for path, mode in {world.home: home, file.parent: 0o775, file: 0o664}.items():
         os.chown(path, -1, SHARED)
         path.chmod(mode)
-    assert (distrust(file, os.geteuid()) is None) == is_trusted
+    assert (find_distrust_reason(file, os.geteuid()) is None) == is_trusted
 
 
 def test_naming_a_file_does_not_trust_what_lies_beside_it(world):

@@ -6,7 +6,7 @@ import shutil
 import pytest
 
 from libshim.knowledge import Knowledge
-from libshim.knowledge.schema import schema
+from libshim.knowledge.schema import render_json_schema
 from libshim.model.errors import InputError
 from tests.support import toy_packages
 from tests.support.accounts import PROJECT
@@ -111,5 +111,5 @@ def test_a_stack_replaces_a_weaker_one_of_its_name(tmp_path):
 
 def test_the_published_schema_is_current():
     command = "scripts/dev python -m libshim.knowledge.schema > docs/manifest.schema.json"
-    is_current = (PROJECT / "docs/manifest.schema.json").read_text() == schema()
+    is_current = (PROJECT / "docs/manifest.schema.json").read_text() == render_json_schema()
     assert is_current, f"run `{command}`"

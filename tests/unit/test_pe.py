@@ -28,8 +28,8 @@ def read_everything(path):
     binary = inspector.read(path)
     inspector.exports(binary)
     inspector.imports(binary)
-    inspector.constant(binary, "cudnnGetVersion")
-    inspector.symbols_matching(binary, r"cudnn\w+")
+    inspector.constant_returned_by(binary, "cudnnGetVersion")
+    inspector.find_symbols(binary, r"cudnn\w+")
 
 
 def overwrite(path, offset, data):
@@ -50,16 +50,16 @@ def test_a_dll_is_described(tmp_path, machine):
     assert binary.platform == Platform("windows", machine)
     assert binary.soname == "cudnn64_8.dll"
     assert binary.needed == ("KERNEL32.dll", "zlibwapi.dll")
-    assert binary.deferred == {"nvcuda.dll": False}
+    assert binary.deferred_needs == {"nvcuda.dll": False}
     assert binary.file_version == (8, 9, 5, 29)
     assert inspector.exports(binary) == {"cudnnGetVersion", "cudnnCreate"}
     assert inspector.imports(binary) == {
         "KERNEL32.dll": {"Sleep", "Beep"},
         "zlibwapi.dll": {"inflate"},
     }
-    assert inspector.undefined(binary) == {"Sleep", "Beep", "inflate"}
+    assert inspector.undefined_symbols(binary) == {"Sleep", "Beep", "inflate"}
     assert not binary.executable_stack
-    assert inspector.symbols_matching(binary, r"\w+ate") == {"cudnnCreate", "inflate"}
+    assert inspector.find_symbols(binary, r"\w+ate") == {"cudnnCreate", "inflate"}
 
 
 def test_a_file_with_no_tables(tmp_path):
@@ -92,8 +92,8 @@ def test_symbols_are_limited_in_neither_number_nor_length(tmp_path):
 def test_a_constant_is_read_from_code(tmp_path, code, expected):
     inspector = Inspector()
     binary = inspector.read(dll(tmp_path / "a.dll", exports={"f": code, "g": returns(1)}))
-    assert inspector.constant(binary, "f") == expected
-    assert inspector.constant(binary, "absent") is None
+    assert inspector.constant_returned_by(binary, "f") == expected
+    assert inspector.constant_returned_by(binary, "absent") is None
 
 
 def test_a_file_cut_anywhere_is_truncated(tmp_path):
@@ -112,7 +112,7 @@ def test_damage_to_tables_that_the_loader_ignores_is_harmless(tmp_path):
     for index in (2, 13):
         overwrite(path, directory_entry(index), struct.pack("<I", 0x7000_0000))
     binary = Inspector().read(path)
-    assert (binary.file_version, binary.deferred) == ((), {})
+    assert (binary.file_version, binary.deferred_needs) == ((), {})
     assert binary.needed == ("KERNEL32.dll", "zlibwapi.dll")
 
 

@@ -17,9 +17,9 @@ from libshim.model.package import Mirrors
 from libshim.model.platform import Platform
 from libshim.net.conda import conda_channels
 from libshim.net.distributions import apt
-from libshim.net.distributions.manager import ManagerFailed
-from libshim.net.patience import Patience
-from libshim.net.reader import IndexFailure, Reader
+from libshim.net.distributions.manager import PackageManagerFailed
+from libshim.net.index_reader import IndexFailure, IndexReader
+from libshim.net.retry import RetryPolicy
 from libshim.net.session import Network
 from libshim.net.wheels import wheel_indexes
 from tests.support.hosts import isolated_host
@@ -66,7 +66,7 @@ WHOLE = [
 
 
 def reader_for(host):
-    return Reader(Network(host), Patience(tries=1))
+    return IndexReader(Network(host), RetryPolicy(tries=1))
 
 
 @pytest.mark.parametrize(("address", "shown"), REDACTED + WHOLE)
@@ -77,7 +77,7 @@ def test_an_error_names_only_the_scheme_and_host(address, shown):
 @pytest.mark.parametrize(("address", "shown"), REDACTED)
 @pytest.mark.parametrize("form", ["See `{}`, then.", "for {} (IP: 1)", "{0} and '{0}': 404"])
 def test_an_address_is_found_in_another_programs_text(address, shown, form):
-    assert str(ManagerFailed(form.format(address))) == form.format(shown)
+    assert str(PackageManagerFailed(form.format(address))) == form.format(shown)
     assert Redactor((), {})(form.format(address)) == form.format(shown)
 
 
@@ -85,18 +85,18 @@ def test_a_local_address_keeps_its_path():
     address = "file:///srv/t/a@b/wheels"
     assert str(IndexFailure(address, "is not a folder")) == f"`{address}` is not a folder"
     text = f"{address},https://example.org/s3cret"
-    assert str(ManagerFailed(text)) == f"{address},https://example.org"
+    assert str(PackageManagerFailed(text)) == f"{address},https://example.org"
 
 
 def test_the_path_that_urllib3_quotes_is_removed():
     error = MaxRetryError(HTTPConnectionPool("example.org"), "/s3cret/simple/?key=s3cret")
-    assert "example.org" in str(ManagerFailed(str(error)))
-    assert "s3cret" not in str(ManagerFailed(str(error)))
+    assert "example.org" in str(PackageManagerFailed(str(error)))
+    assert "s3cret" not in str(PackageManagerFailed(str(error)))
 
 
 def test_the_names_of_apts_lists_are_removed():
     complaint = "E: Could not open file /c/lists/example.org_s3cret_dists_toy_Release - open (13)"
-    failure = apt._failure(subprocess.CompletedProcess(["apt-get"], 100, "", complaint))
+    failure = apt._error_from_process(subprocess.CompletedProcess(["apt-get"], 100, "", complaint))
     assert str(failure) == "Could not open file /c/lists/... - open (13)"
 
 
@@ -132,7 +132,7 @@ def test_an_index_with_a_login_and_no_scheme_is_not_shown_as_a_folder(tmp_path):
     host = isolated_host(tmp_path, PIP_INDEX_URL="me:s3cret@example.org/simple")
     (index,) = wheel_indexes(LINUX, host, Mirrors(), reader_for(host))
     with pytest.raises(IndexFailure, match=r"^`example\.org` is not a usable address"):
-        index.files("toy")
+        index.list_files("toy")
 
 
 def test_a_server_that_echoes_the_request_is_not_quoted(tmp_path):
@@ -160,7 +160,7 @@ def test_channels_of_one_server_stay_apart(tmp_path):
         rules = f"channels: [s3cret1, s3cret2, s3cret3]\ndenylist_channels: [conda-forge, {denied}]"
         (host.home / ".condarc").write_text(rules)
         channels = conda_channels(LINUX, host, Mirrors(), reader_for(host))
-        files = [file for channel in channels for file in channel.files("toy")]
+        files = [file for channel in channels for file in channel.list_files("toy")]
 
     assert [(file.version, file.source) for file in files] == [
         ("1", f"127.0.0.1:{server.server_port} (channel 1)"),

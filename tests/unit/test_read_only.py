@@ -8,7 +8,7 @@ import sys
 import pytest
 
 from libshim.commands.store import list_store, prune
-from libshim.model.progress import SILENT
+from libshim.model.progress import NULL_PROGRESS
 from tests.support import archives
 from tests.support.world import World, codes, cudnn, snapshot, toolkit, toy
 
@@ -120,10 +120,10 @@ def test_prune_keeps_what_a_copy_beside_the_original_uses(stored, ending):
 
     assert [users for _, users in list_store(stored.host).entries] == [[stored.env]]
     for dry_run in (True, False, False):
-        assert prune(stored.host, SILENT, dry_run=dry_run).is_empty
+        assert prune(stored.host, NULL_PROGRESS, dry_run=dry_run).is_empty
     assert stored.has_gpu()
     shutil.rmtree(stored.env)
-    assert len(prune(stored.host, SILENT, dry_run=False).pruned.entries) == 1
+    assert len(prune(stored.host, NULL_PROGRESS, dry_run=False).pruned.entries) == 1
 
 
 def test_an_environment_moved_far_away_works_and_asks_for_a_fix(stored):
@@ -131,11 +131,11 @@ def test_an_environment_moved_far_away_works_and_asks_for_a_fix(stored):
     assert stored.has_gpu()
     assert codes(stored.check()) == ["stale-shim"]
     assert codes(stored.fix()) == []
-    prune(stored.host, SILENT, dry_run=False)
+    prune(stored.host, NULL_PROGRESS, dry_run=False)
     assert stored.has_gpu()
 
 
 def test_if_it_is_pruned_first_it_says_so(stored):
     relocate(stored, stored.directory / "elsewhere/env", "mv")
-    prune(stored.host, SILENT, dry_run=False)
+    prune(stored.host, NULL_PROGRESS, dry_run=False)
     assert not stored.has_gpu(advice=f"gone or damaged; run `libshim fix {stored.env}`")

@@ -9,7 +9,7 @@ from markdown_it import MarkdownIt
 
 from libshim.commands.report import report
 from libshim.host.privacy import Redactor
-from libshim.model.markdown import code, prose
+from libshim.model.markdown import escape_prose, format_inline_code
 from tests.support.world import World, toolkit
 
 PARSER = MarkdownIt("commonmark").enable(["table", "strikethrough"])
@@ -64,10 +64,10 @@ def test_a_sound_environment_asks_for_nothing(world):
 
 @pytest.mark.parametrize("name", NASTY)
 def test_a_name_stays_text(name):
-    assert [(t.type, t.content) for t in inline(code(name))] == [
+    assert [(t.type, t.content) for t in inline(format_inline_code(name))] == [
         ("code_inline", name.replace("\n", "?"))
     ]
-    tokens = inline(prose(f"See {name} and `{name}`, or `{name}`."))
+    tokens = inline(escape_prose(f"See {name} and `{name}`, or `{name}`."))
     assert {token.type for token in tokens} <= {"text", "code_inline"}
 
 

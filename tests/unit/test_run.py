@@ -7,7 +7,7 @@ import pytest
 
 from libshim.commands.run import activation_script
 from libshim.model.errors import InputError
-from libshim.shims.loader_library import loader_library
+from libshim.shims.loader_library import build_loader_library
 from tests.support import toys
 from tests.support.shells import COMMANDS, run_session
 from tests.support.world import World, codes, put
@@ -104,7 +104,7 @@ def test_a_32_bit_program_is_fixed(world):
 
 def test_another_machine_is_refused_in_words():
     with pytest.raises(InputError, match="EM_RISCV"):
-        loader_library(["libanswer.so.1"], "EM_RISCV")
+        build_loader_library(["libanswer.so.1"], "EM_RISCV")
 
 
 def test_a_folder_inside_site_packages_is_said_to_mean_the_environment(world):

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from libshim.diagnosis.driver import Described
+from libshim.diagnosis.driver import HardwareOverrides
 from libshim.host.settings import Settings
 from libshim.model.errors import InputError
 from tests.support.hosts import KNOWLEDGE, isolated_host
@@ -109,10 +109,13 @@ def test_a_bad_value_is_blamed_on_the_file_or_variable_that_set_it(tmp_path):
     host = isolated_host(tmp_path, LIBSHIM_DRIVER="12.2")
     configure(host.site_config_directory, 'driver = 535\ncompute-capability = "A100"')
     settings, file = Settings.read(host), host.site_config_directory / "config.toml"
-    with pytest.raises(InputError, match="`LIBSHIM_DRIVER`: `12"), settings.blamed_for("driver"):
-        Described(KNOWLEDGE, settings.driver)
-    with pytest.raises(InputError) as caught, settings.blamed_for("compute_capability"):
-        Described(KNOWLEDGE, capabilities=settings.capabilities)
+    with (
+        pytest.raises(InputError, match="`LIBSHIM_DRIVER`: `12"),
+        settings.explain_errors_for("driver"),
+    ):
+        HardwareOverrides(KNOWLEDGE, settings.driver)
+    with pytest.raises(InputError) as caught, settings.explain_errors_for("compute_capability"):
+        HardwareOverrides(KNOWLEDGE, capabilities=settings.capabilities)
     assert caught.value.message == f"cannot use `compute-capability` in `{file}`"
     assert "--compute-capability" not in caught.value.hint
 

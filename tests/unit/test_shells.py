@@ -134,7 +134,12 @@ def test_a_moved_environment_uses_its_own_shim_and_packages(terminal, tmp_path, 
 @pytest.mark.parametrize("system", ["linux", "windows"])
 def test_conda_scripts_depend_on_neither_place_nor_generation(tmp_path, system):
     first = Shim(tmp_path / "one", system).activation
-    later = replace(Shim(tmp_path / "two", system).activation, sites=(), watched=(), installed=())
+    later = replace(
+        Shim(tmp_path / "two", system).activation,
+        sites=(),
+        watched_prefixes=(),
+        installed_packages=(),
+    )
     assert shells.conda_scripts(first) == shells.conda_scripts(later)
     assert not any(bytes(tmp_path) in file for file in shells.generation_files(first).values())
 

@@ -61,7 +61,7 @@ class Layout:
     def is_solution(self, chosen):
         needs = [*self.roots, *(need for copy in chosen.values() for need in self.needs[copy])]
         pairs = itertools.combinations(chosen.values(), 2)
-        return not any(itertools.starmap(self.clash, pairs)) and all(
+        return not any(itertools.starmap(self.check_conflict, pairs)) and all(
             chosen.get(need.name) in self.accepted[need] for need in needs if need.required
         )
 
@@ -70,23 +70,23 @@ class Layout:
             if self.is_solution(chosen := {copy.name: copy for copy in copies if copy}):
                 yield chosen
 
-    def leader(self, need, chosen):
+    def find_family_leader(self, need, chosen):
         family = self.copies[need.name][0].family
         return next((copy for copy in chosen.values() if copy.family == family), None)
 
     def candidates(self, need, chosen):
         self.asked += 1
-        leader = self.leader(need, chosen)
+        leader = self.find_family_leader(need, chosen)
         return [c for c in self.copies[need.name] if not leader or c.source == leader.source]
 
-    def misfit(self, candidate, need):
+    def check_fit(self, candidate, need):
         return None if candidate in self.accepted[need] else NO
 
-    def clash(self, one, other):
+    def check_conflict(self, one, other):
         is_mixed = one.family == other.family and one.source != other.source
         return NO if is_mixed or frozenset((one, other)) in self.clashes else None
 
-    def needs_of(self, candidate, need):
+    def list_dependencies(self, candidate, need):
         return self.needs[candidate]
 
 

@@ -11,7 +11,7 @@ import pytest
 
 from libshim.commands.all_targets import fix_all
 from libshim.commands.status import status
-from libshim.model.progress import SILENT
+from libshim.model.progress import NULL_PROGRESS
 from tests.fixtures.formats.record import FOLDER, add_libraries, furnish, replay
 from tests.support import toys
 from tests.support.indexes import serve
@@ -107,7 +107,7 @@ def test_one_consent_covers_every_target(world, agrees):
             offline=False,
             dry_run=False,
             consent=lambda plan: asked.append([d.package for d in plan.downloads]) or agrees,
-            progress=SILENT,
+            progress=NULL_PROGRESS,
         )
     assert asked == [["ncurses", "libffi"]]
     assert [r.errors[0].code for r in repairs if r.errors] == ["consent-needed"] * 2 * (not agrees)
@@ -164,7 +164,7 @@ def test_a_hundred_targets_start_no_process_and_one_that_hangs_is_passed(world, 
         text = json.dumps({"format": 1, "is_environment": True, **record})
         (world.host.data_directory / f"targets/{number}.json").write_text(text)
     monkeypatch.setattr(subprocess, "Popen", None)
-    monkeypatch.setattr("libshim.commands.status.GLANCE", 1)
+    monkeypatch.setattr("libshim.commands.status.FOLDER_TIMEOUT", 1)
     earlier = signal.signal(signal.SIGIO, signal.SIG_IGN)
     with (world.directory / "copy0/.libshim/current").open("r+") as file:
         fcntl.fcntl(file, fcntl.F_SETLEASE, fcntl.F_WRLCK)  # Another `open` now waits for 45 s.

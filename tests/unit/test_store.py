@@ -12,8 +12,8 @@ import pytest
 
 from libshim.model.errors import LibshimError
 from libshim.model.package import Package
-from libshim.model.progress import SILENT
-from libshim.store import Pruned, Store, StoredFile, entries_holding, entry_holding
+from libshim.model.progress import NULL_PROGRESS
+from libshim.store import PrunedFiles, Store, StoredFile, entry_containing, entry_folders_by_store
 from tests.support import archives
 from tests.support.archives import unpack
 
@@ -62,7 +62,7 @@ def test_looking_creates_nothing(store, tmp_path):
     with store.in_use():
         assert store.entries() == []
         store.claim(tmp_path / "shim/1", tmp_path, [])
-    assert store.prune(dry_run=False) == Pruned()
+    assert store.prune(dry_run=False) == PrunedFiles()
     assert not store.directory.exists()
 
 
@@ -131,7 +131,7 @@ def test_a_flat_entry_is_reused_claimed_and_pruned(store, toolkit, generation):
     library.with_name("entry.json").write_text(json.dumps(record))
 
     download = archives.download_of(toolkit, "file:///absent", ["cudart"])
-    (flat,) = store.fetch([download], "linux", None, SILENT)
+    (flat,) = store.fetch([download], "linux", None, NULL_PROGRESS)
     assert flat.paths == {library.name: library}
     assert unpack(store, toolkit, ["cudart"]) == store.entries() == [flat]
     store.claim(generation, generation.parent, [flat])
@@ -145,9 +145,9 @@ def test_a_file_is_traced_to_its_entry_at_any_depth(store, tmp_path):
     path = archives.archive(tmp_path / "x.tgz", {"a/entries/b/c/libx.so.1": b"x"})
     (entry,) = unpack(store, path, {"x": ["libx.so*"]})
     file = entry.paths["libx.so.1"]
-    assert (Store.holding(file), entry_holding(file)) == (store.directory, entry)
-    assert entries_holding([file, path]) == {store.directory: {entry.directory}}
-    assert Store.holding(path) is entry_holding(tmp_path / "entries/x/y") is None
+    assert (Store.root_containing(file), entry_containing(file)) == (store.directory, entry)
+    assert entry_folders_by_store([file, path]) == {store.directory: {entry.directory}}
+    assert Store.root_containing(path) is entry_containing(tmp_path / "entries/x/y") is None
 
 
 def test_a_record_that_points_outside_its_entry_is_damaged(store, entry):
@@ -170,25 +170,25 @@ def test_adoption_links_once_and_never_changes_the_original(store, tmp_path):
     original.write_text("code")
     original.chmod(0o664)
     files = {"libcudnn.so.7": original, original.name: original}
-    entry = store.adopt("cudnn", files, None, SILENT)
+    entry = store.adopt_files("cudnn", files, None, NULL_PROGRESS)
     assert (entry.directory / "libcudnn.so.7").samefile(original)
     assert entry.size == 4
-    assert [store.adopt("cudnn", files, None, SILENT)] == store.entries() == [entry]
+    assert [store.adopt_files("cudnn", files, None, NULL_PROGRESS)] == store.entries() == [entry]
     record_size = (entry.directory / "entry.json").stat().st_size
-    assert store.prune(dry_run=False) == Pruned(entries=(entry,), freed=record_size)
+    assert store.prune(dry_run=False) == PrunedFiles(entries=(entry,), freed_bytes=record_size)
     assert (mode(original), original.stat().st_nlink) == (0o664, 1)
 
 
 def test_an_adopted_file_outlives_its_original_but_not_a_change_to_it(store, tmp_path):
     original = tmp_path / "libcudnn.so.7"
     original.write_text("code")
-    entry = store.adopt("cudnn", {original.name: original}, None, SILENT)
+    entry = store.adopt_files("cudnn", {original.name: original}, None, NULL_PROGRESS)
     original.unlink()
     assert store.entries() == [entry]
     os.utime(entry.directory / original.name, (0, 0))
     assert store.entries() == []
     with pytest.raises(LibshimError, match="cannot keep"):
-        store.adopt("cudnn", {original.name: original}, None, SILENT)
+        store.adopt_files("cudnn", {original.name: original}, None, NULL_PROGRESS)
 
 
 @pytest.mark.parametrize("original_mode", [0o664, 0o600])
@@ -198,22 +198,22 @@ def test_a_group_store_copies_what_others_could_alter_or_not_read(store, tmp_pat
     original = tmp_path / "libcudnn.so.7"
     original.write_text("code")
     original.chmod(original_mode)
-    entry = store.adopt("cudnn", {original.name: original}, None, SILENT)
+    entry = store.adopt_files("cudnn", {original.name: original}, None, NULL_PROGRESS)
     assert (mode(entry.directory / original.name), mode(original)) == (0o444, original_mode)
     assert entry.files[original.name].sha256 == hashlib.sha256(b"code").hexdigest()
-    assert store.adopt("cudnn", {original.name: original}, None, SILENT) == entry
+    assert store.adopt_files("cudnn", {original.name: original}, None, NULL_PROGRESS) == entry
 
 
 def test_prune_removes_only_what_nobody_claims(store, toolkit, generation):
     used, unused = unpack(store, toolkit, ["cudart", "ptxas"])
     target = generation.parent / os.fsdecode(b"caf\xe9 100%41")
     store.claim(generation, target, [used])
-    assert (store.users(used), store.users(unused)) == ([target], [])
+    assert (store.targets_using(used), store.targets_using(unused)) == ([target], [])
     size = sum(path.stat().st_size for path in files_in(unused))
     before = sorted(store.directory.rglob("*"))
-    assert store.prune(dry_run=True) == Pruned(entries=(unused,), freed=size)
+    assert store.prune(dry_run=True) == PrunedFiles(entries=(unused,), freed_bytes=size)
     assert sorted(store.directory.rglob("*")) == before
-    assert store.prune(dry_run=False) == Pruned(entries=(unused,), freed=size)
+    assert store.prune(dry_run=False) == PrunedFiles(entries=(unused,), freed_bytes=size)
     assert store.entries() == [used]
     store.release(generation)
     assert store.prune(dry_run=False).entries == (used,)
@@ -231,7 +231,7 @@ def test_prune_leaves_what_libshim_did_not_make(store, entry):
 def test_a_claim_lapses_with_its_generation(store, entry, generation, tmp_path, deleted):
     store.claim(generation, tmp_path, [entry])
     shutil.rmtree(tmp_path / deleted)
-    assert store.users(entry) == []
+    assert store.targets_using(entry) == []
     assert store.prune(dry_run=False).entries == (entry,)
     assert not list(store.directory.glob("claims/*.json"))
 
@@ -240,7 +240,7 @@ def test_a_claim_holds_behind_a_link_to_an_absent_disk(store, entry, generation,
     store.claim(generation, tmp_path, [entry])
     shutil.rmtree(tmp_path / "disk")
     (tmp_path / "disk").symlink_to(tmp_path / "not-mounted")
-    assert store.prune(dry_run=False) == Pruned()
+    assert store.prune(dry_run=False) == PrunedFiles()
 
 
 @pytest.mark.parametrize("elsewhere", [{"machine": "another-node"}, {"landmarks": []}])
@@ -248,7 +248,7 @@ def test_a_claim_from_out_of_view_holds(store, entry, generation, tmp_path, else
     store.claim(generation, tmp_path, [entry])
     edit_json(next(store.directory.glob("claims/*.json")), **elsewhere)
     generation.rmdir()
-    assert store.prune(dry_run=False) == Pruned()
+    assert store.prune(dry_run=False) == PrunedFiles()
 
 
 def test_an_unreadable_claim_stops_prune(store, entry, generation, tmp_path):
@@ -270,5 +270,5 @@ def test_prune_keeps_out_from_first_sight_to_generation(store, toolkit, tmp_path
             other.prune(dry_run=False, wait=0)
         store.claim(generation, tmp_path / "env", entries)
         generation.mkdir(parents=True)
-    assert other.prune(dry_run=False, wait=0) == Pruned()
+    assert other.prune(dry_run=False, wait=0) == PrunedFiles()
     assert other.entries() == entries

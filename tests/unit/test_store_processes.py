@@ -12,7 +12,7 @@ from dataclasses import replace
 import pytest
 
 from libshim.model.errors import LibshimError
-from libshim.model.progress import SILENT
+from libshim.model.progress import NULL_PROGRESS
 from libshim.net.session import Network
 from libshim.store import Store
 from tests.support import archives, store_user
@@ -81,7 +81,7 @@ def download(server):
 
 def fetch(tmp_path, *downloads):
     network = Network(isolated_host(tmp_path))
-    return Store(tmp_path / "store").fetch(downloads, "linux", network, SILENT)
+    return Store(tmp_path / "store").fetch(downloads, "linux", network, NULL_PROGRESS)
 
 
 def test_ten_processes_download_each_file_once(tmp_path, server, download):

@@ -14,11 +14,11 @@ from email.utils import formatdate
 import msgspec
 import pytest
 
-from libshim.cli.progress import progress_on
+from libshim.cli.progress import open_progress
 from libshim.model.errors import LibshimError
-from libshim.model.progress import SILENT
-from libshim.model.words import size_text
-from libshim.net.patience import Patience
+from libshim.model.formatting import format_size
+from libshim.model.progress import NULL_PROGRESS
+from libshim.net.retry import RetryPolicy
 from libshim.net.session import Network
 from libshim.store import Store
 from tests.support import archives
@@ -26,7 +26,7 @@ from tests.support.hosts import isolated_host
 from tests.support.servers import LOGIN_PAGE, Body, Cut, FileServer, Stall, Status
 
 CODE = random.Random(0).randbytes(700_000)
-HASTY = Patience(backoff=0.001)
+HASTY = RetryPolicy(backoff=0.001)
 
 
 class Scene:
@@ -42,7 +42,7 @@ class Scene:
     def fail(self, *faults, forever=False):
         self.server.fail(self.path.name, *faults, forever=forever)
 
-    def fetch(self, *others, progress=SILENT, **patience):
+    def fetch(self, *others, progress=NULL_PROGRESS, **patience):
         return self.store.fetch(
             [self.download, *others],
             "linux",
@@ -216,7 +216,7 @@ def test_a_package_without_the_family_is_reported_and_not_fetched_again(scene):
 def test_credentials_reach_neither_messages_nor_the_store(scene):
     secret = scene.download.url.replace("//", "//me:hunter2@") + "?token=hunter2"
     log = io.StringIO()
-    with socket.socket() as deaf, progress_on(log) as progress:
+    with socket.socket() as deaf, open_progress(log) as progress:
         deaf.bind(("127.0.0.1", 0))
         url = f"http://me:hunter2@127.0.0.1:{deaf.getsockname()[1]}/t/hunter2/a.whl?k=hunter2"
         scene.download = replace(scene.download, url=url)
@@ -240,7 +240,7 @@ def test_one_failure_stops_the_downloads_beside_it(scene):
 def test_a_log_gets_plain_lines(scene):
     scene.fail(Status(500))
     log = io.StringIO()
-    with progress_on(log) as progress:
+    with open_progress(log) as progress:
         scene.succeeds(progress=progress)
     assert log.getvalue().splitlines() == [
         "Downloading nvidia-cudnn-cu11 8.6 (701 kB)",
@@ -260,7 +260,7 @@ def test_a_terminal_gets_bars_and_its_cursor_back(monkeypatch):
 
     watcher = threading.Thread(target=watch, daemon=True)
     watcher.start()
-    with open(theirs, "w", encoding="utf-8") as terminal, progress_on(terminal) as progress:
+    with open(theirs, "w", encoding="utf-8") as terminal, open_progress(terminal) as progress:
         with progress.task("Downloading [bold]x", 2 * 10**6) as meter:
             meter(10**6)
             progress.note("a [red]note")
@@ -277,4 +277,4 @@ def test_a_terminal_gets_bars_and_its_cursor_back(monkeypatch):
 def test_sizes_read_naturally():
     sizes = [0, 999, 1000, 999_999, 262_886_937, 1_200_000_000]
     texts = ["0 bytes", "999 bytes", "1.0 kB", "1.0 MB", "263 MB", "1.2 GB"]
-    assert list(map(size_text, sizes)) == texts
+    assert list(map(format_size, sizes)) == texts

@@ -177,7 +177,7 @@ def test_a_path_may_hold_any_bytes(world, run_job):
     folder = world.home / os.fsdecode(b"a\nevent=start\t[0] \xff")
     plugin = put(folder, "plugin.so", needs=("libabsent.so.1",))
     (miss,) = run_job(f"try: ctypes.CDLL({str(plugin)!a})\nexcept Exception: pass")
-    assert (miss.name, miss.opening) == ("libabsent.so.1", str(plugin))
+    assert (miss.name, miss.linked_by) == ("libabsent.so.1", str(plugin))
 
 
 def test_another_name_for_a_loaded_file_is_no_miss(world, run_job):

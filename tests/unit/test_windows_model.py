@@ -6,7 +6,7 @@ from dataclasses import replace
 import pytest
 
 from libshim.binaries.inspector import Inspector
-from libshim.loader.process import Process
+from libshim.loader.process import SimulatedProcess
 from libshim.loader.windows import WindowsSearch
 from libshim.model.platform import Platform
 from tests.support.hosts import KNOWLEDGE, isolated_host
@@ -23,13 +23,13 @@ CONDA = [
 def search_in(root, platform=X64, system="windows", path=None, **options):
     path = path or os.pathsep.join([str(root / "one"), "", str(root / "two"), str(root / "one")])
     host = isolated_host(root, SYSTEMROOT=str(root / "Windows"), PATH=path)
-    return WindowsSearch.on(
+    return WindowsSearch.for_host(
         replace(host, system=system), platform, KNOWLEDGE.windows_dlls, **options
     )
 
 
 def started(root, search, **options):
-    process = Process(search, Inspector(), **options)
+    process = SimulatedProcess(search, Inspector(), **options)
     assert process.start(dll(root / "env/python.exe", machine=search.platform.machine)).ok
     return process
 
@@ -138,7 +138,7 @@ def test_a_corrupt_dll_stops_the_search(tmp_path):
     good = dll(tmp_path / "two/a.dll")
     dll(tmp_path / "one/a.dll").write_bytes(good.read_bytes()[:600])
     (lookup,) = started(tmp_path, search_in(tmp_path)).open("a.dll").lookups
-    assert (lookup.ok, lookup.blocked) == (False, True)
+    assert (lookup.ok, lookup.is_blocked) == (False, True)
 
 
 def test_an_entry_that_is_no_folder_is_passed_over(tmp_path):
@@ -167,7 +167,7 @@ def test_what_is_built_in(tmp_path, name, on_windows, from_linux):
 
 def test_from_linux_only_the_environment_is_seen(tmp_path):
     search = search_in(tmp_path, system="linux")
-    assert (search.sees_system, search_in(tmp_path).sees_system) == (False, True)
+    assert (search.can_see_system, search_in(tmp_path).can_see_system) == (False, True)
     assert folders_tried(tmp_path, started(tmp_path, search).open("a.dll").lookups[0]) == ["env"]
 
 

@@ -13,7 +13,7 @@ import pefile
 import pytest
 
 from libshim.binaries.inspector import Inspector
-from libshim.loader.process import Process
+from libshim.loader.process import SimulatedProcess
 from libshim.loader.windows import WindowsSearch
 from libshim.model.platform import Platform
 from libshim.model.versions import parse_version
@@ -120,12 +120,12 @@ class Machine:
 
     def _search(self, **options):
         variables = {"SYSTEMROOT": str(self.windows), "PATH": os.pathsep.join(map(str, self.path))}
-        return WindowsSearch.on(
+        return WindowsSearch.for_host(
             replace(self.host, variables=variables), X64, KNOWLEDGE.windows_dlls, **options
         )
 
     def _process(self, program, search):
-        process = Process(search, Inspector())
+        process = SimulatedProcess(search, Inspector())
         assert process.start(program).ok
         return process
 
@@ -211,7 +211,7 @@ def test_a_delay_import_is_not_needed_to_load(machine):
     lazy = dll(machine.root / "one/lazy.dll", delayed=[machine.leaf])
     assert machine.opened(lazy.name, watch=lazy.name) == lazy
     (entry,) = pefile.PE(data=lazy.read_bytes()).DIRECTORY_ENTRY_DELAY_IMPORT
-    assert list(Inspector().read(lazy).deferred) == [entry.dll.decode()] == [machine.leaf]
+    assert list(Inspector().read(lazy).deferred_needs) == [entry.dll.decode()] == [machine.leaf]
 
 
 def test_an_api_set_needs_no_file(machine):
@@ -219,7 +219,7 @@ def test_an_api_set_needs_no_file(machine):
     machine.put("other", "app", name)
     done = wine.run(machine.program, name, name)
     assert done.stdout.lower() == "c:\\windows\\system32\\kernelbase.dll\n"
-    assert WindowsSearch.on(machine.host, X64, KNOWLEDGE.windows_dlls).is_built_in(name)
+    assert WindowsSearch.for_host(machine.host, X64, KNOWLEDGE.windows_dlls).is_built_in(name)
 
 
 @pytest.mark.parametrize("version", [*wine.PYTHONS, "3.8.12", "3.9.7"])

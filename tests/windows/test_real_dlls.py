@@ -4,7 +4,7 @@ import pefile
 import pytest
 
 from libshim.binaries.inspector import Inspector
-from libshim.loader.process import Process
+from libshim.loader.process import SimulatedProcess
 from libshim.loader.windows import WindowsSearch
 from libshim.model.platform import Platform
 from libshim.model.versions import parse_version
@@ -33,20 +33,20 @@ def test_cudnn_gives_its_version_in_its_resources_and_not_in_its_code():
     inspector = Inspector()
     cudnn = inspector.read(wine.cuda_toolkit() / "bin/cudnn64_8.dll")
     assert cudnn.file_version == (8, 9, 5, 29)
-    assert inspector.constant(cudnn, "cudnnGetVersion") is None
+    assert inspector.constant_returned_by(cudnn, "cudnnGetVersion") is None
 
 
 @pytest.mark.parametrize("build", TENSORFLOW_BUILDS["windows"])
 def test_from_linux_every_module_of_tensorflow_is_seen_to_load(tmp_path, build):
     prefix = wine.tensorflow(build)
-    search = WindowsSearch.on(
+    search = WindowsSearch.for_host(
         isolated_host(tmp_path),
         Platform("windows", "x86_64"),
         KNOWLEDGE.windows_dlls,
         python=parse_version(TENSORFLOW_BUILDS["windows"][build]["python"]),
         conda_prefix=prefix,
     )
-    process = Process(search, Inspector())
+    process = SimulatedProcess(search, Inspector())
     (core,) = prefix.glob("Lib/site-packages/tensorflow*/python/_pywrap_tensorflow_internal.pyd")
     loads = [process.start(prefix / "python.exe")]
     # TensorFlow opens these first. Python 3.7 would not look beside itself for a module's imports.

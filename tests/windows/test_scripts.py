@@ -122,7 +122,9 @@ def test_paths_stay_text_in_printed_scripts(tmp_path):
     steps = []
     for deactivate in (False, True):
         for shim in shims:
-            text = shells.script("cmd", as_on_windows(shim), generation="g1", deactivate=deactivate)
+            text = shells.render_script(
+                "cmd", as_on_windows(shim), generation="g1", deactivate=deactivate
+            )
             (tmp_path / f"script{len(steps)}.bat").write_bytes(text.encode())
             steps.append(f"call script{len(steps)}.bat")
         steps.append("LOOK")
@@ -134,7 +136,7 @@ def test_a_hook_that_could_not_be_installed_goes_on_the_python_path(tmp_path, sh
     write_files(shim.root, {"g1/complete/sitecustomize.py": b""})
     activation = replace(as_on_windows(shim), starts_hook=True)
     for name, deactivate in (("on.bat", False), ("off.bat", True)):
-        text = shells.script("cmd", activation, generation="g1", deactivate=deactivate)
+        text = shells.render_script("cmd", activation, generation="g1", deactivate=deactivate)
         (tmp_path / name).write_bytes(text.encode())
     both = ["LOOK", 'set "KEPT=%PATH%"', 'set "PATH=%PYTHONPATH%"', "LOOK", 'set "PATH=%KEPT%"']
     seen = cmd(tmp_path, "call on.bat", *both, "call off.bat", *both, PYTHONPATH="mine")

@@ -21,7 +21,7 @@ print(json.dumps([driver.cuda, driver.capabilities, [f.code for f in driver.prob
 VERIFY = """
 from libshim.binaries.inspector import Inspector
 from libshim.diagnosis.verify import verify_consumer
-from libshim.loader.systems import Loader
+from libshim.loader.target_loader import Loader
 from libshim.needs.frameworks import framework_consumers
 from libshim.targets.locate import locate
 target = locate(sys.argv[1], None, host, Inspector(), knowledge)
@@ -34,7 +34,7 @@ from libshim.host.child import run_child
 crash = "import ctypes; ctypes.windll.kernel32.ExitProcess(0xC0000005 - 2**32)"
 scripts = [(crash, 60), ("import time; time.sleep(60)", 1)]
 runs = [run_child([sys.executable, "-c", s], host.variables, host.cwd, t) for s, t in scripts]
-print(json.dumps([outcome.ending for outcome in runs]))
+print(json.dumps([outcome.exit_description for outcome in runs]))
 """
 
 

@@ -15,28 +15,28 @@ def report(*fields: object) -> None:
     os.write(1, f"\n@libshim\t{line}\n".encode(errors="replace"))
 
 
-def call(driver: ctypes.CDLL, function: str, *arguments: object) -> None:
+def call_driver(driver: ctypes.CDLL, function: str, *arguments: object) -> None:
     report("calling", function)
     if status := getattr(driver, function)(*arguments):
         report("status", status)
         sys.exit()
 
 
-def number(driver: ctypes.CDLL, function: str, *arguments: int) -> int:
+def query_integer(driver: ctypes.CDLL, function: str, *arguments: int) -> int:
     result = ctypes.c_int()
-    call(driver, function, ctypes.byref(result), *arguments)
+    call_driver(driver, function, ctypes.byref(result), *arguments)
     return result.value
 
 
 def main(path: str) -> None:
     report("calling", "")
     driver = ctypes.CDLL(path)
-    report("cuda", number(driver, "cuDriverGetVersion"))
-    call(driver, "cuInit", 0)
-    for ordinal in range(number(driver, "cuDeviceGetCount")):
-        device = number(driver, "cuDeviceGet", ordinal)
-        major = number(driver, "cuDeviceGetAttribute", CAPABILITY_MAJOR, device)
-        minor = number(driver, "cuDeviceGetAttribute", CAPABILITY_MINOR, device)
+    report("cuda", query_integer(driver, "cuDriverGetVersion"))
+    call_driver(driver, "cuInit", 0)
+    for ordinal in range(query_integer(driver, "cuDeviceGetCount")):
+        device = query_integer(driver, "cuDeviceGet", ordinal)
+        major = query_integer(driver, "cuDeviceGetAttribute", CAPABILITY_MAJOR, device)
+        minor = query_integer(driver, "cuDeviceGetAttribute", CAPABILITY_MINOR, device)
         report("gpu", f"{major}.{minor}")
     report("done", "")
 

@@ -4,24 +4,24 @@ import os
 import re
 
 from libshim.host import Host
-from libshim.host.folders import matching
-from libshim.host.text import text_or_nothing
-from libshim.model.facts import Drivers
+from libshim.host.folders import glob_sorted
+from libshim.host.text import read_text_or_empty
 from libshim.model.findings import Finding
+from libshim.model.machine_facts import DriverFacts
 
 _NVIDIA_VENDOR, _DISPLAY_CLASS = "0x10de", "0x03"
 _WSL_FOLDER = "usr/lib/wsl/lib"
 
 
-def no_driver(host: Host, facts: Drivers, name: str) -> Finding:
-    return _not_visible(host, facts, f"The NVIDIA driver (`{name}`) was not found", name)
+def no_driver_finding(host: Host, facts: DriverFacts, name: str) -> Finding:
+    return _not_visible_finding(host, facts, f"The NVIDIA driver (`{name}`) was not found", name)
 
 
-def no_gpu(host: Host, facts: Drivers) -> Finding:
-    return _not_visible(host, facts, "The NVIDIA driver sees no GPU", None)
+def no_gpu_finding(host: Host, facts: DriverFacts) -> Finding:
+    return _not_visible_finding(host, facts, "The NVIDIA driver sees no GPU", None)
 
 
-def hidden_by_variable(host: Host, facts: Drivers) -> Finding | None:
+def hidden_gpus_finding(host: Host, facts: DriverFacts) -> Finding | None:
     value = host.variables.get("CUDA_VISIBLE_DEVICES")
     if value is None or re.match(r"\s*0\s*(,|$)", value):  # Device 0 is any machine's first.
         return None
@@ -29,14 +29,14 @@ def hidden_by_variable(host: Host, facts: Drivers) -> Finding | None:
     hint = "run `unset CUDA_VISIBLE_DEVICES`, and take it out of the script that sets it."
     if host.system == "windows":
         hint = "remove the variable: `$env:CUDA_VISIBLE_DEVICES = $null` in PowerShell."
-    elif _in_job(host, facts):
+    elif _is_in_batch_job(host, facts):
         hint = "ask the scheduler for a GPU (`--gres=gpu:1` in Slurm), and let it set the variable."
     message = f"Every GPU is hidden: `CUDA_VISIBLE_DEVICES` {state}."
     return Finding("driver-not-visible", "warning", message, hint)
 
 
 def kernel_module_version(host: Host) -> str | None:
-    text = text_or_nothing(host.root / "proc/driver/nvidia/version")
+    text = read_text_or_empty(host.root / "proc/driver/nvidia/version")
     match = re.search(r"^NVRM version:.*?\s([0-9]{3}(?:\.[0-9]+)+)\s", text, re.MULTILINE)
     return match[1] if match else None
 
@@ -47,30 +47,32 @@ def lacks_kernel_module(host: Host) -> bool:
     return host.system == "linux" and not any(os.path.exists(host.root / sign) for sign in signs)
 
 
-def _not_visible(host: Host, facts: Drivers, symptom: str, missing: str | None) -> Finding:
-    cause, hint = _likely_cause(host, facts, library_found=not missing)
+def _not_visible_finding(
+    host: Host, facts: DriverFacts, symptom: str, missing: str | None
+) -> Finding:
+    cause, hint = _explain_missing_gpu(host, facts, library_found=not missing)
     names = (missing,) if missing else ()
     return Finding("driver-not-visible", "warning", f"{symptom}: {cause}.", hint, names)
 
 
-def _likely_cause(host: Host, facts: Drivers, library_found: bool) -> tuple[str, str]:
+def _explain_missing_gpu(host: Host, facts: DriverFacts, library_found: bool) -> tuple[str, str]:
     if host.system == "windows":
         return (
             "this machine has no NVIDIA GPU, or its driver is not installed",
             "look under Display adapters in Device Manager, and install NVIDIA's driver if one "
             "of its GPUs is there.",
         )
-    if container := _container(host, facts):
+    if container := _explain_container(host, facts):
         return container
-    if "microsoft" in text_or_nothing(host.root / "proc/sys/kernel/osrelease").lower():
-        return _wsl(host, library_found)
-    if _in_job(host, facts):
+    if "microsoft" in read_text_or_empty(host.root / "proc/sys/kernel/osrelease").lower():
+        return _explain_wsl(host, library_found)
+    if _is_in_batch_job(host, facts):
         return (
             "this batch job seems to have been given no GPU",
             "ask the scheduler for one (`--gres=gpu:1` in Slurm), on a partition that has them.",
         )
-    has_card = _has_card(host)
-    if not has_card and (command := _scheduler(host, facts)):
+    has_card = _has_nvidia_card(host)
+    if not has_card and (command := _find_scheduler_command(host, facts)):
         return (
             f"this looks like a cluster's login node (it has `{command}`), where that is normal",
             "to check against the compute nodes, add `--driver VERSION --compute-capability X.Y`, "
@@ -89,7 +91,7 @@ def _likely_cause(host: Host, facts: Drivers, library_found: bool) -> tuple[str,
     )
 
 
-def _container(host: Host, facts: Drivers) -> tuple[str, str] | None:
+def _explain_container(host: Host, facts: DriverFacts) -> tuple[str, str] | None:
     if os.path.exists(host.root / ".singularity.d"):
         return (
             "this Apptainer or Singularity container was given no GPU",
@@ -109,7 +111,7 @@ def _container(host: Host, facts: Drivers) -> tuple[str, str] | None:
     )
 
 
-def _wsl(host: Host, library_found: bool) -> tuple[str, str]:
+def _explain_wsl(host: Host, library_found: bool) -> tuple[str, str]:
     if not os.path.exists(host.root / _WSL_FOLDER / "libcuda.so.1"):
         return (
             "in WSL2 the driver comes from Windows, which supplies none",
@@ -123,21 +125,21 @@ def _wsl(host: Host, library_found: bool) -> tuple[str, str]:
     )
 
 
-def _in_job(host: Host, facts: Drivers) -> bool:
+def _is_in_batch_job(host: Host, facts: DriverFacts) -> bool:
     return any(map(host.variables.get, facts.job_variables))
 
 
-def _scheduler(host: Host, facts: Drivers) -> str | None:
-    folders = host.paths_in("PATH")
+def _find_scheduler_command(host: Host, facts: DriverFacts) -> str | None:
+    folders = host.paths_in_variable("PATH")
     for command in facts.schedulers:
         if any(os.path.isfile(folder / command) for folder in folders):
             return command
     return None
 
 
-def _has_card(host: Host) -> bool:
+def _has_nvidia_card(host: Host) -> bool:
     return any(
-        text_or_nothing(device / "vendor").startswith(_NVIDIA_VENDOR)
-        and text_or_nothing(device / "class").startswith(_DISPLAY_CLASS)
-        for device in matching(host.root, "sys/bus/pci/devices/*")
+        read_text_or_empty(device / "vendor").startswith(_NVIDIA_VENDOR)
+        and read_text_or_empty(device / "class").startswith(_DISPLAY_CLASS)
+        for device in glob_sorted(host.root, "sys/bus/pci/devices/*")
     )

@@ -8,13 +8,13 @@ from libshim.model.errors import InputError
 from libshim.model.findings import Finding
 from libshim.model.platform import System
 from libshim.model.toolkit import Toolkit
-from libshim.model.versions import Version, dotted, parse_version
+from libshim.model.versions import Version, format_version, parse_version
 
 CUDA = "cuda"  # The stack that this driver runs.
 
 
 @dataclass(frozen=True)
-class Described:
+class HardwareOverrides:
     """The compute nodes, as `--driver` and `--compute-capability` give them."""
 
     knowledge: Knowledge
@@ -23,14 +23,14 @@ class Described:
 
     def __post_init__(self) -> None:
         self.driver_version()
-        self.gpus()
+        self.compute_capabilities()
 
     def driver_version(self) -> Version:
         if self.driver is None:
             return ()
         version = parse_version(self.driver)
         well_formed = re.fullmatch(r"[0-9]{3}(\.[0-9]{1,3}){0,2}", self.driver.strip())
-        if not (well_formed and self.knowledge.drivers.cuda_of(version)):
+        if not (well_formed and self.knowledge.drivers.newest_cuda_for(version)):
             raise InputError(
                 "bad-usage",
                 f"`{self.driver}` is not the version of an NVIDIA driver that libshim knows",
@@ -39,12 +39,12 @@ class Described:
             )
         return version
 
-    def gpus(self) -> tuple[Version, ...]:
+    def compute_capabilities(self) -> tuple[Version, ...]:
         words = (word for text in self.capabilities for word in text.split(","))
-        return tuple(dict.fromkeys(map(_capability, words)))
+        return tuple(dict.fromkeys(map(_parse_compute_capability, words)))
 
 
-def _capability(text: str) -> Version:
+def _parse_compute_capability(text: str) -> Version:
     match = re.fullmatch(r"(?:sm_?|compute_)?([1-9][0-9]?)\.?([0-9])[af]?", text.strip().lower())
     if not match or not 2 <= int(match[1]) < 30:
         raise InputError(
@@ -60,7 +60,7 @@ def _capability(text: str) -> Version:
 class Driver:
     knowledge: Knowledge
     system: System = "linux"
-    cuda: Version = ()  # The newest that it runs.
+    max_cuda_version: Version = ()  # The newest that it runs.
     version: str | None = None  # As NVIDIA writes it: "450.80.02".
     capabilities: tuple[Version, ...] = ()  # One for each kind of GPU.
     problems: tuple[Finding, ...] = ()  # What is wrong whichever package is installed.
@@ -73,30 +73,30 @@ class Driver:
     def title(self) -> str:
         if self.version:
             return f"Driver {self.version}"
-        return f"The driver (for CUDA {dotted(self.cuda)})"
+        return f"The driver (for CUDA {format_version(self.max_cuda_version)})"
 
-    def too_old_for(self, cuda: Version) -> bool:
+    def is_too_old_for(self, cuda: Version) -> bool:
         """False where either is unknown."""
-        if not (self.cuda and cuda):
+        if not (self.max_cuda_version and cuda):
             return False
-        if self.cuda >= cuda[:2]:
+        if self.max_cuda_version >= cuda[:2]:
             return False
-        if not self.toolkit.takes_any_minor(cuda) or self.cuda[0] < cuda[0]:
+        if not self.toolkit.is_minor_compatible(cuda) or self.max_cuda_version[0] < cuda[0]:
             return True
-        version, least = parse_version(self.version or ""), self.least_version_for(cuda)
+        version, least = parse_version(self.version or ""), self.minimum_version_for(cuda)
         return bool(version and least and version < parse_version(least)[: len(version)])
 
-    def least_version_for(self, cuda: Version) -> str | None:
-        generation = self.toolkit.generation(cuda)
+    def minimum_version_for(self, cuda: Version) -> str | None:
+        generation = self.toolkit.find_generation(cuda)
         return (
             generation.driver[self.system]
             if generation
-            else self.knowledge.drivers.series_for(cuda)
+            else self.knowledge.drivers.minimum_series_for(cuda)
         )
 
-    def summary(self, cuda: Version) -> str | None:
+    def describe_cuda_support(self, cuda: Version) -> str | None:
         """One line of good news. Bad news is a finding."""
         broken = any(problem.severity == "error" for problem in self.problems)
-        if broken or not (self.cuda and cuda) or self.too_old_for(cuda):
+        if broken or not (self.max_cuda_version and cuda) or self.is_too_old_for(cuda):
             return None
-        return f"{self.title} is new enough for CUDA {dotted(cuda[:2])}."
+        return f"{self.title} is new enough for CUDA {format_version(cuda[:2])}."

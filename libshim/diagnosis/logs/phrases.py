@@ -7,37 +7,37 @@ from collections import deque
 from collections.abc import Iterator
 from functools import cache, cached_property
 
-from libshim.diagnosis.logs.known import Known
-from libshim.diagnosis.logs.mentions import library_beside
+from libshim.diagnosis.logs.log_knowledge import LogKnowledge
+from libshim.diagnosis.logs.mentions import find_adjacent_library_name
 
 _CHOICE = re.compile(r"\{([^{}]*\|[^{}]*)\}")
 _SLOT = re.compile(r"<([a-z]+|\.\.\.)(?:=(\w+))?>")
 _NOT_LETTERS = bytes(set(range(256)) - set(string.ascii_letters.encode()))
-_LOWER = bytes(range(256)).lower()
+_LOWERCASE_TABLE = bytes(range(256)).lower()
 
 # Spaces, quotes of any kind or encoding, and punctuation that pasting changes.
-_FILLER = r"""[\x00-\x20'"`*>|:;,\x80-\xff]"""
+_SEPARATOR_CHARACTER = r"""[\x00-\x20'"`*>|:;,\x80-\xff]"""
 _CLOSING_QUOTE = r"""['"\x92\x94]|\xe2\x80[\x99\x9d]|\xa1[\xaf\xb1]"""  # cp1252, UTF-8 and GBK too.
-_SPACE = _FILLER + "{0,80}"
-_NUMBERS = r"\d(?:\n?\d){0,5}(?:\n?\.\n?\d(?:\n?\d){0,5}){0,4}"
+_SEPARATORS = _SEPARATOR_CHARACTER + "{0,80}"
+_VERSION_NUMBER = r"\d(?:\n?\d){0,5}(?:\n?\.\n?\d(?:\n?\d){0,5}){0,4}"
 # A number may go on in the next line, but not if that line starts with a date or `3/100`.
 _NUMBER_END = r"(?![\d/%-]|\n?\.\n?\d{1,6}(?![\d/%-])|\n\d\d?:\s)"
-_FOLDER = r"(?:(?=[/~.@]|\w\n?:)[^;]{0,400}?(%s[/\\])\n?)??"
-_FILE = (
+_FOLDER_PATTERN = r"(?:(?=[/~.@]|\w\n?:)[^;]{0,400}?(%s[/\\])\n?)??"
+_FILE_PATTERN = (
     r"\w[\w+.\n-]{0,100}?\.\n?"
-    rf"(?:s\n?o(?:\n?\.\n?{_NUMBERS})?{_NUMBER_END}|d\n?l\n?l|p\n?y\n?d|d\n?y\n?l\n?i\n?b)(?!\w)"
+    rf"(?:s\n?o(?:\n?\.\n?{_VERSION_NUMBER})?{_NUMBER_END}|d\n?l\n?l|p\n?y\n?d|d\n?y\n?l\n?i\n?b)(?!\w)"
 )
-_PATTERNS = {
-    "lib": rf"{_FOLDER % '?P<folder>'}(?P<lib>{_FILE})",
-    "dep": rf"{_FOLDER % '?:'}(?P<dep>{_FILE})",
-    "libs": rf"(?P<libs>(?:{_FILE}(?:{_FILLER}|-){{0,400}}){{1,99}})",
-    "have": rf"(?P<have>{_NUMBERS}){_NUMBER_END}",
-    "want": rf"(?P<want>{_NUMBERS}){_NUMBER_END}",
+_SLOT_PATTERNS = {
+    "lib": rf"{_FOLDER_PATTERN % '?P<folder>'}(?P<lib>{_FILE_PATTERN})",
+    "dep": rf"{_FOLDER_PATTERN % '?:'}(?P<dep>{_FILE_PATTERN})",
+    "libs": rf"(?P<libs>(?:{_FILE_PATTERN}(?:{_SEPARATOR_CHARACTER}|-){{0,400}}){{1,99}})",
+    "have": rf"(?P<have>{_VERSION_NUMBER}){_NUMBER_END}",
+    "want": rf"(?P<want>{_VERSION_NUMBER}){_NUMBER_END}",
     "word": r"(?P<word>\w[\w+./\n-]{0,200}?)",
     "symbol": r"(?P<symbol>\w[\w.\n]{0,400})",
-    "tag": rf"(?P<tag>\w[\w+\n]{{0,40}}?_\n?{_NUMBERS}{_NUMBER_END}|\w[\w+.\n]{{0,80}})",
-    "name": "",  # `library_beside` reads it.
-    "release": rf"[-=\n]{{0,3}}{_NUMBERS}\n?[-=]?",
+    "tag": rf"(?P<tag>\w[\w+\n]{{0,40}}?_\n?{_VERSION_NUMBER}{_NUMBER_END}|\w[\w+.\n]{{0,80}})",
+    "name": "",  # `find_adjacent_library_name` reads it.
+    "release": rf"[-=\n]{{0,3}}{_VERSION_NUMBER}\n?[-=]?",
     "build": r"[a-z][\w.\n]{0,40}?_\n?\d",
     "answer": r"[()\s]{0,8}(?:out\s?\[\d+\])?",
     "colon": r"\n?:(?!\s?[\d:])",
@@ -46,33 +46,39 @@ _PATTERNS = {
     "end": rf"(?=\s|\Z)(?!\s?(?:[:)]|{_CLOSING_QUOTE}|not found))",
     "...": r".{0,200}?",
 }
-_MOST_SENTENCES = 20  # In one window.
-_TOUCHING = ("colon", "plain", "stop", "end")  # No space may come before these.
-_OPEN_ENDED = ("symbol", "tag")  # At the end of a phrase, these may run on into the next line.
+_MAX_SENTENCES_PER_WINDOW = 20  # In one window.
+_ADJACENT_SLOTS = ("colon", "plain", "stop", "end")  # No space may come before these.
+_OPEN_ENDED_SLOTS = (
+    "symbol",
+    "tag",
+)  # At the end of a phrase, these may run on into the next line.
 _FILE_END = re.compile(r"\.(?:so(?:\.\d+[a-z]?)*|dll|pyd|node)$", re.IGNORECASE)
 _WHOLE_FILE = re.compile(rf"\w[\w+.-]*{_FILE_END.pattern}", re.IGNORECASE)
-_LISTED_FILE = re.compile(_FILE.encode(), re.IGNORECASE)
-_REVERSED_FILE = re.compile(rf"{_SPACE}([\w+.\n-]{{4,120}})(.?)".encode(), re.DOTALL)
+_LISTED_FILE = re.compile(_FILE_PATTERN.encode(), re.IGNORECASE)
+_REVERSED_FILE = re.compile(rf"{_SEPARATORS}([\w+.\n-]{{4,120}})(.?)".encode(), re.DOTALL)
 
 
-class Letters:
+class PhrasePrefilter:
     """The letters of a text and nothing else, to rule out a phrase without running a regex."""
 
-    def __init__(self, text: bytes, known: Known) -> None:
-        self._globs = known.globs
-        self._all = _letters(text)
+    def __init__(self, text: bytes, known: LogKnowledge) -> None:
+        self._globs = known.library_globs
+        self._all_letters = _extract_letters(text)
         # Logs repeat themselves, so cut at any common letter they leave few distinct pieces.
-        self._pieces = b" ".join(set(self._all.split(b"s")))
+        self._pieces = b" ".join(set(self._all_letters.split(b"s")))
 
-    def _holds(self, run: bytes) -> bool:
-        return all(piece in self._pieces for piece in run.split(b"s")) and run in self._all
+    def _contains(self, run: bytes) -> bool:
+        return all(piece in self._pieces for piece in run.split(b"s")) and run in self._all_letters
 
-    def may_hold(self, phrase: "Phrase") -> bool:
-        return phrase.piece in self._pieces and all(map(self._holds, phrase.runs))
+    def may_contain(self, phrase: "Phrase") -> bool:
+        return phrase.longest_piece in self._pieces and all(map(self._contains, phrase.letter_runs))
 
     @cached_property
     def may_name_known_library(self) -> bool:
-        return any(self._holds(_letters(glob.partition("*")[0].encode())) for glob in self._globs)
+        return any(
+            self._contains(_extract_letters(glob.partition("*")[0].encode()))
+            for glob in self._globs
+        )
 
 
 class Phrase:
@@ -80,36 +86,48 @@ class Phrase:
         source = source.lower()
         self.has_slots = bool(re.search("<(lib|dep|have|want|word|symbol|tag|name)", source))
         # A regex that starts with a name would be tried at every byte. Look back for it instead.
-        self._lib_first = source.startswith("<lib>")
+        self._starts_with_library = source.startswith("<lib>")
         self._name_side = -1 if source.startswith("<name>") else int("<name" in source)
         self._source = source.removeprefix("<lib>").removeprefix("<name>").lstrip(": ")
         literals = _SLOT.sub(lambda slot: f"{slot[2] or ''}\0", self._source).split("\0")
-        self.runs = sorted((_letters(run.encode()) for run in literals), key=len, reverse=True)
-        self.piece = max((piece for run in self.runs for piece in run.split(b"s")), key=len)
+        self.letter_runs = sorted(
+            (_extract_letters(run.encode()) for run in literals), key=len, reverse=True
+        )
+        self.longest_piece = max(
+            (piece for run in self.letter_runs for piece in run.split(b"s")), key=len
+        )
 
-    def find(
-        self, text: bytes, lowered: bytes, known: Known
+    def find_matches(
+        self, text: bytes, lowered: bytes, known: LogKnowledge
     ) -> Iterator[tuple[int, int, dict[str, str]]]:
         """Where it starts and ends, and what fills its slots."""
         matches = self._regex.finditer(lowered)
         # Plain words are slow to read, and the failure that matters comes last.
-        for match in deque(matches, _MOST_SENTENCES) if self._name_side else matches:
+        for match in deque(matches, _MAX_SENTENCES_PER_WINDOW) if self._name_side else matches:
             start, end = match.span()
             words = {
                 slot: text[slice(*match.span(slot))] for slot in match.re.groupindex if match[slot]
             }
-            slots = {slot: _unwrapped(word) for slot, word in words.items() if slot != "libs"}
-            if self._lib_first:
-                name, start = _name_before(text, start, known)
+            slots = {
+                slot: _remove_line_breaks(word) for slot, word in words.items() if slot != "libs"
+            }
+            if self._starts_with_library:
+                name, start = _find_file_name_before(text, start, known)
                 in_folder = text[max(0, start - 2) : start].rstrip().endswith((b"/", b"\\"))
                 names = [name]
                 slots |= {"folder": "/"} if in_folder else {}
             elif side := self._name_side:
                 if match[0].isalpha():  # `DllNotFound` is no sentence.
                     continue
-                names = [library_beside(text, end if side > 0 else start, side, known.logs.files)]
+                names = [
+                    find_adjacent_library_name(
+                        text, end if side > 0 else start, side, known.logs.files
+                    )
+                ]
             elif "libs" in words:
-                names = [_unwrapped(file[0]) for file in _LISTED_FILE.finditer(words["libs"])]
+                names = [
+                    _remove_line_breaks(file[0]) for file in _LISTED_FILE.finditer(words["libs"])
+                ]
             else:
                 yield start, end, slots
                 continue
@@ -118,14 +136,14 @@ class Phrase:
     @cached_property
     def _regex(self) -> re.Pattern[bytes]:
         parts: list[str] = []
-        for token in re.finditer(rf"{_SLOT.pattern}|\w+|(?!{_FILLER}).", self._source):
+        for token in re.finditer(rf"{_SLOT.pattern}|\w+|(?!{_SEPARATOR_CHARACTER}).", self._source):
             slot, beginning = token.groups()
-            if parts and slot not in _TOUCHING:
-                parts.append(_SPACE)
+            if parts and slot not in _ADJACENT_SLOTS:
+                parts.append(_SEPARATORS)
             if beginning:
-                parts.append(f"(?={_wrappable(beginning)})")
-            parts.append(_PATTERNS[slot] if slot else _wrappable(token[0]))
-        if slot in _OPEN_ENDED:
+                parts.append(f"(?={_allow_line_breaks(beginning)})")
+            parts.append(_SLOT_PATTERNS[slot] if slot else _allow_line_breaks(token[0]))
+        if slot in _OPEN_ENDED_SLOTS:
             parts[-1] = f"(?={parts[-1]})"
         if self._source[-1].isdigit():
             parts.append(r"(?!\d)")
@@ -133,11 +151,11 @@ class Phrase:
 
 
 @cache
-def phrases(sources: tuple[str, ...]) -> list[Phrase]:
-    return [Phrase(spelling) for source in sources for spelling in spellings(source)]
+def compile_phrases(sources: tuple[str, ...]) -> list[Phrase]:
+    return [Phrase(spelling) for source in sources for spelling in expand_alternatives(source)]
 
 
-def spellings(source: str) -> list[str]:
+def expand_alternatives(source: str) -> list[str]:
     """`{a|b} c` is `a c` and `b c`."""
     choices = [
         part.split("|") if index % 2 else [part] for index, part in enumerate(_CHOICE.split(source))
@@ -145,19 +163,21 @@ def spellings(source: str) -> list[str]:
     return ["".join(parts) for parts in itertools.product(*choices)]
 
 
-def _unwrapped(word: bytes) -> str:
+def _remove_line_breaks(word: bytes) -> str:
     return word.replace(b"\n", b"").decode()
 
 
-def _letters(text: bytes) -> bytes:
-    return text.translate(_LOWER, _NOT_LETTERS)
+def _extract_letters(text: bytes) -> bytes:
+    return text.translate(_LOWERCASE_TABLE, _NOT_LETTERS)
 
 
-def _wrappable(word: str) -> str:
+def _allow_line_breaks(word: str) -> str:
     return r"\n?".join(map(re.escape, word))
 
 
-def _name_before(text: bytes, position: int, known: Known) -> tuple[str | None, int]:
+def _find_file_name_before(
+    text: bytes, position: int, known: LogKnowledge
+) -> tuple[str | None, int]:
     """The file name that ends before `position`, and where it starts."""
     match = _REVERSED_FILE.match(text[max(0, position - 200) : position][::-1])
     if not match:
@@ -171,7 +191,7 @@ def _name_before(text: bytes, position: int, known: Known) -> tuple[str | None, 
         line = lines.pop()
         name, start = line + name, start - len(line) - 1
         if _WHOLE_FILE.fullmatch(name):
-            if (name.startswith("lib") and ".so" in name) or known.names.match(name):
+            if (name.startswith("lib") and ".so" in name) or known.library_pattern.match(name):
                 return name, start
             names[name] = start
     choose = max if match[2] in (b"/", b"\\") else min

@@ -10,17 +10,17 @@ from typing import BinaryIO
 
 import msgspec
 
-from libshim.model.errors import InputError, reason
+from libshim.model.errors import InputError, describe_os_error
 
-BLOCK = 1 << 19
-OVERLAP = 1 << 14
-EDGE = 1 << 10  # A message this near a cut may be incomplete. The next window has all of it.
-QUOTE_LENGTH = 300
+BLOCK_SIZE = 1 << 19
+WINDOW_OVERLAP = 1 << 14
+EDGE_MARGIN = 1 << 10  # A message this near a cut may be incomplete. The next window has all of it.
+MAX_QUOTE_LENGTH = 300
 
 _ENCODINGS = ["utf_8", "utf_16", "cp1252", "gb18030", "cp1251"]
 _NOT_ASCII = bytes(range(128, 256))
 
-_NOT_TEXT = {
+_BINARY_SIGNATURES = {
     (b"\x1f\x8b", b"\xfd7zXZ", b"\x28\xb5\x2f\xfd", b"BZh91AY", b"PK\x03\x04"): (
         "a compressed file",
         "unpack it first, as in `zcat LOG.gz | libshim explain`.",
@@ -41,10 +41,10 @@ _JSON_STRING = re.compile(
 )
 # The same in a `repr`. In `C:\nvidia`, a small letter follows.
 _ESCAPED_NEWLINE = re.compile(rb"\\n(?=[ /A-Z]|\\n\W|lib\w)")
-_ESCAPE = re.compile(rb"\x1b(?:\[[\d;?]{0,40}[A-Za-z]|\][^\x07\x1b\n]{0,400}(?:\x07|\x1b\\))")
+_ANSI_ESCAPE = re.compile(rb"\x1b(?:\[[\d;?]{0,40}[A-Za-z]|\][^\x07\x1b\n]{0,400}(?:\x07|\x1b\\))")
 # A colour code that was wrapped, or that lost its escape character on the clipboard.
 _DAMAGED_COLOUR = re.compile(rb"\[\n?(?:\d[\d;\n]{0,20}m|(?<=\x1b\[)m)")
-_PREFIXES = re.compile(
+_LINE_PREFIXES = re.compile(
     rb"""\n(?:[ \t]{0,40}(?:
         [>|] | \xe2\x94\x82 | \xe2\x95\x91                  # quoting, boxes
       | [A-Za-z][\w-]{0,62}[ ]{1,40}\|                   # docker compose
@@ -57,97 +57,101 @@ _PREFIXES = re.compile(
     re.VERBOSE,
 )
 # Slurm's `0: `. Before one of glibc's reasons, it may be the end of a wrapped `libcudart.so.11.0`.
-_REASON = rb"\s{0,8}(?:cannot|file|version|invalid|undefined|symbol|wrong|no v|No such|ELF)"
-_ANY_NUMBER = re.compile(rb"\n {0,8}\d{1,5}: ")
-_TASK_NUMBER = re.compile(rb"%b(?!%b)(?:\[rank\d+\]:)?" % (_ANY_NUMBER.pattern, _REASON))
-_DOUBTFUL_NUMBER = re.compile(rb"%b(?=%b)" % (_ANY_NUMBER.pattern, _REASON))
+_GLIBC_REASON = rb"\s{0,8}(?:cannot|file|version|invalid|undefined|symbol|wrong|no v|No such|ELF)"
+_NUMBER_PREFIX = re.compile(rb"\n {0,8}\d{1,5}: ")
+_TASK_NUMBER_PREFIX = re.compile(
+    rb"%b(?!%b)(?:\[rank\d+\]:)?" % (_NUMBER_PREFIX.pattern, _GLIBC_REASON)
+)
+_AMBIGUOUS_NUMBER_PREFIX = re.compile(rb"%b(?=%b)" % (_NUMBER_PREFIX.pattern, _GLIBC_REASON))
 
 
 @dataclass(frozen=True)
-class Window:
+class LogWindow:
     text: bytes
-    first: bool
-    last: bool
+    is_first: bool
+    is_last: bool
 
 
-def windows(stream: BinaryIO) -> Iterator[Window]:
-    blocks = _as_utf8(stream)
+def read_windows(stream: BinaryIO) -> Iterator[LogWindow]:
+    blocks = _read_utf8_blocks(stream)
     raw, first = b"\n" + next(blocks, b""), True
     for block in blocks:
-        yield Window(_undecorated(raw), first, last=False)
-        raw, first = raw[-OVERLAP:] + block, False
-    yield Window(_undecorated(raw) + b"\n", first, last=True)
+        yield LogWindow(_strip_log_formatting(raw), first, is_last=False)
+        raw, first = raw[-WINDOW_OVERLAP:] + block, False
+    yield LogWindow(_strip_log_formatting(raw) + b"\n", first, is_last=True)
 
 
-def tidy(text: bytes) -> bytes:
+def normalize_whitespace(text: bytes) -> bytes:
     """Without indents, padding and empty lines, so that every wrap is a single newline."""
     return b"\n".join(filter(None, map(bytes.strip, text.split(b"\n"))))
 
 
-def quote(text: bytes, start: int, end: int) -> str:
+def quote_line(text: bytes, start: int, end: int) -> str:
     """The line around a message, short and safe to print."""
-    earliest = max(0, start - QUOTE_LENGTH // 2)
+    earliest = max(0, start - MAX_QUOTE_LENGTH // 2)
     newline = text.rfind(b"\n", earliest, start)
     cut = newline < 0 < earliest
     line_end = text.find(b"\n", end)
     line = text[earliest if newline < 0 else newline + 1 : line_end if line_end >= 0 else None]
-    words = line[: 4 * QUOTE_LENGTH].decode("utf-8", "ignore").split()
+    words = line[: 4 * MAX_QUOTE_LENGTH].decode("utf-8", "ignore").split()
     shown = ("..." if cut else "") + "".join(filter(str.isprintable, " ".join(words)))
-    return shown if len(shown) <= QUOTE_LENGTH else shown[: QUOTE_LENGTH - 3] + "..."
+    return shown if len(shown) <= MAX_QUOTE_LENGTH else shown[: MAX_QUOTE_LENGTH - 3] + "..."
 
 
-def _undecorated(raw: bytes) -> bytes:
+def _strip_log_formatting(raw: bytes) -> bytes:
     # PowerShell's `>>` appends UTF-16 to any file. Without its NULs, that is ASCII again.
     text = raw.replace(b"\0", b"")
     if b"\\" in text:
-        text = _ESCAPED_NEWLINE.sub(b"\n", _JSON_STRING.sub(_unescaped, text))
+        text = _ESCAPED_NEWLINE.sub(b"\n", _JSON_STRING.sub(_unescape_json_string, text))
     if b"\r" in text:
         text = text.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
     if b"\x1b" in text:
-        text = _ESCAPE.sub(b"", text)
-    text = _PREFIXES.sub(b"\n", text)
-    if _ANY_NUMBER.search(text):
-        text = _DOUBTFUL_NUMBER.sub(_kept_if_in_name, _TASK_NUMBER.sub(b"\n", text))
+        text = _ANSI_ESCAPE.sub(b"", text)
+    text = _LINE_PREFIXES.sub(b"\n", text)
+    if _NUMBER_PREFIX.search(text):
+        text = _AMBIGUOUS_NUMBER_PREFIX.sub(
+            _strip_number_unless_in_name, _TASK_NUMBER_PREFIX.sub(b"\n", text)
+        )
     return _DAMAGED_COLOUR.sub(b"", text).replace(b"\x1b", b"")
 
 
-def _unescaped(string: re.Match[bytes]) -> bytes:
+def _unescape_json_string(string: re.Match[bytes]) -> bytes:
     try:
         return f"\n{msgspec.json.decode(string[1])}\n".encode()
     except ValueError:
         return string[0]
 
 
-def _kept_if_in_name(number: re.Match[bytes]) -> bytes:
+def _strip_number_unless_in_name(number: re.Match[bytes]) -> bytes:
     before = number.string[max(0, number.start() - 200) : number.start()].rstrip()
     return number[0] if before.endswith(b".") or before[-1:].isdigit() else b"\n"
 
 
-def _as_utf8(stream: BinaryIO) -> Iterator[bytes]:
+def _read_utf8_blocks(stream: BinaryIO) -> Iterator[bytes]:
     from charset_normalizer import from_bytes
 
-    head = _read(stream)
-    for signatures, (kind, hint) in _NOT_TEXT.items():
+    head = _read_block(stream)
+    for signatures, (kind, hint) in _BINARY_SIGNATURES.items():
         if head.startswith(signatures):
             raise InputError("not-a-log", f"this is {kind}, not the text of a log", hint=hint)
     # A log is full of what the library counts against an encoding: colours, bars and symbols.
-    sample = head.rstrip(_NOT_ASCII) if len(head) == BLOCK else head  # Not half a character.
+    sample = head.rstrip(_NOT_ASCII) if len(head) == BLOCK_SIZE else head  # Not half a character.
     matches = from_bytes(sample, cp_isolation=_ENCODINGS, threshold=math.inf)
     match = max(matches, key=lambda each: each.encoding == "utf_8", default=None)
-    blocks = itertools.chain([head], iter(lambda: _read(stream), b""))
+    blocks = itertools.chain([head], iter(lambda: _read_block(stream), b""))
     for text in codecs.iterdecode(blocks, match.encoding if match else "utf-8", "replace"):
         yield text.encode().removeprefix(codecs.BOM_UTF8)
 
 
-def _read(stream: BinaryIO) -> bytes:
+def _read_block(stream: BinaryIO) -> bytes:
     """A whole block, though a pipe may give a few bytes at a time."""
     block = bytearray()
     try:
-        while len(block) < BLOCK and (more := stream.read(BLOCK - len(block))):
+        while len(block) < BLOCK_SIZE and (more := stream.read(BLOCK_SIZE - len(block))):
             block += more
     except OSError as error:
         hint = "save the log to a file, and run `libshim explain FILE`."
         raise InputError(
-            "unreadable-log", "could not read the log", cause=reason(error), hint=hint
+            "unreadable-log", "could not read the log", cause=describe_os_error(error), hint=hint
         ) from error
     return bytes(block)

@@ -7,40 +7,42 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import BinaryIO
 
-from libshim.host.foreground.input import Input
-from libshim.host.foreground.output import Output
-from libshim.host.foreground.signals import find_stop_signal, noting_signals
+from libshim.host.foreground.input import CommandInput
+from libshim.host.foreground.output import CommandOutput
+from libshim.host.foreground.signals import find_stop_signal, record_signals
 
 if sys.platform != "win32":
-    from libshim.host.foreground.forwarding import Forwarder
+    from libshim.host.foreground.forwarding import SignalForwarder
 
 
 @dataclass(frozen=True)
-class Ending:
+class ForegroundResult:
     status: int  # As `Popen.returncode`.
     output: bytes  # The last megabyte of each stream.
     errors: bytes  # Where both streams are one, both fields hold it.
     stop_signal: int | None  # The signal with which somebody asked the run to stop.
 
 
-class Foreground:
+class ForegroundRunner:
     """A context manager that spans all runs of one command.
 
     `input_is_idle` says that nothing ever arrives on standard input, as in a notebook's cell.
     """
 
     def __init__(self, output: BinaryIO, errors: BinaryIO, *, input_is_idle: bool = False) -> None:
-        self._output = Output(output, errors)
-        self._input = Input(is_idle=input_is_idle)
+        self._output = CommandOutput(output, errors)
+        self._input = CommandInput(is_idle=input_is_idle)
         self._words: Sequence[str] = ()
 
-    def __enter__(self) -> "Foreground":
+    def __enter__(self) -> "ForegroundRunner":
         return self
 
     def __exit__(self, *exception: object) -> None:
         self._input.close()
 
-    def run(self, words: Sequence[str], program: str, variables: Mapping[str, str]) -> Ending:
+    def run(
+        self, words: Sequence[str], program: str, variables: Mapping[str, str]
+    ) -> ForegroundResult:
         """Run the command to its end, and deliver all that it wrote.
 
         Raises `OSError` or `ValueError` only if it cannot start.
@@ -53,13 +55,15 @@ class Foreground:
             source = stack.enter_context(self._input.connect())
             # The earlier handlers return before the last output is delivered, so that a reader
             # who never reads cannot make libshim deaf to signals.
-            received = stack.enter_context(noting_signals())
+            received = stack.enter_context(record_signals())
             executable = None
             if sys.platform == "win32":  # The console signals the command by itself.
                 words = [program, *words[1:]]
             else:
                 executable = program
-                forwarder = stack.enter_context(Forwarder(words, self._output.copy_window_size))
+                forwarder = stack.enter_context(
+                    SignalForwarder(words, self._output.copy_window_size)
+                )
             process = subprocess.Popen(
                 words,
                 executable=executable,
@@ -74,7 +78,9 @@ class Foreground:
                 forwarder.start(process)
             status = process.wait()
         output_tail, errors_tail = self._output.tails()
-        return Ending(status, output_tail, errors_tail, find_stop_signal(received, status))
+        return ForegroundResult(
+            status, output_tail, errors_tail, find_stop_signal(received, status)
+        )
 
     def rerun_obstacle(self) -> str | None:
         """Return a clause that says why another run could not take this one's place, or None."""

@@ -8,30 +8,30 @@ from contextlib import AbstractContextManager, nullcontext, suppress
 
 if sys.platform != "win32":
     from libshim.host.foreground.inherited import InheritedPipes, readable_descriptors
-    from libshim.host.foreground.replay import Replay
+    from libshim.host.foreground.replay import StdinReplay
 
 
-class Input:
+class CommandInput:
     """Standard input, and the other readable descriptors that the command inherits."""
 
     def __init__(self, *, is_idle: bool) -> None:
         self._offsets: dict[int, int] = {}
         is_stream = False
         if _has_standard_input():
-            self._note_offset(0)
+            self._save_offset(0)
             is_stream = _is_stream(0)
         self._is_repeatable = is_idle or not is_stream
         if sys.platform != "win32":
             for descriptor in readable_descriptors():
-                self._note_offset(descriptor)
+                self._save_offset(descriptor)
             self._pipes = InheritedPipes()
-            self._replay: Replay | None = None
+            self._replay: StdinReplay | None = None
             if is_stream:
                 with suppress(OSError):
-                    self._replay = Replay()
+                    self._replay = StdinReplay()
                     self._is_repeatable = True
 
-    def _note_offset(self, descriptor: int) -> None:
+    def _save_offset(self, descriptor: int) -> None:
         with suppress(OSError):
             mode = os.fstat(descriptor).st_mode
             if stat.S_ISREG(mode) or stat.S_ISBLK(mode):

@@ -96,7 +96,7 @@ def reopen_for_reading(descriptor: int) -> BinaryIO:
     return open(f"/proc/self/fd/{descriptor}", "rb")
 
 
-def writers_of(descriptor: int) -> set[str]:
+def find_writer_pids(descriptor: int) -> set[str]:
     """Return the pids of the processes whose standard output is a descriptor's file."""
     status = os.fstat(descriptor)
     try:

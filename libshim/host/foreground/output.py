@@ -7,16 +7,16 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from typing import BinaryIO
 
-from libshim.host.foreground.relay import TAIL_SIZE, Relay
+from libshim.host.foreground.relay import TAIL_SIZE, OutputRelay
 from libshim.host.foreground.repeats import RepeatFilter
 
 if sys.platform == "win32":
-    from libshim.host.foreground.windows import is_appending, reopen_for_reading, writers_of
+    from libshim.host.foreground.windows import find_writer_pids, is_appending, reopen_for_reading
 else:
-    from libshim.host.foreground.linux import is_appending, reopen_for_reading, writers_of
+    from libshim.host.foreground.linux import find_writer_pids, is_appending, reopen_for_reading
 
 
-class Output:
+class CommandOutput:
     """The command's standard output and standard error."""
 
     def __init__(self, output: BinaryIO, errors: BinaryIO) -> None:
@@ -26,30 +26,30 @@ class Output:
         self._is_data = not (is_shared or _is_device(output))  # Else it is a log, or a screen.
         self._output = _route_for_data(output) if self._is_data else _choose_route(output)
         self._could_not_truncate = False
-        self._first_writers = self._writers()
+        self._initial_writer_pids = self._writer_pids()
         # Two descriptors for one file may each have an offset, so only a relay serves both.
-        if is_shared and isinstance(self._output, Relay):
-            self._errors: Relay | _File = self._output
+        if is_shared and isinstance(self._output, OutputRelay):
+            self._errors: OutputRelay | _FileRoute = self._output
         else:
             self._errors = _choose_route(errors)
 
     @property
     def is_stale(self) -> bool:
         """Say whether standard output carries data from a run before the latest."""
-        if isinstance(self._output, Relay) and self._output.repeats:
-            return self._output.repeats.is_stale
+        if isinstance(self._output, OutputRelay) and self._output.repeat_filter:
+            return self._output.repeat_filter.is_stale
         return self._could_not_truncate
 
     def rerun_obstacle(self) -> str | None:
         """Return a clause that says why the output cannot be emptied for another run, or None."""
-        if self._writers() - self._first_writers:
+        if self._writer_pids() - self._initial_writer_pids:
             return "a job that it started may still write to its output"
         return None
 
-    def _writers(self) -> set[str]:
+    def _writer_pids(self) -> set[str]:
         """Return the pids that write to standard output, if a rerun would empty that file."""
-        if self._is_data and isinstance(self._output, _File):
-            return writers_of(self._streams[0].fileno())
+        if self._is_data and isinstance(self._output, _FileRoute):
+            return find_writer_pids(self._streams[0].fileno())
         return set()
 
     def _flush(self) -> None:
@@ -61,9 +61,9 @@ class Output:
     def rewind(self) -> None:
         """Take back the last run's standard output, or see that it is not sent twice."""
         self._flush()
-        if isinstance(self._output, Relay):
-            if self._output.repeats:
-                self._output.repeats.rewind()
+        if isinstance(self._output, OutputRelay):
+            if self._output.repeat_filter:
+                self._output.repeat_filter.rewind()
         elif self._is_data and not self._output.truncate():
             self._could_not_truncate = True
 
@@ -88,12 +88,12 @@ class Output:
         """Give the command's terminals the size of the real one, and say whether it is new."""
         has_changed = False
         for route in (self._output, self._errors):
-            if isinstance(route, Relay) and route.copy_window_size():
+            if isinstance(route, OutputRelay) and route.copy_window_size():
                 has_changed = True
         return has_changed
 
 
-class _File:
+class _FileRoute:
     """A regular file, which the command writes by itself."""
 
     def __init__(self, descriptor: int) -> None:
@@ -131,22 +131,22 @@ class _File:
         return True
 
 
-def _choose_route(stream: BinaryIO) -> Relay | _File:
+def _choose_route(stream: BinaryIO) -> OutputRelay | _FileRoute:
     status = _stat(stream)
     if not status:
-        return Relay(stream, None)
+        return OutputRelay(stream, None)
     if stat.S_ISREG(status.st_mode):
-        return _File(stream.fileno())
-    return Relay(stream, stream.fileno())
+        return _FileRoute(stream.fileno())
+    return OutputRelay(stream, stream.fileno())
 
 
-def _route_for_data(stream: BinaryIO) -> Relay | _File:
+def _route_for_data(stream: BinaryIO) -> OutputRelay | _FileRoute:
     """Return a route on which one run's bytes can take the place of another's."""
     route = _choose_route(stream)
-    if isinstance(route, _File) and route.is_fresh():
+    if isinstance(route, _FileRoute) and route.is_fresh():
         return route
     sink = stream.fileno() if _stat(stream) else None
-    return Relay(stream, sink, RepeatFilter())
+    return OutputRelay(stream, sink, RepeatFilter())
 
 
 def _stat(stream: BinaryIO) -> os.stat_result | None:

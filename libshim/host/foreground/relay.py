@@ -9,7 +9,7 @@ from functools import partial
 from typing import BinaryIO
 
 from libshim.host.foreground.repeats import RepeatFilter
-from libshim.host.foreground.threads import running
+from libshim.host.foreground.threads import run_in_thread
 
 if sys.platform == "win32":
     from libshim.host.foreground import windows as system
@@ -17,17 +17,17 @@ else:
     from libshim.host.foreground import linux as system
 
 TAIL_SIZE = 1 << 20
-_PIECE = 64 << 10
-_UNCOUNTED = 64 << 10  # A pseudo-terminal holds more than it reports as unread.
+_CHUNK_SIZE = 64 << 10
+_UNREPORTED_PTY_BYTES = 64 << 10  # A pseudo-terminal holds more than it reports as unread.
 
 
-class Relay:
+class OutputRelay:
     """The way to a stream that cannot be read back. `sink` is its descriptor, if it has one."""
 
     def __init__(
         self, stream: BinaryIO, sink: int | None, repeats: RepeatFilter | None = None
     ) -> None:
-        self.repeats = repeats
+        self.repeat_filter = repeats
         self.tail = bytearray()
         self._stream = stream
         self._sink = sink
@@ -38,7 +38,7 @@ class Relay:
         """Yield the descriptor that one run writes to, and then deliver all that it wrote."""
         self.tail = bytearray()
         source, writer = system.open_channel(self._sink)
-        with running(partial(self._relay, source)):
+        with run_in_thread(partial(self._relay, source)):
             self._writer = writer
             try:
                 yield writer
@@ -57,7 +57,7 @@ class Relay:
             # The end of a pseudo-terminal is an error too.
             with suppress(OSError, ValueError):
                 if self._copy_until(stop, source) and self._copy_backlog(source):
-                    self._hand_over(source)
+                    self._copy_in_background(source)
         finally:
             os.close(source)
 
@@ -75,7 +75,9 @@ class Relay:
 
     def _copy_backlog(self, source: int) -> bool:
         """Copy what the command left unread, and say whether a background job may write more."""
-        remaining = system.count_unread(source) + _UNCOUNTED  # Such a job may never pause.
+        remaining = (
+            system.count_unread(source) + _UNREPORTED_PTY_BYTES
+        )  # Such a job may never pause.
         while remaining > 0 and system.wait([source], timeout=0):
             size = self._copy_piece(source)
             if not size:
@@ -84,11 +86,11 @@ class Relay:
         return True
 
     def _copy_piece(self, source: int) -> int:
-        piece = os.read(source, _PIECE)
+        piece = os.read(source, _CHUNK_SIZE)
         self.tail += piece
         if len(self.tail) > 2 * TAIL_SIZE:  # Trimming after every piece slows the relay down.
             del self.tail[:-TAIL_SIZE]
-        self._write(self.repeats.new_part(piece) if self.repeats else piece)
+        self._write(self.repeat_filter.strip_repeated(piece) if self.repeat_filter else piece)
         return len(piece)
 
     def _write(self, piece: bytes) -> None:
@@ -103,10 +105,10 @@ class Relay:
             except BlockingIOError:
                 system.wait(writable=[self._sink])
 
-    def _hand_over(self, source: int) -> None:
+    def _copy_in_background(self, source: int) -> None:
         """Leave a background job's output to a process, or failing that to a thread."""
-        if self.repeats:
-            self.repeats.lose_track()
+        if self.repeat_filter:
+            self.repeat_filter.mark_incomplete()
         if self._sink is not None:
             with suppress(OSError):
                 copier = system.start_copier(source, self._sink)
@@ -116,6 +118,6 @@ class Relay:
 
     def _copy_to_end(self, source: int) -> None:
         with suppress(OSError, ValueError):
-            while piece := os.read(source, _PIECE):
+            while piece := os.read(source, _CHUNK_SIZE):
                 self._write(piece)
         os.close(source)

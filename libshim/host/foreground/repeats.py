@@ -1,6 +1,6 @@
 """Keeps a rerun from sending a pipe the bytes that a failed run has already sent it."""
 
-LIMIT = 16 << 20
+HISTORY_LIMIT = 16 << 20
 
 
 class RepeatFilter:
@@ -22,11 +22,11 @@ class RepeatFilter:
         if not self._is_complete:
             self._has_diverged = True
 
-    def lose_track(self) -> None:
+    def mark_incomplete(self) -> None:
         """Note that the reader gets bytes which do not pass through here."""
         self._is_complete = False
 
-    def new_part(self, piece: bytes) -> bytes:
+    def strip_repeated(self, piece: bytes) -> bytes:
         """Return what to deliver. A run that differs from the earlier ones is delivered whole."""
         if self._has_diverged:
             return piece
@@ -36,8 +36,8 @@ class RepeatFilter:
             return bytes(self._delivered[: self._position]) + piece
         self._position += len(piece)
         new = piece[len(known) :]
-        if self._position > LIMIT:
-            self.lose_track()
+        if self._position > HISTORY_LIMIT:
+            self.mark_incomplete()
         else:
             self._delivered += new
         return new

@@ -15,15 +15,15 @@ from functools import partial
 from typing import IO
 
 from libshim.host.foreground import linux
-from libshim.host.foreground.threads import running
+from libshim.host.foreground.threads import run_in_thread
 
 assert sys.platform != "win32"
 
 SPOOL_LIMIT = 10**9
-_PIECE = 64 << 10
+_CHUNK_SIZE = 64 << 10
 
 
-class Replay:
+class StdinReplay:
     def __init__(self) -> None:
         """Raise `OSError` if standard input cannot be peeked at."""
         linux.peek(0)
@@ -36,7 +36,7 @@ class Replay:
         """Yield a pipe that gives what earlier runs read, and then the rest of the input."""
         reader, writer = os.pipe()
         try:
-            with running(partial(self._feed, writer)):
+            with run_in_thread(partial(self._feed, writer)):
                 yield reader
         finally:
             os.close(reader)
@@ -57,8 +57,8 @@ class Replay:
     def _feed_spool(self, pipe: int, stop: int) -> None:
         offset = 0
         while self._spool and offset < self._size and not linux.wait([stop], timeout=0):
-            piece = os.pread(self._spool.fileno(), _PIECE, offset)
-            offset += _send(piece, pipe, stop)
+            piece = os.pread(self._spool.fileno(), _CHUNK_SIZE, offset)
+            offset += _write_and_wait_for_read(piece, pipe, stop)
 
     def _feed_new_input(self, pipe: int, stop: int) -> None:
         while not linux.wait([stop], timeout=0):
@@ -68,12 +68,12 @@ class Replay:
                 continue
             if not piece:
                 return
-            size = _send(piece, pipe, stop)
+            size = _write_and_wait_for_read(piece, pipe, stop)
             if size and linux.wait([0], timeout=0):  # Another reader may have emptied it.
                 os.read(0, size)
-            self._keep(piece[:size])
+            self._append_to_spool(piece[:size])
 
-    def _keep(self, piece: bytes) -> None:
+    def _append_to_spool(self, piece: bytes) -> None:
         """Add to the spool, or give the spool up if there is no room."""
         if self.obstacle or not piece:
             return
@@ -93,7 +93,7 @@ class Replay:
             self.close()
 
 
-def _send(piece: bytes, pipe: int, stop: int) -> int:
+def _write_and_wait_for_read(piece: bytes, pipe: int, stop: int) -> int:
     """Write to the command's pipe, and return how many bytes it read before `stop`."""
     for start in range(0, len(piece), mmap.PAGESIZE):
         end = start + os.write(pipe, piece[start : start + mmap.PAGESIZE])

@@ -7,12 +7,12 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 
 if sys.platform == "win32":
-    _STOPPING = [signal.SIGINT, signal.SIGBREAK]
-    CAUGHT = _STOPPING
+    _STOP_SIGNALS = [signal.SIGINT, signal.SIGBREAK]
+    CAUGHT_SIGNALS = _STOP_SIGNALS
     _STATUS_CONTROL_C_EXIT = 0xC000013A
 else:
-    _STOPPING = [signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT]
-    CAUGHT = [*_STOPPING, signal.SIGUSR1, signal.SIGUSR2]
+    _STOP_SIGNALS = [signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT]
+    CAUGHT_SIGNALS = [*_STOP_SIGNALS, signal.SIGUSR1, signal.SIGUSR2]
 
 
 def can_set_handlers() -> bool:
@@ -20,7 +20,9 @@ def can_set_handlers() -> bool:
 
 
 @contextmanager
-def handling(numbers: Iterable[int], handler: Callable[[int, object], None]) -> Iterator[None]:
+def handle_signals(
+    numbers: Iterable[int], handler: Callable[[int, object], None]
+) -> Iterator[None]:
     """Set a handler for the signals during the block.
 
     An ignored signal stays ignored, so that the command inherits that, as `nohup` intends.
@@ -35,17 +37,17 @@ def handling(numbers: Iterable[int], handler: Callable[[int, object], None]) -> 
 
 
 @contextmanager
-def noting_signals() -> Iterator[list[int]]:
+def record_signals() -> Iterator[list[int]]:
     """Yield a list that collects the signals which would otherwise end libshim."""
     received: list[int] = []
-    with handling(CAUGHT, lambda number, frame: received.append(number)):
+    with handle_signals(CAUGHT_SIGNALS, lambda number, frame: received.append(number)):
         yield received
 
 
 def find_stop_signal(received: Sequence[int], status: int) -> int | None:
     """Return the signal that asked libshim to stop, or else the one that stopped the command."""
     for number in received:
-        if number in _STOPPING:
+        if number in _STOP_SIGNALS:
             return number
     if sys.platform == "win32":
         if status == _STATUS_CONTROL_C_EXIT:

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 
 
 @contextmanager
-def running(work: Callable[[int], None]) -> Iterator[None]:
+def run_in_thread(work: Callable[[int], None]) -> Iterator[None]:
     """Run `work` in a thread, and wait for it when the block ends.
 
     Its argument is a descriptor that becomes readable then. Unlike an event, that can be waited

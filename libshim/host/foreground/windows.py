@@ -12,10 +12,10 @@ from typing import BinaryIO
 
 assert sys.platform == "win32"
 
-_INTERVAL = 0.01
+_POLL_INTERVAL = 0.01
 _PIPE_SIZE = 1 << 20  # Room for what a fast writer produces in one interval.
 _SHARE_ALL = 7
-_COPIER = """\
+_COPIER_SCRIPT = """\
 import os
 while piece := os.read(0, 65536):
     while piece:
@@ -39,7 +39,7 @@ def wait(
         ready = set(filter(_is_readable, readable))
         if ready or timeout is not None:
             return ready
-        time.sleep(_INTERVAL)
+        time.sleep(_POLL_INTERVAL)
         if writable:
             return set(writable)
 
@@ -79,7 +79,7 @@ def reopen_for_reading(descriptor: int) -> BinaryIO:
     return open(msvcrt.open_osfhandle(handle, os.O_RDONLY | os.O_NOINHERIT), "rb")
 
 
-def writers_of(descriptor: int) -> set[str]:
+def find_writer_pids(descriptor: int) -> set[str]:
     """Return no process: Windows does not say which have a file as their standard output."""
     return set()
 
@@ -100,7 +100,7 @@ def copy_window_size(source: int, destination: int) -> bool:
 def start_copier(source: int, sink: int) -> "subprocess.Popen[bytes]":
     """Start a process that copies `source` to `sink`, and outlives libshim."""
     return subprocess.Popen(
-        [sys.executable, "-I", "-S", "-c", _COPIER],
+        [sys.executable, "-I", "-S", "-c", _COPIER_SCRIPT],
         cwd=sys.base_prefix,
         stdin=source,
         stdout=sink,

@@ -14,7 +14,7 @@ assert sys.platform != "win32"
 
 # A signal that libshim never asks about is forgotten after two quiet periods. They are counted
 # and not timed, since the whole job may be suspended between a signal and the question.
-_PERIOD = 1.0
+_QUIET_PERIOD = 1.0
 
 
 def read_number() -> int:
@@ -26,7 +26,7 @@ def answer_questions() -> None:
     recent: set[int] = set()
     older: set[int] = set()
     while True:
-        is_asked = select.select([0], [], [], _PERIOD)[0]
+        is_asked = select.select([0], [], [], _QUIET_PERIOD)[0]
         for pending in signal.sigpending():
             recent.add(signal.sigwait([pending]))
         if not is_asked:

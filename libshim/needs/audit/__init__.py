@@ -9,12 +9,12 @@ from contextlib import suppress
 from pathlib import Path
 
 from libshim.host import Host
-from libshim.host.disk import replacing
+from libshim.host.disk import atomic_write
 from libshim.model.versions import parse_version
 
 LOG_VARIABLE = "LIBSHIM_WATCH_LOG"
 
-_NAME = "libshim-audit"
+_LIBRARY_NAME = "libshim-audit"
 # What the loader may put for `$PLATFORM` on x86, and the build that each needs. One fixed path
 # would make every program of the other word size print an error.
 _X86_PLATFORMS = {
@@ -28,7 +28,7 @@ _OLDEST_AARCH64_GLIBC = (2, 35)  # Before it, auditing corrupts registers in cal
 # Under auditing, glibc fixes the size of static TLS before it loads a program's libraries, and
 # jemalloc then does not fit. Each thread's stack pays for this reserve, so it is kept small.
 _TLS_RESERVE = "glibc.rtld.optional_static_tls=4096"
-_PROBE = ("/bin/sh", "-c", ":")
+_PROBE_COMMAND = ("/bin/sh", "-c", ":")
 _PROBE_VARIABLES = ("LD_PRELOAD", "LD_LIBRARY_PATH", "GLIBC_TUNABLES")
 _PROBE_TIMEOUT = 20
 
@@ -40,9 +40,9 @@ def audit_variables(host: Host, variables: Mapping[str, str], log: Path) -> dict
     """
     if not _can_audit(host):
         return {}
-    for library in _candidates(host):
+    for library in _iter_audit_libraries(host):
         if _passes_probe(library, variables, log):
-            return _variables_for(library, variables, log)
+            return _build_audit_variables(library, variables, log)
     return {}
 
 
@@ -61,14 +61,14 @@ def _glibc_version() -> tuple[int, ...]:
 
 
 def _packaged_library(machine: str) -> Path:
-    return Path(__file__).with_name(f"{_NAME}-{machine}.elf")
+    return Path(__file__).with_name(f"{_LIBRARY_NAME}-{machine}.elf")
 
 
-def _candidates(host: Host) -> Iterator[Path]:
+def _iter_audit_libraries(host: Host) -> Iterator[Path]:
     """Yield the entries for `LD_AUDIT` that may work, the best first."""
     if _fits_in_variable(host.data_directory):
         with suppress(OSError):
-            yield _install(host)
+            yield _install_audit_library(host)
     packaged = _packaged_library(host.machine)
     if _fits_in_variable(packaged):
         yield packaged
@@ -78,7 +78,7 @@ def _fits_in_variable(path: Path) -> bool:
     return ":" not in str(path) and "$" not in str(path)
 
 
-def _install(host: Host) -> Path:
+def _install_audit_library(host: Host) -> Path:
     """Copy the library to a lasting folder, and return its entry for `LD_AUDIT`.
 
     A background job keeps the variable after libshim has ended or been upgraded, and each program
@@ -98,8 +98,8 @@ def _install(host: Host) -> Path:
 
     folder = host.data_directory / "audit" / digest.hexdigest()[:12]
     for platform, data in contents.items():
-        _write_if_different(folder / platform / f"{_NAME}.elf", data)
-    return folder / step / f"{_NAME}.elf"
+        _write_if_different(folder / platform / f"{_LIBRARY_NAME}.elf", data)
+    return folder / step / f"{_LIBRARY_NAME}.elf"
 
 
 def _write_if_different(path: Path, data: bytes) -> None:
@@ -107,15 +107,17 @@ def _write_if_different(path: Path, data: bytes) -> None:
         if path.read_bytes() == data:
             return
     path.parent.mkdir(parents=True, exist_ok=True)
-    with replacing(path) as file:
+    with atomic_write(path) as file:
         file.write(data)
 
 
-def _variables_for(library: Path, variables: Mapping[str, str], log: Path) -> dict[str, str]:
+def _build_audit_variables(
+    library: Path, variables: Mapping[str, str], log: Path
+) -> dict[str, str]:
     """Add to the user's own settings, and replace those of a libshim that is watching this one."""
     libraries = []
     for entry in variables.get("LD_AUDIT", "").split(":"):
-        if entry and not os.path.basename(entry).startswith(_NAME):
+        if entry and not os.path.basename(entry).startswith(_LIBRARY_NAME):
             libraries.append(entry)
     libraries.append(str(library))
 
@@ -134,7 +136,7 @@ def _variables_for(library: Path, variables: Mapping[str, str], log: Path) -> di
 def _passes_probe(library: Path, variables: Mapping[str, str], log: Path) -> bool:
     """Say whether a trivial process writes to the log, and otherwise behaves as it does alone."""
     plain = {name: variables[name] for name in _PROBE_VARIABLES if name in variables}
-    audited = plain | _variables_for(library, plain, log)
+    audited = plain | _build_audit_variables(library, plain, log)
     try:
         is_unchanged = _run_probe(audited) == _run_probe(plain)
     except (OSError, subprocess.TimeoutExpired):
@@ -146,7 +148,7 @@ def _passes_probe(library: Path, variables: Mapping[str, str], log: Path) -> boo
 
 def _run_probe(variables: Mapping[str, str]) -> tuple[int, bytes]:
     done = subprocess.run(
-        _PROBE,
+        _PROBE_COMMAND,
         env=variables,
         stdin=subprocess.DEVNULL,
         stdout=subprocess.PIPE,

@@ -18,10 +18,10 @@ _LOGIN_WITHOUT_SCHEME = re.compile(r"(?![./~\\]|[A-Za-z]:[/\\]).*@")
 
 
 @dataclass(frozen=True)
-class Connection:
+class ConnectionSettings:
     """How a client reaches its servers."""
 
-    bundles: tuple[Path, ...] = ()  # Certificate authorities.
+    ca_bundles: tuple[Path, ...] = ()  # Certificate authorities.
     client_certificate: Path | None = None
     client_key: Path | None = None
     unverified_hosts: tuple[str, ...] = ()  # `host`, `host:port`, or `*` for all.
@@ -33,15 +33,15 @@ class Connection:
 
 
 @dataclass(frozen=True)
-class PythonSettings:
+class PythonIndexSettings:
     index: str | None  # Replaces the default index.
     extra_indexes: tuple[str, ...]
     find_links: tuple[str, ...]
     no_index: bool
-    connection: Connection
+    connection: ConnectionSettings
 
 
-def as_if_active(target: Target, host: Host) -> Host:
+def host_with_target_activated(target: Target, host: Host) -> Host:
     """An install into an environment follows its own settings, not those of the active one."""
     if not target.interpreter:
         return host
@@ -49,17 +49,17 @@ def as_if_active(target: Target, host: Host) -> Host:
     return replace(host, variables={**host.variables, **dict.fromkeys(names, str(target.path))})
 
 
-def read_settings(path: Path) -> str:
+def read_settings_file(path: Path) -> str:
     """The text of a settings file, or nothing where there is none that we may read."""
     try:
         return read_text(path)
     except OSError as error:
         if error.errno == errno.EFBIG:
-            raise unreadable(path, "it is larger than 1 MB") from None
+            raise unreadable_settings_error(path, "it is larger than 1 MB") from None
         return ""
 
 
-def unreadable(path: Path, cause: str) -> InputError:
+def unreadable_settings_error(path: Path, cause: str) -> InputError:
     """`cause` must not quote the file, whose lines can hold passwords."""
     return InputError(
         "download-failed",
@@ -73,7 +73,9 @@ def is_true(value: object) -> bool:
     return str(value).lower() in ("1", "true", "yes", "on", "y", "t")
 
 
-def number(client: str, values: Mapping[str, object], *spellings: str) -> float | None:
+def parse_number_setting(
+    client: str, values: Mapping[str, object], *spellings: str
+) -> float | None:
     """The first of these settings that is set."""
     name = next((name for name in spellings if values.get(name, "") != ""), None)
     if name is None:
@@ -88,11 +90,11 @@ def number(client: str, values: Mapping[str, object], *spellings: str) -> float 
     )
 
 
-def as_url(location: str, host: Host, base: Path | None = None) -> str:
+def location_to_url(location: str, host: Host, base: Path | None = None) -> str:
     """A URL as it is, and a folder as a `file:` URL."""
     if re.match(r"[A-Za-z][\w+.-]+:/", location):
         return location
-    path = host.absolute(base / location if base and location[:1] != "~" else location)
+    path = host.absolute_path(base / location if base and location[:1] != "~" else location)
     if _LOGIN_WITHOUT_SCHEME.match(location) and not os.path.exists(path):
         return location  # As a folder, it would be shown with its password.
     return path.as_uri()
@@ -100,11 +102,11 @@ def as_url(location: str, host: Host, base: Path | None = None) -> str:
 
 def user_config_home(host: Host) -> Path:
     if host.system == "windows":
-        return host.absolute(host.variables.get("APPDATA") or "~/AppData/Roaming")
-    return host.absolute(host.variables.get("XDG_CONFIG_HOME") or "~/.config")
+        return host.absolute_path(host.variables.get("APPDATA") or "~/AppData/Roaming")
+    return host.absolute_path(host.variables.get("XDG_CONFIG_HOME") or "~/.config")
 
 
 def site_config_homes(host: Host) -> list[Path]:
     if host.system == "windows":
-        return host.paths_in("PROGRAMDATA")
-    return host.paths_in("XDG_CONFIG_DIRS") or [host.root / "etc/xdg"]
+        return host.paths_in_variable("PROGRAMDATA")
+    return host.paths_in_variable("XDG_CONFIG_DIRS") or [host.root / "etc/xdg"]

@@ -7,9 +7,9 @@ fetches. Its state is kept in the user's cache. It never installs, so no package
 from libshim.host import Host
 from libshim.net.distributions.apt import Apt
 from libshim.net.distributions.dnf import Dnf
-from libshim.net.distributions.manager import Manager
+from libshim.net.distributions.manager import PackageManager
 
 
-def managers(host: Host) -> list[Manager]:
+def find_package_managers(host: Host) -> list[PackageManager]:
     """Those that are installed, and have a source."""
     return [manager for manager in (Apt(host), Dnf(host)) if manager.is_set_up()]

@@ -14,44 +14,57 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from libshim.host.disk import encode, replacing
+from libshim.host.disk import atomic_write, encode_json
 from libshim.knowledge import Knowledge
 from libshim.model.errors import InputError, LibshimError
+from libshim.model.formatting import format_size
 from libshim.model.progress import Progress
-from libshim.model.words import size_text
-from libshim.shims.bundles.manifest import File, Manifest, NewerFormat, decode
+from libshim.shims.bundles.manifest import (
+    BundledFile,
+    BundleManifest,
+    NewerFormatError,
+    decode_manifest,
+)
 
-MANIFEST = "libshim-bundle.json"
-_LARGEST_MANIFEST = 4 << 20  # Forty libraries take 20 kB.
-_LARGEST_LICENCE = 16 << 20
-_LARGEST_CONTENTS = 40 * 10**9
-_CHUNK = 1 << 20
+MANIFEST_NAME = "libshim-bundle.json"
+_MAX_MANIFEST_BYTES = 4 << 20  # Forty libraries take 20 kB.
+_MAX_LICENCE_BYTES = 16 << 20
+_MAX_CONTENT_BYTES = 40 * 10**9
+_CHUNK_BYTES = 1 << 20
 # All that `zipfile` raises for bytes that it does not expect.
-_DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, KeyError, ValueError, RuntimeError, OSError)
+_CORRUPT_ZIP_ERRORS = (
+    zipfile.BadZipFile,
+    zlib.error,
+    EOFError,
+    KeyError,
+    ValueError,
+    RuntimeError,
+    OSError,
+)
 
 
 @dataclass(frozen=True)
 class Bundle:
     path: Path
-    manifest: Manifest
+    manifest: BundleManifest
     _archive: zipfile.ZipFile
 
     def verify(self, progress: Progress) -> None:
         files, done = self.manifest.files, 0
         with progress.task(f"Checking {self.path.name}", sum(f.size for f in files)) as meter:
-            for chunk in (chunk for file in files for chunk in self.chunks(file)):
+            for chunk in (chunk for file in files for chunk in self.read_chunks(file)):
                 meter(done := done + len(chunk))
 
-    def chunks(self, file: File) -> Iterator[bytes]:
+    def read_chunks(self, file: BundledFile) -> Iterator[bytes]:
         """Raises after the last one if they were not the file that the manifest describes."""
         try:
-            if self._archive.getinfo(_member(file)).file_size != file.size:
+            if self._archive.getinfo(_member_name(file)).file_size != file.size:
                 raise ValueError("another size")
-            with self._archive.open(_member(file)) as member:
-                yield from _checked(iter(lambda: member.read(_CHUNK), b""), file)
-        except _DAMAGE:
+            with self._archive.open(_member_name(file)) as member:
+                yield from _verify_chunks(iter(lambda: member.read(_CHUNK_BYTES), b""), file)
+        except _CORRUPT_ZIP_ERRORS:
             cause = f"`{file.name}` is missing from it, or does not match its SHA-256"
-            raise _damaged(self.path, cause) from None
+            raise _damaged_bundle_error(self.path, cause) from None
 
 
 @contextmanager
@@ -68,14 +81,16 @@ def open_bundle(path: Path, knowledge: Knowledge) -> Iterator[Bundle]:
         try:
             archive = zipfile.ZipFile(stream)
             manifest = _read_manifest(archive, knowledge)
-        except NewerFormat as error:
+        except NewerFormatError as error:
             message = f"`{path}` was written by a newer libshim"
             hint = "upgrade libshim here, or export it with this version."
             raise InputError("newer-format", message, cause=str(error), hint=hint) from None
-        except _DAMAGE as error:
+        except _CORRUPT_ZIP_ERRORS as error:
             if is_bundle(path):
                 is_cut = isinstance(error, zipfile.BadZipFile) and not zipfile.is_zipfile(path)
-                raise _damaged(path, "it is cut short" if is_cut else str(error)) from None
+                raise _damaged_bundle_error(
+                    path, "it is cut short" if is_cut else str(error)
+                ) from None
             hint = "`libshim export` writes one. Any other archive goes with `--search`."
             raise InputError("bad-bundle", f"`{path}` is not a libshim bundle", hint=hint) from None
         yield Bundle(path, manifest, archive)
@@ -87,77 +102,79 @@ def is_bundle(path: Path) -> bool:
         if not path.is_file():
             return False
         with path.open("rb") as stream:
-            header = stream.read(30 + len(MANIFEST))
+            header = stream.read(30 + len(MANIFEST_NAME))
     except OSError:
         return False
-    return header.startswith(b"PK\3\4") and header.endswith(MANIFEST.encode())
+    return header.startswith(b"PK\3\4") and header.endswith(MANIFEST_NAME.encode())
 
 
-def describe(path: Path, name: str) -> File:
+def make_file_record(path: Path, name: str) -> BundledFile:
     digest, size = hashlib.sha256(), 0
-    for chunk in _chunks_of(path):
+    for chunk in _read_file_chunks(path):
         digest.update(chunk)
         size += len(chunk)
-    return File(name, size, digest.hexdigest())
+    return BundledFile(name, size, digest.hexdigest())
 
 
 def write_bundle(
-    path: Path, manifest: Manifest, sources: Mapping[str, Path], progress: Progress
+    path: Path, manifest: BundleManifest, sources: Mapping[str, Path], progress: Progress
 ) -> None:
     """`sources` has the file behind each SHA-256. The same manifest gives the same bytes."""
     done = 0
     total = sum(file.size for file in manifest.files)
     try:
         with (
-            replacing(path) as stream,
+            atomic_write(path) as stream,
             progress.task(f"Writing {path.name}", total) as meter,
             zipfile.ZipFile(stream, "w") as archive,
         ):
-            archive.writestr(_header(MANIFEST), encode(manifest))
+            archive.writestr(_make_zip_info(MANIFEST_NAME), encode_json(manifest))
             for file in manifest.files:
-                with archive.open(_header(_member(file)), "w", force_zip64=True) as member:
-                    for chunk in _checked(_chunks_of(sources[file.sha256]), file):
+                with archive.open(
+                    _make_zip_info(_member_name(file)), "w", force_zip64=True
+                ) as member:
+                    for chunk in _verify_chunks(_read_file_chunks(sources[file.sha256]), file):
                         meter(done := done + member.write(chunk))
     except ValueError as error:
         message, hint = f"cannot write `{path}`", "run `libshim export` again."
         raise LibshimError("write-failed", message, cause=str(error), hint=hint) from None
     except OSError as error:
-        hint = f"give `--output` a place where you can write {size_text(total)}."
+        hint = f"give `--output` a place where you can write {format_size(total)}."
         message = f"cannot write `{path}`"
         raise LibshimError("write-failed", message, cause=error.strerror, hint=hint) from None
 
 
-def _read_manifest(archive: zipfile.ZipFile, knowledge: Knowledge) -> Manifest:
+def _read_manifest(archive: zipfile.ZipFile, knowledge: Knowledge) -> BundleManifest:
     if any(item.compress_type > zipfile.ZIP_DEFLATED for item in archive.infolist()):
         raise ValueError("it was compressed again, in a way that libshim does not read")
-    with archive.open(MANIFEST) as member:
-        data = member.read(_LARGEST_MANIFEST + 1)
-    if len(data) > _LARGEST_MANIFEST:
-        raise ValueError(f"its manifest is larger than {size_text(_LARGEST_MANIFEST)}")
-    manifest = decode(data, knowledge)
-    written = (library.file.size for part in manifest.parts for library in part.libraries)
-    licences = (part.licence.size for part in manifest.parts if part.licence)
-    if sum(map(abs, written)) > _LARGEST_CONTENTS or max(licences, default=0) > _LARGEST_LICENCE:
+    with archive.open(MANIFEST_NAME) as member:
+        data = member.read(_MAX_MANIFEST_BYTES + 1)
+    if len(data) > _MAX_MANIFEST_BYTES:
+        raise ValueError(f"its manifest is larger than {format_size(_MAX_MANIFEST_BYTES)}")
+    manifest = decode_manifest(data, knowledge)
+    written = (library.file.size for part in manifest.packages for library in part.libraries)
+    licences = (part.licence.size for part in manifest.packages if part.licence)
+    if sum(map(abs, written)) > _MAX_CONTENT_BYTES or max(licences, default=0) > _MAX_LICENCE_BYTES:
         raise ValueError("it lists files that are larger than any shim's")
     return manifest
 
 
-def _member(file: File) -> str:
+def _member_name(file: BundledFile) -> str:
     return f"files/{file.sha256}"
 
 
-def _header(name: str) -> zipfile.ZipInfo:
+def _make_zip_info(name: str) -> zipfile.ZipInfo:
     header = zipfile.ZipInfo(name)
     header.external_attr = 0o644 << 16
     return header
 
 
-def _chunks_of(path: Path) -> Iterator[bytes]:
+def _read_file_chunks(path: Path) -> Iterator[bytes]:
     with path.open("rb") as stream:
-        yield from iter(lambda: stream.read(_CHUNK), b"")
+        yield from iter(lambda: stream.read(_CHUNK_BYTES), b"")
 
 
-def _checked(chunks: Iterable[bytes], file: File) -> Iterator[bytes]:
+def _verify_chunks(chunks: Iterable[bytes], file: BundledFile) -> Iterator[bytes]:
     digest = hashlib.sha256()
     for chunk in chunks:
         digest.update(chunk)
@@ -166,6 +183,6 @@ def _checked(chunks: Iterable[bytes], file: File) -> Iterator[bytes]:
         raise ValueError(f"`{file.name}` changed while it was being read")
 
 
-def _damaged(path: Path, cause: str) -> InputError:
+def _damaged_bundle_error(path: Path, cause: str) -> InputError:
     hint = "copy it here again, or run `libshim export` again. The environment is as it was."
     return InputError("bad-bundle", f"the bundle `{path}` is damaged", cause=cause, hint=hint)

@@ -9,90 +9,90 @@ import msgspec
 from libshim.knowledge import Knowledge
 from libshim.model.options import Options
 from libshim.model.package import Package
-from libshim.store.entries import LICENCE, RECORD, is_plain
+from libshim.store.entries import LICENCE_FILENAME, RECORD_FILENAME, is_safe_entry_path
 
 FORMAT = 2  # Format 1 had no `data`.
 
 
-class NewerFormat(ValueError):
+class NewerFormatError(ValueError):
     pass
 
 
-class File(msgspec.Struct, frozen=True):
+class BundledFile(msgspec.Struct, frozen=True):
     name: str
     size: int
     sha256: str
 
 
-class Library(msgspec.Struct, frozen=True):
+class BundledLibrary(msgspec.Struct, frozen=True):
     """A library, a tool or a data file."""
 
     name: str  # As it is asked for: `libcudnn.so.7`, whose file may be `libcudnn.so.7.6.5`.
-    file: File
+    file: BundledFile
     version: tuple[int, ...] = ()
     toolkit: tuple[int, ...] = msgspec.field(default=(), name="cuda")  # As in `Package`.
 
 
-class Batch(msgspec.Struct, frozen=True):
+class BundledPackage(msgspec.Struct, frozen=True):
     """One family, from one folder. It becomes one entry in the store."""
 
     family: str
     origin: str  # For people: "a download", "conda's package cache".
-    libraries: tuple[Library, ...]
+    libraries: tuple[BundledLibrary, ...]
     package: Package | None = None
-    licence: File | None = None
-    data: tuple[File, ...] = ()  # What its libraries look for, named by path in the package.
+    licence: BundledFile | None = None
+    data: tuple[BundledFile, ...] = ()  # What its libraries look for, named by path in the package.
 
 
-class Build(msgspec.Struct, frozen=True):
+class BundledConsumer(msgspec.Struct, frozen=True):
     """A package or program, and what it loads."""
 
     consumer: str
     title: str
     # The files that state its needs, named from the folder that it is in. They are not packed.
-    evidence: tuple[File, ...]
-    parts: tuple[Batch, ...]
+    evidence: tuple[BundledFile, ...]
+    parts: tuple[BundledPackage, ...]
 
 
-class Manifest(msgspec.Struct, frozen=True):
+class BundleManifest(msgspec.Struct, frozen=True):
     format: int
     system: str
     machine: str
     options: Options  # Without `search` and `link_mode`, which belong to one machine.
-    builds: tuple[Build, ...]
+    builds: tuple[BundledConsumer, ...]
 
     @property
-    def parts(self) -> list[Batch]:
+    def packages(self) -> list[BundledPackage]:
         return list(dict.fromkeys(part for build in self.builds for part in build.parts))
 
     @property
-    def files(self) -> list[File]:
-        files = [library.file for part in self.parts for library in part.libraries]
-        files += [file for part in self.parts for file in part.data]
-        files += [part.licence for part in self.parts if part.licence]
+    def files(self) -> list[BundledFile]:
+        files = [library.file for part in self.packages for library in part.libraries]
+        files += [file for part in self.packages for file in part.data]
+        files += [part.licence for part in self.packages if part.licence]
         return list({(file.sha256, file.size): file for file in files}.values())
 
 
-def decode(data: bytes, knowledge: Knowledge) -> Manifest:
+def decode_manifest(data: bytes, knowledge: Knowledge) -> BundleManifest:
     """Raises `ValueError`."""
     document = json.loads(data)
     number = document.get("format") if isinstance(document, dict) else None
     if isinstance(number, int) and number > FORMAT:
-        raise NewerFormat(f"its format is {number}, and this libshim reads up to {FORMAT}")
-    manifest = msgspec.convert(document, Manifest)
-    if not manifest.parts or not all(part.libraries for part in manifest.parts):
+        raise NewerFormatError(f"its format is {number}, and this libshim reads up to {FORMAT}")
+    manifest = msgspec.convert(document, BundleManifest)
+    if not manifest.packages or not all(part.libraries for part in manifest.packages):
         raise ValueError("it lists no files")
-    for part in manifest.parts:
+    for part in manifest.packages:
         files = {library.file for library in part.libraries}
         if len({file.name for file in files}) < len(files):
             raise ValueError(f"it lists two files of `{part.family}` under one name")
         for name in (name for item in part.libraries for name in (item.name, item.file.name)):
-            if not may_be_bundled(name, knowledge):
+            if not can_be_bundled(name, knowledge):
                 raise ValueError(f"`{name[:100]}` cannot be the name of a bundled library")
         taken = {file.name for file in files}
         for name in sorted(file.name for file in part.data):
             clashes = not taken.isdisjoint(map(str, (name, *PurePosixPath(name).parents)))
-            if clashes or "/" not in name or not is_plain(name):
+            if clashes or "/" not in name or not is_safe_entry_path(name):
                 raise ValueError(f"`{name[:100]}` cannot be the path of a library's own file")
             taken.add(name)
     for file in (file for build in manifest.builds for file in build.evidence):
@@ -101,10 +101,10 @@ def decode(data: bytes, knowledge: Knowledge) -> Manifest:
     return manifest
 
 
-def may_be_bundled(name: str, knowledge: Knowledge) -> bool:
+def can_be_bundled(name: str, knowledge: Knowledge) -> bool:
     """A plain file name, which leads out of no folder. The driver and glibc never travel."""
     return (
         bool(re.fullmatch(r"\w[\w.+-]{0,200}", name, re.ASCII))
-        and name.lower().rstrip(".") not in (RECORD.lower(), LICENCE.lower())
+        and name.lower().rstrip(".") not in (RECORD_FILENAME.lower(), LICENCE_FILENAME.lower())
         and knowledge.family_of(name).kind not in ("driver", "system")
     )

@@ -18,7 +18,7 @@ if MYPY:
 
     Environment = dict[str, str]
 
-SEARCH_PATH = "LD_LIBRARY_PATH"
+SEARCH_PATH_VARIABLE = "LD_LIBRARY_PATH"
 
 
 class ChildPolicy:
@@ -30,52 +30,54 @@ class ChildPolicy:
         self.root = root
         self.folder = folder
         self.programs = programs
-        self.is_parent = is_parent
-        self.originals = {}  # type: dict[str, str | None]
-        self.values = {}  # type: dict[str, str]
+        self.is_started_by_consumer = is_parent
+        self.original_values = {}  # type: dict[str, str | None]
+        self.assigned_values = {}  # type: dict[str, str]
 
-    def set(self, name: str, value: str, prepend: bool) -> None:
+    def set_variable(self, name: str, value: str, prepend: bool) -> None:
         """Sets a variable for this process, and never in place of the user's own value."""
         current = os.environ.get(name)
         if current and current.startswith(self.root + os.sep) and not prepend:
             current = None  # A parent's, which came through C code.
         if current is not None and not prepend:
             return
-        self.originals.setdefault(name, current)
+        self.original_values.setdefault(name, current)
         if current:
             value = value + os.pathsep + current
         os.environ[name] = value
-        self.values[name] = value
+        self.assigned_values[name] = value
 
     def environment_for(self, words: "Iterable[Any]", inherited: "Environment") -> "Environment":
         """Returns the variables of a child that is started with this command line."""
         environment = dict(inherited)
-        if self._is_served(words):
-            folders = environment.get(SEARCH_PATH, "").split(os.pathsep)
+        if self._should_get_libraries(words):
+            folders = environment.get(SEARCH_PATH_VARIABLE, "").split(os.pathsep)
             if self.folder not in folders:
-                environment[SEARCH_PATH] = os.pathsep.join(filter(None, [self.folder, *folders]))
+                environment[SEARCH_PATH_VARIABLE] = os.pathsep.join(
+                    filter(None, [self.folder, *folders])
+                )
             return environment
-        for name in self.values.keys() & environment.keys():
-            value = self._without_ours(name, environment.pop(name))
+        for name in self.assigned_values.keys() & environment.keys():
+            value = self._strip_shim_value(name, environment.pop(name))
             if value is not None:
                 environment[name] = value
         return environment
 
-    def _without_ours(self, name: str, value: str) -> "str | None":
-        if value == self.values[name]:
-            return self.originals[name]
+    def _strip_shim_value(self, name: str, value: str) -> "str | None":
+        if value == self.assigned_values[name]:
+            return self.original_values[name]
         entries = []  # The program has changed it since, and may have kept our part.
         for entry in value.split(os.pathsep):
             if not (entry + os.sep).startswith(self.folder + os.sep):
                 entries.append(entry)
         return os.pathsep.join(entries)
 
-    def _is_served(self, words: "Iterable[Any]") -> bool:
+    def _should_get_libraries(self, words: "Iterable[Any]") -> bool:
         line = " ".join(map(os.fsdecode, words))
         for program in self.programs:
             if re.search(r"(?<![\w.+-])" + re.escape(program) + r"(?![\w.+/-])", line):
                 return True
-        return self.is_parent()
+        return self.is_started_by_consumer()
 
     def install(self) -> None:
         """Applies this policy to the programs that Python starts from now on."""
@@ -84,16 +86,16 @@ class ChildPolicy:
         _wrap_exec(self)
 
 
-def process_environment() -> "Environment":
+def read_process_environment() -> "Environment":
     """Returns the variables that a child inherits. `os.environ` misses those that C code set."""
     entries = ctypes.POINTER(ctypes.c_char_p).in_dll(ctypes.CDLL(None), "environ")
     found = []  # type: list[bytes]
     while entries and entries[len(found)]:
         found.append(entries[len(found)])
-    return _parse(found)
+    return _parse_environment(found)
 
 
-def _parse(entries: "Iterable[bytes]") -> "Environment":
+def _parse_environment(entries: "Iterable[bytes]") -> "Environment":
     environment = {}  # type: Environment
     for entry in entries:
         name, _, value = os.fsdecode(entry).partition("=")
@@ -101,9 +103,9 @@ def _parse(entries: "Iterable[bytes]") -> "Environment":
     return environment
 
 
-def _decode(variables: "Mapping[Any, Any] | None") -> "Environment":
+def _decode_environment(variables: "Mapping[Any, Any] | None") -> "Environment":
     if variables is None:
-        return process_environment()
+        return read_process_environment()
     return {os.fsdecode(name): os.fsdecode(value) for name, value in variables.items()}
 
 
@@ -114,7 +116,7 @@ def _wrap_fork_exec(policy: ChildPolicy) -> None:
     def fork_exec(*arguments: "Any") -> "Any":
         words = arguments[0]
         entries = arguments[5]
-        inherited = process_environment() if entries is None else _parse(entries)
+        inherited = read_process_environment() if entries is None else _parse_environment(entries)
         environment = policy.environment_for(words, inherited)
         if environment != inherited:
             entries = [os.fsencode(name + "=" + value) for name, value in environment.items()]
@@ -133,7 +135,7 @@ def _wrap_system(policy: ChildPolicy) -> None:
     def system(command: "Any") -> int:
         import shlex
 
-        inherited = process_environment()
+        inherited = read_process_environment()
         environment = policy.environment_for([command], inherited)
         steps = ["unset " + name for name in inherited if name not in environment]
         for name, value in environment.items():
@@ -149,7 +151,9 @@ def _wrap_exec(policy: ChildPolicy) -> None:
 
     def wrap(original: "Any") -> "Any":
         def start(path: "Any", argv: "Any", env: "Any", **keywords: "Any") -> "Any":
-            return original(path, argv, policy.environment_for(argv, _decode(env)), **keywords)
+            return original(
+                path, argv, policy.environment_for(argv, _decode_environment(env)), **keywords
+            )
 
         return start
 
@@ -158,7 +162,7 @@ def _wrap_exec(policy: ChildPolicy) -> None:
             _replace_in_os(name, wrap(getattr(os, name)))
 
     def execv(path: "Any", argv: "Any") -> None:
-        os.execve(path, argv, process_environment())
+        os.execve(path, argv, read_process_environment())
 
     _replace_in_os("execv", execv)
 

@@ -18,7 +18,7 @@ if MYPY:
     from typing import Any
 
 
-def defer(load: "Callable[[], None]", names: "list[str]") -> "Callable[[], None]":
+def defer_loading(load: "Callable[[], None]", names: "list[str]") -> "Callable[[], None]":
     """Calls `load` when a library or an extension module cannot be opened without these names.
 
     It is also called before the user's own binary is opened, whose C code may ask at any time.
@@ -33,7 +33,7 @@ def defer(load: "Callable[[], None]", names: "list[str]") -> "Callable[[], None]
                 waiting.pop()()
 
     def open_binary(original: "Any", path: "Any", *arguments: "Any") -> "Any":
-        if _is_users_own(path):
+        if _is_user_binary(path):
             load_once()
         try:
             return original(*arguments)
@@ -59,7 +59,7 @@ def defer(load: "Callable[[], None]", names: "list[str]") -> "Callable[[], None]
     return load_once
 
 
-def _is_users_own(path: "Any") -> bool:
+def _is_user_binary(path: "Any") -> bool:
     """Says whether this is the path of a file outside Python, its packages and the system."""
     path = os.fsdecode(path or "")
     others = (os.path.dirname(os.path.dirname(os.__file__)) + os.sep, "/lib", "/usr/lib")

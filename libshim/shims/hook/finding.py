@@ -11,7 +11,7 @@ if MYPY:
     FindLibrary = Callable[[str], str | None]
 
 
-def answer_with(
+def register_short_names(
     short_names: "dict[str, Any]",
     relation: "Callable[[], str]",
     provide: "Callable[[str], bool]",
@@ -39,10 +39,10 @@ def answer_with(
             return library
         return found
 
-    intercept(ctypes.util, answer)
+    patch_find_library(ctypes.util, answer)
 
 
-def intercept(util: "Any", answer: "Callable[[str, FindLibrary], str | None]") -> None:
+def patch_find_library(util: "Any", answer: "Callable[[str, FindLibrary], str | None]") -> None:
     """The function is changed in place, because other modules may already have done
     `from ctypes.util import find_library`. `answer` is given it as it was."""
 

@@ -12,7 +12,7 @@ if MYPY:  # Importing `typing` would cost more than all the rest.
     from typing import Any
 
     Record = dict[str, Any]
-    Guests = dict[str, list[str]]  # By import: the files to open for it.
+    PreloadFiles = dict[str, list[str]]  # By import: the files to open for it.
 
 ANY_SCRIPT = "__main__"
 
@@ -21,32 +21,32 @@ def serve(generation: str, module: str) -> None:
     receipt = read_receipt(generation)
     for section in receipt["sections"]:
         if module in section["modules"]:
-            _forget(section["modules"])
-            site = _site_of(module)
-            if site and not _is_same(site, place(generation, section["site"])):
+            _stop_watching_modules(section["modules"])
+            site = _find_module_site(module)
+            if site and not _is_same_file(site, resolve_recorded_path(generation, section["site"])):
                 return  # Another copy of the package, such as a venv's own.
-            problem, groups, guests = examine(generation, receipt, section)
+            problem, groups, guests = check_section(generation, receipt, section)
             if groups is not None and module == ANY_SCRIPT and sys.platform != "win32":
-                _serve_when_lacked(generation, receipt, section, groups)
+                _set_up_deferred_loading(generation, receipt, section, groups)
             elif groups is not None:
-                problem = _load(generation, section, groups, receipt["driver"]) or problem
+                problem = _load_groups(generation, section, groups, receipt["driver"]) or problem
                 set_variables(generation, section)
                 _set_child_policy(generation, section)
-                _expect(guests)
-                _answer_short_names(generation, section, _is_loaded)
+                _install_preload_finder(guests)
+                _install_find_library_patch(generation, section, _is_loaded)
                 if not problem:
-                    _say(_too_late(generation, receipt, section))
-            _advise_fix(problem)
+                    _print_warning(_describe_old_cxx_runtime(generation, receipt, section))
+            _warn_needs_fix(problem)
 
 
-def _serve_when_lacked(
+def _set_up_deferred_loading(
     generation: str, receipt: "Record", section: "Record", groups: "list[Record]"
 ) -> None:
     """Loads the libraries of code that has no name only once it asks for one."""
     policy = _set_child_policy(generation, section)
 
     def load() -> None:
-        _advise_fix(_load(generation, section, groups, receipt["driver"]))
+        _warn_needs_fix(_load_groups(generation, section, groups, receipt["driver"]))
         _set_data_variables(generation, section, policy)
 
     def provide(name: str) -> bool:
@@ -57,33 +57,37 @@ def _serve_when_lacked(
     names = [name for group in groups for name in group["names"]]
     for name in names:  # cffi asks `find_library` for a whole name that it could not open.
         section["short_names"][name] = {"library": name, "is_fallback": False}
-    load_once = _module(generation, "deferring")["defer"](load, [*names, *section["forwarders"]])
-    _answer_short_names(generation, section, provide)
+    load_once = _load_hook_module(generation, "deferring")["defer_loading"](
+        load, [*names, *section["forwarders"]]
+    )
+    _install_find_library_patch(generation, section, provide)
 
 
-def _advise_fix(problem: "str | None") -> None:
+def _warn_needs_fix(problem: "str | None") -> None:
     if problem:
-        _say(f"{problem}; run `libshim fix {_quoted(sys.prefix)}`")
+        _print_warning(f"{problem}; run `libshim fix {_quote_for_shell(sys.prefix)}`")
 
 
-def _say(remark: "str | None") -> None:
+def _print_warning(remark: "str | None") -> None:
     if remark and sys.stderr:
         sys.stderr.write(f"libshim: {remark}.\n")
 
 
-class _Doorman:
+class _PreloadFinder:
     """Waits for another package that links its own files under names that we have loaded. The
     loader would give it ours, but symbols bind first to whatever was opened globally."""
 
-    def __init__(self, guests: "Guests") -> None:
+    def __init__(self, guests: "PreloadFiles") -> None:
         import ctypes  # Not later, under the import lock.
 
-        self.guests, self.ctypes = guests, ctypes
+        self.preload_files, self.ctypes = guests, ctypes
 
     def find_spec(self, name: str, path: object = None, target: object = None) -> None:
         package, _, submodule = name.partition(".")
-        if submodule and package in self.guests:  # Merely asking for a package finds no submodule.
-            for file in self.guests.pop(package, ()):
+        if (
+            submodule and package in self.preload_files
+        ):  # Merely asking for a package finds no submodule.
+            for file in self.preload_files.pop(package, ()):
                 try:  # noqa: SIM105 (contextlib is slow to import)
                     self.ctypes.CDLL(file, mode=self.ctypes.RTLD_GLOBAL)
                 except OSError:  # The package will say so itself, if it misses the file.
@@ -95,7 +99,7 @@ def read_receipt(generation: str) -> "Record":
         return dict(json.load(file))
 
 
-def place(generation: str, recorded: str) -> str:
+def resolve_recorded_path(generation: str, recorded: str) -> str:
     """Paths inside the environment are recorded from the shim's root, so that it can be moved."""
     if os.name != "nt":
         recorded = os.fsdecode(recorded.encode("utf-8", "surrogateescape"))
@@ -106,28 +110,28 @@ def private_folder(generation: str, section: "Record") -> str:
     return os.path.join(generation, "for", section["folder"])
 
 
-def examine(
+def check_section(
     generation: str, receipt: "Record", section: "Record"
-) -> "tuple[str | None, list[Record] | None, Guests]":
+) -> "tuple[str | None, list[Record] | None, PreloadFiles]":
     """What has changed since the fix, the groups that are still safe (None if nothing is), and
     the packages that need their own copies beside them."""
     folder = private_folder(generation, section)
-    installed = watched_packages(generation, receipt)
-    problem, unsafe = replacement(generation, section), set()
+    installed = find_watched_packages(generation, receipt)
+    problem, unsafe = describe_replaced_consumer(generation, section), set()
     if problem:
-        files = [place(generation, file) for file in section["evidence"]]
+        files = [resolve_recorded_path(generation, file) for file in section["evidence"]]
         if not files:  # Nothing tells what the new build needs.
             return problem, None, {}
-        if fingerprint(files) != section["fingerprint"]:
+        if fingerprint_files(files) != section["fingerprint"]:
             return f"{section['title']} was replaced by a build with other needs", None, {}
-    if section["defers_to_system"] and system_has(folder, section["lacked"]):
+    if section["defers_to_system"] and system_has_libraries(folder, section["lacked"]):
         return None, None, {}
     if needs_newer_glibc(section):
-        if system_has(folder, section["lacked"], any_version=True):
+        if system_has_libraries(folder, section["lacked"], any_version=True):
             return None, None, {}
         return f"the fix for {section['title']} was made on a newer system", None, {}
     guests = {
-        guest["module"]: [place(generation, file) for file in guest["files"]]
+        guest["module"]: [resolve_recorded_path(generation, file) for file in guest["files"]]
         for guest in section.get("guests", ())
         if guest["distribution"] in installed
     }
@@ -136,7 +140,7 @@ def examine(
         newcomers = {n: site for n, site in installed.items() if n not in receipt["installed"]}
         allies = (*receipt["wheels"], section["consumer"])
         rivals = [name for name in newcomers if not name.startswith(allies)]
-        contested = _contested(newcomers, folder, section) if rivals else {}
+        contested = _find_conflicting_files(newcomers, folder, section) if rivals else {}
         modules = [receipt.get("linkers", {}).get(n.partition("-")[0] + "-") for n in rivals]
         for group in (group for group in section["groups"] if group["id"] in contested):
             theirs = contested[group["id"]]
@@ -146,7 +150,7 @@ def examine(
             for module in modules:
                 guests.setdefault(module, []).extend(theirs)
     for link in (*section["links"], *section.get("data", ())):
-        fault = _fault(os.path.join(folder, link["path"]), link["size"])
+        fault = _describe_file_damage(os.path.join(folder, link["path"]), link["size"])
         if fault:
             problem = f"the file behind `{os.path.basename(link['path'])}` is {fault}"
             unsafe.add(link["group"])
@@ -167,7 +171,7 @@ def needs_newer_glibc(section: "Record") -> bool:
     return bool([int(number) for number in version.split(".")[:2]] < list(section["glibc"][:2]))
 
 
-def system_has(folder: str, names: "list[str]", any_version: bool = False) -> bool:
+def system_has_libraries(folder: str, names: "list[str]", any_version: bool = False) -> bool:
     """Says whether ld.so.cache leads to a library for each of these links, and loads none."""
     try:
         with open("/etc/ld.so.cache", "rb", buffering=0) as file:
@@ -178,13 +182,15 @@ def system_has(folder: str, names: "list[str]", any_version: bool = False) -> bo
         ending = b"/" + os.fsencode(name)
         if not (name.endswith(".so.") or (any_version and name.endswith(".so"))):
             ending += b"\0"
-        ours = _architecture(os.path.join(folder, name)) or _architecture("/proc/self/exe")
-        if not any(_architecture(path) == ours for path in _paths_in(cache, ending)):
+        ours = _read_architecture(os.path.join(folder, name)) or _read_architecture(
+            "/proc/self/exe"
+        )
+        if not any(_read_architecture(path) == ours for path in _find_cache_paths(cache, ending)):
             return False
     return bool(names)
 
 
-def _paths_in(cache: bytes, part: bytes) -> "list[bytes]":
+def _find_cache_paths(cache: bytes, part: bytes) -> "list[bytes]":
     paths = []
     position = cache.find(part)
     while position >= 0:
@@ -193,7 +199,7 @@ def _paths_in(cache: bytes, part: bytes) -> "list[bytes]":
     return paths
 
 
-def _architecture(path: "str | bytes") -> bytes:
+def _read_architecture(path: "str | bytes") -> bytes:
     """Returns an ELF file's word size and machine, or nothing if it cannot be read."""
     try:
         with open(path, "rb", buffering=0) as file:
@@ -203,12 +209,16 @@ def _architecture(path: "str | bytes") -> bytes:
     return header[4:5] + header[18:20]
 
 
-def replacement(generation: str, section: "Record") -> "str | None":
+def describe_replaced_consumer(generation: str, section: "Record") -> "str | None":
     """Says so if the consumer is not the build that was fixed."""
-    metadata = os.path.join(place(generation, section["site"]), section["distribution"] or "")
+    metadata = os.path.join(
+        resolve_recorded_path(generation, section["site"]), section["distribution"] or ""
+    )
     try:
         sizes = section.get("binaries", {}).items()
-        is_same = all(os.path.getsize(place(generation, file)) == size for file, size in sizes)
+        is_same = all(
+            os.path.getsize(resolve_recorded_path(generation, file)) == size for file, size in sizes
+        )
     except OSError:
         is_same = False
     if is_same and os.path.exists(metadata):
@@ -216,7 +226,7 @@ def replacement(generation: str, section: "Record") -> "str | None":
     return f"{section['title']} has been replaced or removed"
 
 
-def fingerprint(files: "list[str]") -> str:
+def fingerprint_files(files: "list[str]") -> str:
     import hashlib
 
     digest = hashlib.sha256()
@@ -230,23 +240,23 @@ def set_variables(generation: str, section: "Record") -> None:
     """Sets the variables that children inherit too, never in place of the user's own values."""
     folder = private_folder(generation, section)
     if sys.platform == "win32":
-        _prepend("PATH", folder)
+        _prepend_to_variable("PATH", folder)
         if hasattr(os, "add_dll_directory"):
             os.add_dll_directory(folder)
     for variable in section["variables"]:
         name = variable["name"]
-        value = _value_of(variable, folder)
+        value = _resolve_variable_value(variable, folder)
         if value is None or variable["library"]:
             continue
         if variable["flag"]:
             _add_flag(name, variable["flag"], value)
         elif variable["prepend"]:
-            _prepend(name, value)
+            _prepend_to_variable(name, value)
         else:
             os.environ.setdefault(name, value)
 
 
-def _value_of(variable: "Record", folder: str) -> "str | None":
+def _resolve_variable_value(variable: "Record", folder: str) -> "str | None":
     """Returns None if the value would be the path of files that are gone."""
     if not variable["links"]:
         return str(variable["value"])
@@ -263,13 +273,13 @@ def _set_child_policy(generation: str, section: "Record") -> "Any":
     folder = private_folder(generation, section)
 
     def is_parent() -> bool:
-        return bool(section["is_parent"]) and _relation_of_caller(section) == "consumer"
+        return bool(section["is_parent"]) and _classify_caller(section) == "consumer"
 
-    make_policy = _module(generation, "children")["ChildPolicy"]
+    make_policy = _load_hook_module(generation, "children")["ChildPolicy"]
     policy = make_policy(os.path.dirname(generation), folder, section["programs"], is_parent)
     policy.install()
     if section["is_parent"] and os.pathsep not in folder:
-        policy.set("LD_LIBRARY_PATH", folder, True)  # C code may start the child.
+        policy.set_variable("LD_LIBRARY_PATH", folder, True)  # C code may start the child.
     _set_data_variables(generation, section, policy)
     return policy
 
@@ -280,9 +290,9 @@ def _set_data_variables(generation: str, section: "Record", policy: "Any") -> No
     for variable in section["variables"]:
         if not (policy and variable["library"]):
             continue
-        value = _value_of(variable, folder)
+        value = _resolve_variable_value(variable, folder)
         if value is not None and _is_loaded(os.path.join(folder, variable["library"])):
-            policy.set(variable["name"], value, variable["prepend"])
+            policy.set_variable(variable["name"], value, variable["prepend"])
 
 
 def load_group(folder: str, group: "Record", driver: "list[str]") -> "str | None":
@@ -297,15 +307,15 @@ def load_group(folder: str, group: "Record", driver: "list[str]") -> "str | None
     return None
 
 
-def _answer_short_names(
+def _install_find_library_patch(
     generation: str, section: "Record", provide: "Callable[[str], bool]"
 ) -> None:
     if section["short_names"]:
-        answer_with = _module(generation, "finding")["answer_with"]
-        answer_with(section["short_names"], lambda: _relation_of_caller(section), provide)
+        answer_with = _load_hook_module(generation, "finding")["register_short_names"]
+        answer_with(section["short_names"], lambda: _classify_caller(section), provide)
 
 
-def _relation_of_caller(section: "Record") -> str:
+def _classify_caller(section: "Record") -> str:
     """Says whose code is running: the `consumer`, a `helper`, the `user` or a `stranger`.
 
     A helper is another package that the consumer has called.
@@ -331,7 +341,7 @@ def _relation_of_caller(section: "Record") -> str:
     return "stranger"
 
 
-def _module(generation: str, name: str) -> "Record":
+def _load_hook_module(generation: str, name: str) -> "Record":
     """Runs one of the generation's other Python files, and returns its names."""
     script = os.path.join(generation, name + ".py")
     scope = {"__name__": "_libshim_" + name}  # type: Record
@@ -340,7 +350,7 @@ def _module(generation: str, name: str) -> "Record":
     return scope
 
 
-def loaded_alone(group: "Record") -> bool:
+def is_loaded_directly(group: "Record") -> bool:
     """Says whether the hook opens this group's own loader library.
 
     A mere dependency comes with its user's, so that nothing is left of a user that fails to load.
@@ -348,7 +358,7 @@ def loaded_alone(group: "Record") -> bool:
     return not (group["is_dependency"] and group["is_needed"])
 
 
-def _load(
+def _load_groups(
     generation: str, section: "Record", groups: "list[Record]", driver: "list[str]"
 ) -> "str | None":
     folder = private_folder(generation, section)
@@ -358,9 +368,9 @@ def _load(
     else:
         # Adding to a family that another package has begun to load would mix two releases.
         groups = [group for group in groups if not any(map(_is_loaded, group["names"]))]
-        groups = list(filter(loaded_alone, groups))
+        groups = list(filter(is_loaded_directly, groups))
         answers = [load_group(folder, group, driver) for group in groups]
-        if any(answers) and system_has(folder, section["lacked"], any_version=True):
+        if any(answers) and system_has_libraries(folder, section["lacked"], any_version=True):
             return None
     return next((f"a library did not load ({answer})" for answer in answers if answer), None)
 
@@ -384,7 +394,9 @@ def _load_dll(path: str) -> "str | None":
     return None
 
 
-def _too_late(generation: str, receipt: "Record", section: "Record") -> "str | None":
+def _describe_old_cxx_runtime(
+    generation: str, receipt: "Record", section: "Record"
+) -> "str | None":
     """A newer C++ runtime helps only a package that is imported before any other loads one."""
     name, package = "libstdc++.so.6", section["consumer"]
     ours = os.path.join(private_folder(generation, section), name)
@@ -395,12 +407,12 @@ def _too_late(generation: str, receipt: "Record", section: "Record") -> "str | N
     return None
 
 
-def _expect(guests: "Guests") -> None:
+def _install_preload_finder(guests: "PreloadFiles") -> None:
     """Just behind libshim's finders, so that a guest's own fix is served first."""
     guests = {module: files for module, files in guests.items() if module not in sys.modules}
     if guests:
         ours = [at for at, finder in enumerate(sys.meta_path) if hasattr(finder, "libshim_root")]
-        sys.meta_path.insert(max(ours, default=-1) + 1, _Doorman(guests))
+        sys.meta_path.insert(max(ours, default=-1) + 1, _PreloadFinder(guests))
 
 
 def _is_loaded(name: str) -> bool:
@@ -413,31 +425,31 @@ def _is_loaded(name: str) -> bool:
     return True
 
 
-def _forget(modules: "list[str]") -> None:
+def _stop_watching_modules(modules: "list[str]") -> None:
     """A package with two top-level names is served once."""
     for finder in sys.meta_path:
         if hasattr(finder, "libshim_root"):
             vars(finder)["modules"].difference_update(modules)
 
 
-def _site_of(module: str) -> "str | None":
+def _find_module_site(module: str) -> "str | None":
     spec = getattr(sys.modules.get(module), "__spec__", None) or PathFinder.find_spec(module)
     if not spec or module == "__main__" or module.endswith(".py"):  # A script may be anywhere.
         return None
     return os.path.dirname(next(iter(spec.submodule_search_locations or [spec.origin or ""])))
 
 
-def watched_packages(generation: str, receipt: "Record") -> "dict[str, str]":
+def find_watched_packages(generation: str, receipt: "Record") -> "dict[str, str]":
     """The name of each one's `.dist-info` folder, and where that is."""
     watched, found = tuple(receipt["watched"]), {}
-    for site in (place(generation, site) for site in receipt["sites"]):
+    for site in (resolve_recorded_path(generation, site) for site in receipt["sites"]):
         for name in os.listdir(site) if os.path.isdir(site) else ():
             if name.endswith(".dist-info") and name.lower().startswith(watched):
                 found[name] = site
     return found
 
 
-def _contested(
+def _find_conflicting_files(
     newcomers: "dict[str, str]", folder: str, section: "Record"
 ) -> "dict[str, list[str]]":
     """By group: the other files that newly installed packages bring under its names."""
@@ -451,12 +463,12 @@ def _contested(
             for file in files:
                 base = os.path.basename(file)
                 theirs, ours = os.path.join(site, file), os.path.join(folder, base)
-                if base in groups and not _is_same(theirs, ours):
+                if base in groups and not _is_same_file(theirs, ours):
                     contested.setdefault(groups[base], []).append(theirs)
     return contested
 
 
-def _is_same(one: str, other: str) -> bool:
+def _is_same_file(one: str, other: str) -> bool:
     """Before Python 3.8, `realpath` on Windows neither follows links nor restores case."""
     try:
         return os.path.samefile(one, other)
@@ -464,7 +476,7 @@ def _is_same(one: str, other: str) -> bool:
         return False
 
 
-def _fault(path: str, size: int) -> "str | None":
+def _describe_file_damage(path: str, size: int) -> "str | None":
     """An upgrade in place is fine, but a library that was cut short kills whoever loads it."""
     try:
         now = os.stat(path).st_size
@@ -482,21 +494,21 @@ def _fault(path: str, size: int) -> "str | None":
     return "gone or damaged"
 
 
-def _prepend(name: str, folder: str) -> None:
+def _prepend_to_variable(name: str, folder: str) -> None:
     entries = os.environ.get(name, os.defpath if name == "PATH" else "").split(os.pathsep)
     if os.pathsep not in folder and entries[0] != folder:
         os.environ[name] = os.pathsep.join([folder, *entries] if any(entries) else [folder])
 
 
 def _add_flag(name: str, flag: str, value: str) -> None:
-    flags, value = os.environ.get(name, "").strip(), _for_getenv(value)
+    flags, value = os.environ.get(name, "").strip(), _encode_for_getenv(value)
     if any(character.isspace() or character in "'\"" for character in value):
         value = '"' + value.replace("\\", "\\\\").replace('"', '\\"') + '"'
     if f"{flag}=" not in flags and flags[:2] in ("", "--"):  # It may name a file of flags.
         os.environ[name] = f"{flags} {flag}={value}".strip()
 
 
-def _for_getenv(path: str) -> str:
+def _encode_for_getenv(path: str) -> str:
     """On Windows `getenv` gives a path in the code page, and its reader takes that for UTF-8."""
     if sys.platform == "win32" and max(path) > "~":
         import ctypes
@@ -510,7 +522,7 @@ def _for_getenv(path: str) -> str:
     return path
 
 
-def _quoted(path: str) -> str:
+def _quote_for_shell(path: str) -> str:
     import shlex
 
     return f'"{path}"' if os.name == "nt" else shlex.quote(path)

@@ -11,7 +11,7 @@ ROOT = ""  # The shim's folder, as seen from this file's. Filled in when it is i
 ONLY_FOR = ""  # In a user's site-packages, which many environments share: the one that it serves.
 
 
-class Finder:
+class ImportHookFinder:
     """Finds nothing. It only notices imports, so it cannot disturb another finder or loader."""
 
     def __init__(self, root: str, modules: "set[str]") -> None:
@@ -26,11 +26,11 @@ class Finder:
             # `importlib.util.find_spec` comes this way too, but only to ask.
             if name != top or sys._getframe(2).f_code.co_name == "_find_and_load_unlocked":
                 self.modules.discard(top)
-                self.serve(top)
+                self.run_generation_hook(top)
         except Exception as error:
-            _advise(error)
+            _warn_damaged(error)
 
-    def serve(self, module: str) -> None:
+    def run_generation_hook(self, module: str) -> None:
         # The interpreter holds its import lock here. Another thread could be half way through
         # importing what we need, and waiting for that lock.
         try:
@@ -55,14 +55,16 @@ class Finder:
 
 def start() -> None:
     try:
-        if Finder in map(type, sys.meta_path):
+        if ImportHookFinder in map(type, sys.meta_path):
             return  # A venv reads its `.pth` files twice.
-        if os.environ.get("LIBSHIM_DISABLE", "0") not in ("", "0") or (ONLY_FOR and not _is_ours()):
+        if os.environ.get("LIBSHIM_DISABLE", "0") not in ("", "0") or (
+            ONLY_FOR and not _is_target_environment()
+        ):
             return
         folder = os.path.dirname(__file__)
         if os.name == "nt":  # Elsewhere the system follows a linked site-packages before a `..`.
             folder = os.path.realpath(folder)
-        root = os.path.join(folder, _native(ROOT))
+        root = os.path.join(folder, _to_filesystem_encoding(ROOT))
         others = [finder for finder in sys.meta_path if hasattr(finder, "libshim_root")]
         if any(vars(finder)["libshim_root"] == root for finder in others):
             return
@@ -73,12 +75,12 @@ def start() -> None:
             else:  # A venv's comes before that of the Python that it is built on.
                 modules -= vars(finder)["modules"]
         if modules:
-            finder = Finder(root, modules)
+            finder = ImportHookFinder(root, modules)
             sys.meta_path.insert(0, finder)
             for script in modules & {"__main__", script_name()}:
-                finder.serve(script)
+                finder.run_generation_hook(script)
     except Exception as error:
-        _advise(error)
+        _warn_damaged(error)
 
 
 def script_name() -> str:
@@ -115,15 +117,15 @@ def machine_kind() -> str:
     return "".join(c for c in kind if c < "~" and (c.isalnum() or c in "._-")).strip("-") or "other"
 
 
-def _is_ours() -> bool:
-    prefix = _native(ONLY_FOR)
+def _is_target_environment() -> bool:
+    prefix = _to_filesystem_encoding(ONLY_FOR)
     try:
         return prefix == sys.prefix or os.path.samefile(sys.prefix, prefix)
     except OSError:  # It has been deleted, or is on another node.
         return False
 
 
-def _native(path: str) -> str:
+def _to_filesystem_encoding(path: str) -> str:
     """The same bytes, in whatever locale this process has."""
     return path if os.name == "nt" else os.fsdecode(path.encode("utf-8", "surrogateescape"))
 
@@ -149,6 +151,6 @@ def _read_pointer(root: str, tries: int = 5) -> "list[str]":
     return _read_pointer(root, tries - 1)
 
 
-def _advise(error: Exception) -> None:
+def _warn_damaged(error: Exception) -> None:
     if sys.stderr:
         sys.stderr.write(f"libshim: its files are damaged ({error}); run `libshim fix`.\n")

@@ -16,58 +16,58 @@ if MYPY:
     from collections.abc import Callable
     from typing import Any
 
-LOG = "LIBSHIM_WATCH_LOG"
-PREFIX = "LIBSHIM_WATCHED"  # The target's.
+LOG_VARIABLE = "LIBSHIM_WATCH_LOG"
+PREFIX_VARIABLE = "LIBSHIM_WATCHED"  # The target's.
 
-_APPEND = os.O_WRONLY | os.O_APPEND | getattr(os, "O_BINARY", 0)
+_APPEND_FLAGS = os.O_WRONLY | os.O_APPEND | getattr(os, "O_BINARY", 0)
 _STANDARD_LIBRARY = ("<frozen", os.path.dirname(os.__file__) + os.sep)
 _FOREIGN_FUNCTION_MODULES = ("cffi", "ctypes")
 _HOOK_MODULE = "libshim_hook"
-_FINDING = os.path.join(os.path.dirname(__file__), "_libshim_finding.py")
+_FINDING_PATH = os.path.join(os.path.dirname(__file__), "_libshim_finding.py")
 
-_log = os.environ.get(LOG, "")
-_origin = getpid()
-_thread_id = getattr(_thread, "get_native_id", str)  # New in Python 3.8.
-_script = ""
+_log_path = os.environ.get(LOG_VARIABLE, "")
+_origin_pid = getpid()
+_get_thread_id = getattr(_thread, "get_native_id", str)  # New in Python 3.8.
+_script_name = ""
 _finding_source = b""
 
 
 def start() -> None:
-    global _script, _finding_source
-    if _script:  # A watched libshim adds a second `sitecustomize`.
+    global _script_name, _finding_source
+    if _script_name:  # A watched libshim adds a second `sitecustomize`.
         return
-    if not _is_target():
-        _note("python", script="")
+    if not _is_target_python():
+        _log_event("python", script="")
         return
-    _script = __import__("_libshim_startup").script_name()
+    _script_name = __import__("_libshim_startup").script_name()
     # It is read now, while its folder is there, and run later. In 3.6 its imports load a library.
-    with open(_FINDING, "rb") as file:
+    with open(_FINDING_PATH, "rb") as file:
         _finding_source = file.read()
-    _note("python", script=_script)
+    _log_event("python", script=_script_name)
 
     # These are `importlib`'s classes. Python has not imported that package yet.
     _watch_extension_loader(sys.modules["_frozen_importlib_external"].ExtensionFileLoader)
-    sys.modules["_frozen_importlib"].ModuleSpec._initializing = _AfterImport()
+    sys.modules["_frozen_importlib"].ModuleSpec._initializing = _ImportFinishedDescriptor()
     for name in list(_PATCHES):
         _patch_if_imported(name)
 
 
-def _is_target() -> bool:
+def _is_target_python() -> bool:
     try:
-        return os.path.samefile(sys.prefix, os.environ[PREFIX])
+        return os.path.samefile(sys.prefix, os.environ[PREFIX_VARIABLE])
     except (KeyError, OSError):
         return False
 
 
-def _note(event: str, **fields: object) -> None:
+def _log_event(event: str, **fields: object) -> None:
     """Append one record to the log, if the log is still there."""
-    fields = dict(event=event, pid=getpid(), thread=_thread_id(), origin=_origin, **fields)
+    fields = dict(event=event, pid=getpid(), thread=_get_thread_id(), origin=_origin_pid, **fields)
     text = ""
     for key, value in fields.items():
         text += key + "=" + str(value).replace("\0", "") + "\0"
     try:
         data = fsencode(text + "\0")
-        log = open_descriptor(_log, _APPEND)
+        log = open_descriptor(_log_path, _APPEND_FLAGS)
         try:
             write(log, data)
         finally:
@@ -76,11 +76,11 @@ def _note(event: str, **fields: object) -> None:
         pass
 
 
-def _is_installed(file: str) -> bool:
+def _is_in_site_packages(file: str) -> bool:
     return "-packages" + os.sep in file
 
 
-def _asker() -> str:
+def _find_requester() -> str:
     """Return the package whose code is running, or the script if that code is the user's own."""
     served = ""
     frame = sys._getframe()  # type: Any
@@ -93,15 +93,15 @@ def _asker() -> str:
                 served = served or str(frame.f_locals.get("module", ""))
         elif package in _FOREIGN_FUNCTION_MODULES:
             served = ""  # The hook has interrupted another's load, and our note must outlast it.
-        elif _is_installed(file):
+        elif _is_in_site_packages(file):
             return served or package
         elif not file.startswith(_STANDARD_LIBRARY):
             break
         frame = frame.f_back
-    return served or _script
+    return served or _script_name
 
 
-def _quietly(function: "Callable[..., None]", *arguments: object) -> None:
+def _call_ignoring_errors(function: "Callable[..., None]", *arguments: object) -> None:
     """Call a part of the watcher, whose failure must never become the command's."""
     try:  # noqa: SIM105 (contextlib is slow to import)
         function(*arguments)
@@ -109,19 +109,19 @@ def _quietly(function: "Callable[..., None]", *arguments: object) -> None:
         pass
 
 
-class _NotingMethod:
+class _LoggingMethod:
     """Takes a method's place in its class. Each lookup makes a note and gives the real method."""
 
     def __init__(self, method: "Any", note: "Callable[[Any], None]") -> None:
         self._method = method
-        self._note = note
+        self._on_lookup = note
 
     def __get__(self, instance: object, owner: "type | None" = None) -> "Any":
-        _quietly(self._note, instance)
+        _call_ignoring_errors(self._on_lookup, instance)
         return self._method.__get__(instance, owner)
 
 
-class _AfterImport(int):
+class _ImportFinishedDescriptor(int):
     """Stands for `ModuleSpec._initializing`, which Python clears once a module has been run.
 
     To import the modules that we patch would load libraries that the command may not have had, and
@@ -135,7 +135,7 @@ class _AfterImport(int):
             _patch_if_imported(spec.name)
 
 
-class _ChildCreated:
+class _ChildCreatedDescriptor:
     """Stands for `Popen._child_created`, which is set as soon as the child's pid is known.
 
     A note made before the fork could not be matched to its child, since two children that are
@@ -148,34 +148,34 @@ class _ChildCreated:
     def __set__(self, popen: object, value: bool) -> None:
         popen.__dict__["_child_created"] = value
         if value:
-            _quietly(_note_child, popen)
+            _call_ignoring_errors(_log_child_started, popen)
 
 
-def _note_child(popen: "Any") -> None:
-    _note("started", child=popen.pid, asker=_asker())
+def _log_child_started(popen: "Any") -> None:
+    _log_event("started", child=popen.pid, asker=_find_requester())
 
 
-def _note_ctypes(library: object) -> None:
-    _note("asking", route="python", asker=_asker())
+def _log_ctypes_load(library: object) -> None:
+    _log_event("asking", route="python", asker=_find_requester())
 
 
-def _note_cffi(ffi: object) -> None:
-    _note("asking", route="cffi", asker=_asker())
+def _log_cffi_load(ffi: object) -> None:
+    _log_event("asking", route="cffi", asker=_find_requester())
 
 
-def _note_extension(loader: "Any") -> None:
-    _note("asking", route="python", asker=_owner_of_extension(loader))
+def _log_extension_load(loader: "Any") -> None:
+    _log_event("asking", route="python", asker=_owner_of_extension(loader))
     if loader.name == "_cffi_backend":  # Its importer may call `load_library` directly.
-        _note_cffi(None)
+        _log_cffi_load(None)
 
 
 def _owner_of_extension(loader: "Any") -> str:
-    if _is_installed(loader.path):
+    if _is_in_site_packages(loader.path):
         return str(loader.name.partition(".")[0])
-    return _asker()
+    return _find_requester()
 
 
-def _noting_failure(function: "Any", position: int) -> "Any":
+def _wrap_to_log_failure(function: "Any", position: int) -> "Any":
     """Wrap a function whose argument at `position` names a library. Windows has no other sign."""
 
     def load(*arguments: object, **keywords: object) -> "Any":
@@ -185,7 +185,7 @@ def _noting_failure(function: "Any", position: int) -> "Any":
             name = keywords.get("name")
             if len(arguments) > position:
                 name = arguments[position]
-            _note("failed", name=name, asker=_asker())
+            _log_event("failed", name=name, asker=_find_requester())
             raise
 
     load.__wrapped__ = function  # type: ignore[attr-defined]
@@ -199,33 +199,33 @@ def _watch_extension_loader(loader_class: "Any") -> None:
         try:
             return original(loader, spec)
         except ImportError:
-            _note("failed", name=loader.path, asker=_owner_of_extension(loader))
+            _log_event("failed", name=loader.path, asker=_owner_of_extension(loader))
             raise
 
     if os.name == "nt":
         loader_class.create_module = create_module
     else:
-        loader_class.create_module = _NotingMethod(original, _note_extension)
+        loader_class.create_module = _LoggingMethod(original, _log_extension_load)
 
 
 def _patch_if_imported(name: str) -> None:
     module = sys.modules.get(name)
-    if module is not None and _patched.get(name) is not module:
-        _patched[name] = module
-        _quietly(_PATCHES[name], module)
+    if module is not None and _patched_modules.get(name) is not module:
+        _patched_modules[name] = module
+        _call_ignoring_errors(_PATCHES[name], module)
 
 
 def _patch_ctypes(ctypes: "Any") -> None:
     original = ctypes.CDLL.__init__
     if os.name == "nt":
-        ctypes.CDLL.__init__ = _noting_failure(original, 1)
+        ctypes.CDLL.__init__ = _wrap_to_log_failure(original, 1)
     else:
-        ctypes.CDLL.__init__ = _NotingMethod(original, _note_ctypes)
+        ctypes.CDLL.__init__ = _LoggingMethod(original, _log_ctypes_load)
 
 
 def _patch_cffi_api(api: "Any") -> None:
     if os.name != "nt":  # There it fails in `load_library`, which is wrapped.
-        api.FFI.dlopen = _NotingMethod(api.FFI.dlopen, _note_cffi)
+        api.FFI.dlopen = _LoggingMethod(api.FFI.dlopen, _log_cffi_load)
 
 
 def _patch_cffi_backend(backend: "Any") -> None:
@@ -234,27 +234,27 @@ def _patch_cffi_backend(backend: "Any") -> None:
     # A type that is written in C refuses `setattr`, and a subclass would fail `isinstance`.
     (methods,) = gc.get_referents(vars(backend.FFI))
     if os.name == "nt":
-        backend.load_library = _noting_failure(backend.load_library, 0)
-        methods["dlopen"] = _noting_failure(methods["dlopen"], 1)
+        backend.load_library = _wrap_to_log_failure(backend.load_library, 0)
+        methods["dlopen"] = _wrap_to_log_failure(methods["dlopen"], 1)
     else:
-        methods["dlopen"] = _NotingMethod(methods["dlopen"], _note_cffi)
+        methods["dlopen"] = _LoggingMethod(methods["dlopen"], _log_cffi_load)
 
 
 def _patch_find_library(util: object) -> None:
     def answer(name: str, original: "Callable[[str], str | None]") -> "str | None":
         found = original(name)
         if not found:
-            _note("unfound", name=name, asker=_asker())
+            _log_event("unfound", name=name, asker=_find_requester())
         return found
 
     finding = {"__name__": "_libshim_finding"}  # type: dict[str, Any]
-    exec(compile(_finding_source, _FINDING, "exec"), finding)
-    finding["intercept"](util, answer)
+    exec(compile(_finding_source, _FINDING_PATH, "exec"), finding)
+    finding["patch_find_library"](util, answer)
 
 
 def _patch_subprocess(subprocess: "Any") -> None:
     if os.name != "nt":  # There nothing shows what a child lacks.
-        subprocess.Popen._child_created = _ChildCreated()
+        subprocess.Popen._child_created = _ChildCreatedDescriptor()
 
 
 _PATCHES = {
@@ -264,4 +264,4 @@ _PATCHES = {
     "_cffi_backend": _patch_cffi_backend,
     "subprocess": _patch_subprocess,
 }  # type: dict[str, Callable[[Any], None]]
-_patched = {}  # type: dict[str, object]
+_patched_modules = {}  # type: dict[str, object]

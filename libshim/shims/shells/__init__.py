@@ -6,31 +6,31 @@ No script names a generation: each reads `current` when it runs, so a new fix le
 import os
 from dataclasses import replace
 
-from libshim.loader.glibc import TOKEN
+from libshim.loader.glibc import DYNAMIC_STRING_TOKEN
 from libshim.model.errors import InputError
 from libshim.shims import layout
 from libshim.shims.shells import modules, posix, windows
-from libshim.shims.shells.activation import Activation, encode, package_list
+from libshim.shims.shells.activation import Activation, encode_script, render_package_list
 
-__all__ = ["SHELLS", "Activation", "conda_scripts", "generation_files", "script"]
+__all__ = ["SHELLS", "Activation", "conda_scripts", "generation_files", "render_script"]
 
-_FITTING = {
+_SHELLS_BY_SYSTEM = {
     "linux": ("sh", "bash", "zsh", "fish", "csh", "tcsh", "modulefile", "lua"),
     "windows": ("cmd", "powershell", "sh", "bash"),
 }
 SHELLS = ("sh", "bash", "zsh", "fish", "csh", "tcsh", "cmd", "powershell", "modulefile", "lua")
 
 _WRITERS = {
-    "sh": posix.sh,
-    "bash": posix.sh,
-    "zsh": posix.sh,
-    "fish": posix.fish,
-    "csh": posix.csh,
-    "tcsh": posix.csh,
-    "cmd": windows.cmd,
-    "powershell": windows.powershell,
+    "sh": posix.render_sh,
+    "bash": posix.render_sh,
+    "zsh": posix.render_sh,
+    "fish": posix.render_fish,
+    "csh": posix.render_csh,
+    "tcsh": posix.render_csh,
+    "cmd": windows.render_cmd,
+    "powershell": windows.render_powershell,
 }
-_MODULE_WRITERS = {"modulefile": modules.tcl, "lua": modules.lua}
+_MODULE_WRITERS = {"modulefile": modules.render_tcl, "lua": modules.render_lua}
 
 _CONDA_SUFFIXES = {
     "linux": {"sh": "sh", "fish": "fish", "csh": "csh"},
@@ -40,16 +40,16 @@ _CONDA_SUFFIXES = {
 
 def generation_files(activation: Activation) -> dict[str, bytes]:
     """What the scripts read inside a generation, by relative name."""
-    files = {layout.PACKAGES: encode(package_list(activation))}
+    files = {layout.PACKAGES_FILE: encode_script(render_package_list(activation))}
     if activation.system == "windows":
-        files[windows.PACKAGE_CHECK] = encode(windows.package_check(activation))
+        files[windows.PACKAGE_CHECK_FILE] = encode_script(windows.render_package_check(activation))
     return files
 
 
 def conda_scripts(activation: Activation) -> dict[str, bytes]:
     """The scripts that conda runs, by path relative to the prefix."""
     return {
-        f"etc/conda/{action}.d/libshim.{suffix}": encode(
+        f"etc/conda/{action}.d/libshim.{suffix}": encode_script(
             _WRITERS[shell](activation, deactivate=action == "deactivate", in_conda=True)
         )
         for action in ("activate", "deactivate")
@@ -57,9 +57,11 @@ def conda_scripts(activation: Activation) -> dict[str, bytes]:
     }
 
 
-def script(shell: str, activation: Activation, *, generation: str, deactivate: bool = False) -> str:
+def render_script(
+    shell: str, activation: Activation, *, generation: str, deactivate: bool = False
+) -> str:
     """What `libshim activate` prints. It must go out as UTF-8, with its line ends untouched."""
-    fitting = _FITTING[activation.system]
+    fitting = _SHELLS_BY_SYSTEM[activation.system]
     if shell not in fitting:
         raise InputError(
             "bad-usage",
@@ -67,7 +69,7 @@ def script(shell: str, activation: Activation, *, generation: str, deactivate: b
             hint=f"give `--shell` one of {', '.join(f'`{name}`' for name in fitting)}.",
         )
     if not deactivate:
-        _require_listable(activation, generation)
+        _require_valid_search_path_entry(activation, generation)
     steps = [activation]
     if activation.starts_hook:
         steps.append(replace(activation, is_for_python=True))
@@ -82,13 +84,13 @@ def script(shell: str, activation: Activation, *, generation: str, deactivate: b
     return "".join(map(_MODULE_WRITERS[shell], steps))
 
 
-def _require_listable(activation: Activation, generation: str) -> None:
+def _require_valid_search_path_entry(activation: Activation, generation: str) -> None:
     """The scripts pass over such a folder in silence. Someone who asks for one is told why."""
-    folder = os.path.join(os.path.realpath(activation.root), generation, layout.COMPLETE)
+    folder = os.path.join(os.path.realpath(activation.root), generation, layout.COMPLETE_FOLDER)
     separators = ";" if activation.system == "windows" else ":;"
     obstacles = [separator for separator in separators if separator in folder]
     if activation.system == "linux":
-        obstacles += [token[0] for token in TOKEN.finditer(folder)]
+        obstacles += [token[0] for token in DYNAMIC_STRING_TOKEN.finditer(folder)]
     if obstacles:
         raise InputError(
             "unusable-path",

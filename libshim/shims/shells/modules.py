@@ -8,20 +8,20 @@ import hashlib
 import shlex
 
 from libshim.shims.shells import posix, quoting
-from libshim.shims.shells.activation import NOTICE, Activation, encode
+from libshim.shims.shells.activation import NOTICE, Activation, encode_script
 
-_PURPOSE = "Libraries chosen by libshim"
+_WHATIS_TEXT = "Libraries chosen by libshim"
 
 
-def tcl(activation: Activation) -> str:
-    memory = _memory(activation)
+def render_tcl(activation: Activation) -> str:
+    memory = _state_variable_name(activation)
     return f"""\
 #%Module1.0
 # {NOTICE}
-module-whatis "{_PURPOSE}"
+module-whatis "{_WHATIS_TEXT}"
 set folder ""
 if {{![module-info mode remove]}} {{
-    set folder [exec /bin/sh -c {quoting.tcl(_program(activation))} 2>/dev/null]
+    set folder [exec /bin/sh -c {quoting.quote_tcl(_print_folder_program(activation))} 2>/dev/null]
 }} elseif {{[info exists env({memory})]}} {{
     set folder $env({memory})
 }}
@@ -36,15 +36,15 @@ if {{$folder ne ""}} {{
 """
 
 
-def lua(activation: Activation) -> str:
-    memory = _memory(activation)
-    command = f"/bin/sh -c {shlex.quote(_program(activation))} 2>/dev/null"
+def render_lua(activation: Activation) -> str:
+    memory = _state_variable_name(activation)
+    command = f"/bin/sh -c {shlex.quote(_print_folder_program(activation))} 2>/dev/null"
     return f"""\
 -- {NOTICE}
-whatis("{_PURPOSE}")
+whatis("{_WHATIS_TEXT}")
 local folder = os.getenv("{memory}")
 if mode() ~= "unload" then
-    folder = capture({quoting.lua(command)})
+    folder = capture({quoting.quote_lua(command)})
 end
 if folder and folder ~= "" then
     setenv("{memory}", folder)
@@ -53,11 +53,11 @@ end
 """
 
 
-def _program(activation: Activation) -> str:
-    finder = posix.finder(activation, in_conda=False)
+def _print_folder_program(activation: Activation) -> str:
+    finder = posix.find_folder_program(activation, in_conda=False)
     return f'{finder}if find_folder; then printf %s "$folder"; fi'
 
 
-def _memory(activation: Activation) -> str:
-    digest = hashlib.sha256(encode(str(activation.root))).hexdigest()
+def _state_variable_name(activation: Activation) -> str:
+    digest = hashlib.sha256(encode_script(str(activation.root))).hexdigest()
     return f"LIBSHIM_{'PYTHON' if activation.is_for_python else 'MODULE'}_{digest[:8].upper()}"

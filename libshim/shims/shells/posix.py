@@ -9,11 +9,11 @@ import shlex
 
 from libshim.shims import layout
 from libshim.shims.shells import quoting
-from libshim.shims.shells.activation import NOTICE, Activation, template
+from libshim.shims.shells.activation import NOTICE, Activation, read_template
 
 
-def sh(activation: Activation, *, deactivate: bool, in_conda: bool) -> str:
-    program = _switch(activation, deactivate, in_conda, "export %s=%s;", "unset %s;")
+def render_sh(activation: Activation, *, deactivate: bool, in_conda: bool) -> str:
+    program = _switch_program(activation, deactivate, in_conda, "export %s=%s;", "unset %s;")
     name = activation.variable
     return (
         f"# {NOTICE}\n"
@@ -22,49 +22,53 @@ def sh(activation: Activation, *, deactivate: bool, in_conda: bool) -> str:
     )
 
 
-def fish(activation: Activation, *, deactivate: bool, in_conda: bool) -> str:
-    program = _switch(activation, deactivate, in_conda, "set -gx %s %s;", "set -eg %s;")
-    return f"# {NOTICE}\nbegin\n/bin/sh -c {quoting.fish(program)}\necho true\nend | source\n"
+def render_fish(activation: Activation, *, deactivate: bool, in_conda: bool) -> str:
+    program = _switch_program(activation, deactivate, in_conda, "set -gx %s %s;", "set -eg %s;")
+    return f"# {NOTICE}\nbegin\n/bin/sh -c {quoting.quote_fish(program)}\necho true\nend | source\n"
 
 
-def csh(activation: Activation, *, deactivate: bool, in_conda: bool) -> str:
+def render_csh(activation: Activation, *, deactivate: bool, in_conda: bool) -> str:
     """`eval` joins the lines of what it is given, so they end in `;` and hold no comment."""
-    program = _switch(activation, deactivate, in_conda, "setenv %s %s;", "unsetenv %s;")
+    program = _switch_program(activation, deactivate, in_conda, "setenv %s %s;", "unsetenv %s;")
     # The program travels in a variable because csh would expand its `$` inside backticks.
     # The empty quotes keep an alias from replacing `printenv`.
     return (
         (f"# {NOTICE}\n" if in_conda else "")
-        + f"setenv _LIBSHIM_PROGRAM {quoting.csh(_one_line(program))};\n"
+        + f"setenv _LIBSHIM_PROGRAM {quoting.quote_csh(_join_into_one_line(program))};\n"
         + "eval \"`''printenv _LIBSHIM_PROGRAM | /bin/sh`\";\n"
         + "unsetenv _LIBSHIM_PROGRAM;\n"
     )
 
 
-def finder(activation: Activation, *, in_conda: bool) -> str:
+def find_folder_program(activation: Activation, *, in_conda: bool) -> str:
     """A program that defines `find_folder` for this shim."""
-    prefix = "${CONDA_PREFIX:?}" if in_conda else _literal(activation.prefix.as_posix())
-    inside = activation.inside(activation.root)
-    root = f"$prefix/{_literal(inside)}" if inside else _literal(activation.root.as_posix())
-    wanted = layout.EXPORTED if in_conda else layout.COMPLETE
-    return f"exec 2>/dev/null\nprefix={prefix}\nroot={root}\nwanted={wanted}\n{_code('find.sh')}"
+    prefix = "${CONDA_PREFIX:?}" if in_conda else _quote_as_ascii(activation.prefix.as_posix())
+    inside = activation.relative_to_prefix(activation.root)
+    root = (
+        f"$prefix/{_quote_as_ascii(inside)}"
+        if inside
+        else _quote_as_ascii(activation.root.as_posix())
+    )
+    wanted = layout.EXPORTED_FOLDER if in_conda else layout.COMPLETE_FOLDER
+    return f"exec 2>/dev/null\nprefix={prefix}\nroot={root}\nwanted={wanted}\n{_read_template_without_comments('find.sh')}"
 
 
-def _switch(
+def _switch_program(
     activation: Activation, deactivate: bool, in_conda: bool, assign: str, remove: str
 ) -> str:
     name = activation.variable
     record = "_LIBSHIM_ADDED_TO_PYTHON" if activation.is_for_python else "_LIBSHIM_ADDED"
     return (
-        finder(activation, in_conda=in_conda)
+        find_folder_program(activation, in_conda=in_conda)
         + f"action={'deactivate' if deactivate else 'activate'}\n"
         + f"variable={name} value=${{{name}-}} is_set=${{{name}+yes}}\n"
         + f"record={record} added=${{{record}-}}\n"
         + f'assign="{assign}" remove="{remove}"\n'
-        + _code("switch.sh")
+        + _read_template_without_comments("switch.sh")
     )
 
 
-def _literal(text: str) -> str:
+def _quote_as_ascii(text: str) -> str:
     """Printable ASCII on one line, so that no shell or locale on the way can alter it."""
     if re.fullmatch("[ -~]*", text):
         return shlex.quote(text)
@@ -73,11 +77,11 @@ def _literal(text: str) -> str:
     return f"$(printf '{escaped.decode()}')"
 
 
-def _code(name: str) -> str:
-    return re.sub(r"(?m)^\s*(#.*)?\n", "", template(name))
+def _read_template_without_comments(name: str) -> str:
+    return re.sub(r"(?m)^\s*(#.*)?\n", "", read_template(name))
 
 
-def _one_line(program: str) -> str:
+def _join_into_one_line(program: str) -> str:
     lines = (line.strip() for line in program.splitlines())
     opens = re.compile(r"(\{|;;|(^|; )(do|then|else)|^case .* in)$")
     return " ".join(line if opens.search(line) else f"{line};" for line in lines)

@@ -3,26 +3,26 @@
 import re
 
 
-def fish(text: str) -> str:
+def quote_fish(text: str) -> str:
     return "'" + re.sub(r"['\\]", r"\\\g<0>", text) + "'"
 
 
-def csh(text: str) -> str:
+def quote_csh(text: str) -> str:
     """A line break becomes a space: csh cannot carry one through `eval`."""
     return "'" + re.sub(r"['\\!]", r"'\\\g<0>'", text.replace("\n", " ")) + "'"
 
 
-def tcl(text: str) -> str:
+def quote_tcl(text: str) -> str:
     return '"' + re.sub(r'["\\$\[\]{}]', r"\\\g<0>", text) + '"'
 
 
-def lua(text: str) -> str:
+def quote_lua(text: str) -> str:
     """A long string, whose brackets are made longer than any run of `=` inside it."""
     level = "=" * (max(map(len, re.findall("=+", text)), default=0) + 1)
     return f"[{level}[\n{text}]{level}]"
 
 
-def powershell(text: str) -> str:
+def quote_powershell(text: str) -> str:
     """An ASCII expression: Windows PowerShell reads scripts and pipes in the local code page."""
     units = text.encode("utf-16-be", "surrogatepass")
     codes = [int.from_bytes(units[at : at + 2], "big") for at in range(0, len(units), 2)]
@@ -30,6 +30,6 @@ def powershell(text: str) -> str:
     return '"' + "".join(f"`{part}" if part in ("`", "$", '"') else part for part in parts) + '"'
 
 
-def cmd(text: str) -> str:
+def quote_cmd(text: str) -> str:
     """For use between double quotes in a batch file, with delayed expansion off."""
     return text.replace("%", "%%")

@@ -8,25 +8,25 @@ from pathlib import Path
 
 import msgspec
 
-from libshim.model.errors import InputError, reason
-from libshim.model.names import name_matcher, normalize
+from libshim.model.errors import InputError, describe_os_error
+from libshim.model.names import compile_globs, normalize_package_name
 from libshim.model.package import Package
 from libshim.model.platform import Platform
 from libshim.store.archives import limits
 from libshim.store.archives.limits import BadArchive
-from libshim.store.archives.members import LocalFile, Member
-from libshim.store.archives.names import platform_in
+from libshim.store.archives.members import ArchiveMember, LocalArchive
+from libshim.store.archives.names import platform_from_name
 
 
 @dataclass(frozen=True)
-class Contents:
+class ArchiveContents:
     package: Package | None  # None unless it is a wheel or a conda package.
     platform: Platform | None
     names: frozenset[str]  # Of its files and links, without their folders.
     texts: dict[str, str]  # By name.
 
 
-class _CondaIndex(msgspec.Struct):
+class _CondaIndexJson(msgspec.Struct):
     name: str
     version: str
     subdir: str = ""
@@ -34,35 +34,37 @@ class _CondaIndex(msgspec.Struct):
     license: str | None = None
 
 
-class Metadata:
+class ArchiveMetadata:
     """Gathered as the members pass by."""
 
     def __init__(self, filename: str) -> None:
         self._filename = filename.encode(errors="replace").decode()
         self.package: Package | None = None
         self.platform: Platform | None = None
-        self.listing: list[str] | None = None  # Every path, if the archive lists them.
+        self.listed_paths: list[str] | None = None  # Every path, if the archive lists them.
 
-    def learn(self, member: Member) -> bool:
+    def try_read_member(self, member: ArchiveMember) -> bool:
         """Whether the member was metadata, and has now been read."""
-        if member.link is not None:
+        if member.link_target is not None:
             return False
         if member.path == "info/index.json":
-            self._learn_conda(member.read())
+            self._parse_conda_index(member.read())
         elif member.path == "info/files":
-            self.listing = member.text().replace("\\", "/").splitlines()
+            self.listed_paths = member.read_text().replace("\\", "/").splitlines()
         elif wheel := re.fullmatch(r"([^/-]+)-([^/]+)\.dist-info/WHEEL", member.path):
-            self.package = Package("wheel", normalize(wheel[1]), wheel[2], filename=self._filename)
-            tag = re.search(r"^Tag: .*-(\S+)", member.text(), re.MULTILINE)
-            self.platform = platform_in(tag[1]) if tag else None
+            self.package = Package(
+                "wheel", normalize_package_name(wheel[1]), wheel[2], filename=self._filename
+            )
+            tag = re.search(r"^Tag: .*-(\S+)", member.read_text(), re.MULTILINE)
+            self.platform = platform_from_name(tag[1]) if tag else None
         else:
             return False
         return True
 
-    def _learn_conda(self, text: bytes) -> None:
+    def _parse_conda_index(self, text: bytes) -> None:
         with suppress(msgspec.DecodeError, UnicodeError, RecursionError):
-            index = msgspec.json.decode(text, type=_CondaIndex)
-            self.platform = platform_in(index.subdir)
+            index = msgspec.json.decode(text, type=_CondaIndexJson)
+            self.platform = platform_from_name(index.subdir)
             self.package = Package(
                 kind="conda",
                 name=index.name,
@@ -73,44 +75,44 @@ class Metadata:
             )
 
 
-def examine(
+def read_contents(
     path: Path, read: Sequence[str] = (), enough: Callable[[Package], bool] = lambda _: False
-) -> Contents:
+) -> ArchiveContents:
     """With the text of the small members whose names match `read`. Once the package is known and
     is `enough`, the rest is not read. Raises `InputError` if it is damaged, or no archive."""
-    metadata, is_asked_for = Metadata(path.name), name_matcher(read).match
+    metadata, is_asked_for = ArchiveMetadata(path.name), compile_globs(read).match
     names, texts = set(), {}
-    with _members(path) as members:
+    with _open_local_archive(path) as members:
         for member in members:
             names.add(member.name)
             is_small = 0 < member.size <= limits.MAX_HEADER_BYTES
-            if not metadata.learn(member) and is_small and is_asked_for(member.name):
-                texts[member.name] = member.text()
+            if not metadata.try_read_member(member) and is_small and is_asked_for(member.name):
+                texts[member.name] = member.read_text()
                 limits.check_header_size(sum(map(len, texts.values())))
             if metadata.package and enough(metadata.package):
                 break
-    return Contents(metadata.package, metadata.platform, frozenset(names), texts)
+    return ArchiveContents(metadata.package, metadata.platform, frozenset(names), texts)
 
 
 def check_opens(path: Path) -> None:
     """Raises as `examine` does, but reads only the start. Unpacking finds later damage."""
-    with _members(path) as members:
+    with _open_local_archive(path) as members:
         next(members, None)
 
 
 @contextmanager
-def _members(path: Path) -> Iterator[Iterator[Member]]:
-    from libshim.store.archives.formats import opened  # A search needs no decompressors.
+def _open_local_archive(path: Path) -> Iterator[Iterator[ArchiveMember]]:
+    from libshim.store.archives.formats import open_archive  # A search needs no decompressors.
 
     try:
-        check_file(path)
-        with opened(LocalFile(path)) as members:
+        check_archive_file(path)
+        with open_archive(LocalArchive(path)) as members:
             yield members
     except (BadArchive, OSError) as error:
-        raise unreadable(path, error) from None
+        raise cannot_unpack_error(path, error) from None
 
 
-def check_file(path: Path) -> int:
+def check_archive_file(path: Path) -> int:
     """Its size. Opening a pipe would wait for ever."""
     size = path.stat().st_size
     if not path.is_file():
@@ -119,9 +121,9 @@ def check_file(path: Path) -> int:
     return size
 
 
-def unreadable(path: Path, error: BadArchive | OSError) -> InputError:
+def cannot_unpack_error(path: Path, error: BadArchive | OSError) -> InputError:
     if isinstance(error, OSError):
-        cause, hint = reason(error), "check the path, and that you may read the file."
+        cause, hint = describe_os_error(error), "check the path, and that you may read the file."
     else:
         cause = str(error)
         hint = "download or copy it again, or unpack it yourself and give `--search` the folder."

@@ -1,6 +1,6 @@
 """The members of a tar, zip, conda, deb or rpm file. The format is told by content, not by name.
 
-A new format is one more branch of `_members`.
+A new format is one more branch of `_iterate_members`.
 """
 
 import copy
@@ -24,7 +24,14 @@ from conda_package_streaming import package_streaming  # type: ignore[import-unt
 
 from libshim.store.archives import limits
 from libshim.store.archives.limits import BadArchive
-from libshim.store.archives.members import Member, Source, beside, chunks_of, file_of, plain
+from libshim.store.archives.members import (
+    ArchiveMember,
+    ArchiveSource,
+    normalize_member_path,
+    open_chunks,
+    read_chunks,
+    resolve_link_target,
+)
 
 gzip: Any
 try:  # Faster, on the platforms that it has wheels for.
@@ -38,7 +45,7 @@ else:
 
 _GZIP_HEADER = b"\x1f\x8b\x08" + bytes(7)
 _TAR_BUFFER = 1 << 18  # In place of tarfile's 10 kB.
-_DAMAGE = (
+_CORRUPTION_ERRORS = (
     *(tarfile.TarError, zipfile.BadZipFile, InflateError, zstd.ZstdError),
     *(struct.error, ValueError, OverflowError, RuntimeError),
 )
@@ -48,57 +55,59 @@ _ONE_ZSTD_AT_A_TIME = threading.Lock()
 
 
 @contextmanager
-def opened(source: Source) -> Iterator[Iterator[Member]]:
+def open_archive(source: ArchiveSource) -> Iterator[Iterator[ArchiveMember]]:
     """Its files and links. Going through them raises `BadArchive`, as does reading one."""
-    with ExitStack() as held, closing(_members(source, held)) as members:
+    with ExitStack() as held, closing(_iterate_members(source, held)) as members:
         yield members
 
 
-def _members(source: Source, held: ExitStack) -> Generator[Member, None, None]:
-    with _explained():
-        start = file_of(source.chunks()).read(512)
+def _iterate_members(
+    source: ArchiveSource, held: ExitStack
+) -> Generator[ArchiveMember, None, None]:
+    with _translate_archive_errors():
+        start = open_chunks(source.iter_chunks()).read(512)
         if start.startswith(b"PK"):
-            file = held.enter_context(_GuardedFile(source.whole()))
-            yield from _zip_members(_Zip(file))
+            file = held.enter_context(_ReadLimitedFile(source.complete_file()))
+            yield from _zip_members(_BufferedZipFile(file))
         elif start.startswith(b"!<arch>\ndebian-binary"):
-            from libshim.store.archives.distributions import DebData
+            from libshim.store.archives.deb_rpm import DebDataTar
 
-            yield from _tar_file(DebData(source.whole()))
+            yield from _read_tar_source(DebDataTar(source.complete_file()))
         elif start.startswith(b"\xed\xab\xee\xdb"):
-            from libshim.store.archives.distributions import rpm_members
+            from libshim.store.archives.deb_rpm import rpm_members
 
-            yield from rpm_members(held.enter_context(source.whole().open("rb")))
+            yield from rpm_members(held.enter_context(source.complete_file().open("rb")))
         else:
-            yield from _tar_file(source)
+            yield from _read_tar_source(source)
 
 
-def _tar_file(source: Source) -> Iterator[Member]:
-    return _tar_members(package_streaming.tar_generator(_decompressed(source)))
+def _read_tar_source(source: ArchiveSource) -> Iterator[ArchiveMember]:
+    return _tar_members(package_streaming.tar_generator(_open_decompressed(source)))
 
 
-def _decompressed(source: Source) -> Any:
-    start = file_of(source.chunks()).read(512)
+def _open_decompressed(source: ArchiveSource) -> Any:
+    start = open_chunks(source.iter_chunks()).read(512)
     if start[257:262] == b"ustar":
-        return file_of(source.chunks())
+        return open_chunks(source.iter_chunks())
     if start.startswith(b"\x1f\x8b"):
-        return gzip.open(file_of(source.chunks()))
+        return gzip.open(open_chunks(source.iter_chunks()))
     if start.startswith(b"\xfd7zXZ"):
         import lzma
 
-        return lzma.open(file_of(source.chunks()))
+        return lzma.open(open_chunks(source.iter_chunks()))
     if start.startswith(b"\x28\xb5\x2f\xfd"):
-        return zstd.open(file_of(source.chunks()))
+        return zstd.open(open_chunks(source.iter_chunks()))
     if start.startswith(b"BZh"):
         from libshim.store.archives.bzip2 import parallel_bunzip2
 
-        return file_of(parallel_bunzip2(source.chunks))
+        return open_chunks(parallel_bunzip2(source.chunks))
     if b"<html" in start.lower() or b"<!doctype" in start.lower():
         raise BadArchive("it is a web page, probably a login form, and not an archive")
     raise BadArchive("it is not a tar or zip archive" if start else "it is empty")
 
 
 @contextmanager
-def _explained() -> Iterator[None]:
+def _translate_archive_errors() -> Iterator[None]:
     try:
         yield
     except EOFError:
@@ -108,12 +117,12 @@ def _explained() -> Iterator[None]:
     except Exception as error:
         # gzip and bz2 complain with an OSError. Some Pythons have no lzma to import.
         is_data = isinstance(error, OSError) and error.errno in (None, errno.EINVAL)
-        if is_data or isinstance(error, _DAMAGE) or type(error).__name__ == "LZMAError":
+        if is_data or isinstance(error, _CORRUPTION_ERRORS) or type(error).__name__ == "LZMAError":
             raise BadArchive(f"it is cut short or damaged ({error})") from None
         raise
 
 
-class _Header(tarfile.TarInfo):
+class _StrictTarInfo(tarfile.TarInfo):
     """tarfile takes a damaged header for the end, and reads a long one whatever its size."""
 
     @classmethod
@@ -121,8 +130,8 @@ class _Header(tarfile.TarInfo):
         try:
             return super().fromtarfile(tar)
         except tarfile.EOFHeaderError:  # type: ignore[attr-defined]
-            for _ in chunks_of(tar.fileobj):  # The checksum comes last.
-                limits.check_contents(0, tar.fileobj.tell())
+            for _ in read_chunks(tar.fileobj):  # The checksum comes last.
+                limits.check_member_count_and_size(0, tar.fileobj.tell())
             raise
         except tarfile.HeaderError as error:
             raise BadArchive(f"it is damaged, or holds no tar archive ({error})") from None
@@ -133,26 +142,30 @@ class _Header(tarfile.TarInfo):
         return super()._proc_member(tar)  # type: ignore[misc]
 
 
-package_streaming.TarfileNoSameOwner.tarinfo = _Header  # Its functions have no such argument.
+package_streaming.TarfileNoSameOwner.tarinfo = (
+    _StrictTarInfo  # Its functions have no such argument.
+)
 
 
-def _tar_members(headers: Iterable[tuple[Any, tarfile.TarInfo]]) -> Iterator[Member]:
+def _tar_members(headers: Iterable[tuple[Any, tarfile.TarInfo]]) -> Iterator[ArchiveMember]:
     for count, (tar, info) in enumerate(headers, 1):
-        limits.check_contents(count, info.offset_data + info.size)
+        limits.check_member_count_and_size(count, info.offset_data + info.size)
         tar.fileobj.bufsize = _TAR_BUFFER
-        path = plain(info.name)
+        path = normalize_member_path(info.name)
         if info.issym():
-            yield Member(path, 0, beside(path, info.linkname), partial(iter, ()))
+            yield ArchiveMember(
+                path, 0, resolve_link_target(path, info.linkname), partial(iter, ())
+            )
         elif info.islnk():
-            yield Member(path, 0, plain(info.linkname), partial(iter, ()))
+            yield ArchiveMember(path, 0, normalize_member_path(info.linkname), partial(iter, ()))
         elif info.isreg() and not info.issparse():
-            yield Member(path, info.size, None, partial(_tar_content, tar, info))
+            yield ArchiveMember(path, info.size, None, partial(_read_tar_member, tar, info))
 
 
-def _tar_content(tar: Any, info: tarfile.TarInfo) -> Iterator[bytes]:
+def _read_tar_member(tar: Any, info: tarfile.TarInfo) -> Iterator[bytes]:
     """Straight from the stream, since `extractfile` copies every byte twice more."""
     left = info.size
-    with _explained():
+    with _translate_archive_errors():
         while left > 0:
             # What is buffered comes first. From then on, each read is one whole buffer.
             if not (chunk := tar.fileobj.read(min(left, len(tar.fileobj.buf) or _TAR_BUFFER))):
@@ -161,7 +174,7 @@ def _tar_content(tar: Any, info: tarfile.TarInfo) -> Iterator[bytes]:
             yield chunk
 
 
-class _GuardedFile(FileIO):
+class _ReadLimitedFile(FileIO):
     """zipfile reads the table of contents in one piece, however large it claims to be."""
 
     def read(self, size: int | None = -1, /) -> bytes:
@@ -169,18 +182,18 @@ class _GuardedFile(FileIO):
         return super().read(size)
 
 
-class _Zip(zipfile.ZipFile):
+class _BufferedZipFile(zipfile.ZipFile):
     def open(self, *arguments: Any, **options: Any) -> Any:
         """Buffered, since zstd asks for 8 kB at a time, and each of zipfile's reads is slow."""
-        return file_of(chunks_of(super().open(*arguments, **options)))
+        return open_chunks(read_chunks(super().open(*arguments, **options)))
 
 
-def _zip_members(archive: zipfile.ZipFile) -> Iterator[Member]:
+def _zip_members(archive: zipfile.ZipFile) -> Iterator[ArchiveMember]:
     infos = [info for info in archive.infolist() if not info.filename.endswith("/")]
-    limits.check_contents(len(infos), sum(info.file_size for info in infos))
+    limits.check_member_count_and_size(len(infos), sum(info.file_size for info in infos))
     if any(i.flag_bits & 1 or i.compress_type > zipfile.ZIP_DEFLATED for i in infos):
         raise BadArchive("it is encrypted, or compressed by an unusual method")
-    if name := _conda_name(archive):
+    if name := _original_conda_filename(archive):
         with _ONE_ZSTD_AT_A_TIME:
             for part in ("info", "pkg"):
                 yield from _tar_members(
@@ -188,13 +201,20 @@ def _zip_members(archive: zipfile.ZipFile) -> Iterator[Member]:
                 )
         return
     for info in sorted(infos, key=lambda info: -info.file_size):  # The longest job starts first.
-        path, content = plain(info.filename), partial(_zip_content, archive, info)
-        member = Member(path, info.file_size, None, content, independent=True)
+        path, content = (
+            normalize_member_path(info.filename),
+            partial(_read_zip_member, archive, info),
+        )
+        member = ArchiveMember(path, info.file_size, None, content, is_random_access=True)
         is_link = stat.S_ISLNK(info.external_attr >> 16)
-        yield Member(path, 0, beside(path, member.text()), content) if is_link else member
+        yield (
+            ArchiveMember(path, 0, resolve_link_target(path, member.read_text()), content)
+            if is_link
+            else member
+        )
 
 
-def _conda_name(archive: zipfile.ZipFile) -> str | None:
+def _original_conda_filename(archive: zipfile.ZipFile) -> str | None:
     """The name that a `.conda` file was made with, which its parts are found by."""
     match sorted(name for name in archive.namelist() if name.startswith(("info-", "pkg-"))):
         case [info, pkg] if info[5:] == pkg[4:] and pkg.endswith(".tar.zst") and "/" not in pkg:
@@ -202,20 +222,23 @@ def _conda_name(archive: zipfile.ZipFile) -> str | None:
     return None
 
 
-def _zip_content(archive: zipfile.ZipFile, info: zipfile.ZipInfo) -> Iterator[bytes]:
+def _read_zip_member(archive: zipfile.ZipFile, info: zipfile.ZipInfo) -> Iterator[bytes]:
     size = 0
     is_deflated = info.compress_type == zipfile.ZIP_DEFLATED
-    with _explained(), _inflated(archive, info) if is_deflated else archive.open(info) as file:
-        for chunk in chunks_of(file):
+    with (
+        _translate_archive_errors(),
+        _open_deflated_member(archive, info) if is_deflated else archive.open(info) as file,
+    ):
+        for chunk in read_chunks(file):
             if (size := size + len(chunk)) > info.file_size:
                 raise ValueError(f"{info.filename!r} is longer than it should be")
             yield chunk
 
 
-def _inflated(archive: zipfile.ZipFile, info: zipfile.ZipInfo) -> Any:
+def _open_deflated_member(archive: zipfile.ZipFile, info: zipfile.ZipInfo) -> Any:
     """zipfile cannot use isal. So the member is read raw, and framed as a gzip file."""
     raw: Any = copy.copy(info)
     raw.compress_type, raw.file_size, raw.CRC = zipfile.ZIP_STORED, info.compress_size, None
     trailer = struct.pack("<LL", info.CRC, info.file_size % 2**32)
-    framed = itertools.chain([_GZIP_HEADER], chunks_of(archive.open(raw)), [trailer])
-    return gzip.open(file_of(framed))
+    framed = itertools.chain([_GZIP_HEADER], read_chunks(archive.open(raw)), [trailer])
+    return gzip.open(open_chunks(framed))

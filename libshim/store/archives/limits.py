@@ -3,21 +3,21 @@
 import os
 import sys
 
-from libshim.model.words import size_text
+from libshim.model.formatting import format_size
 
 MAX_ARCHIVE_BYTES = 16 * 10**9
 MAX_UNPACKED_BYTES = 40 * 10**9
 MAX_MEMBERS = 100_000
 MAX_HEADER_BYTES = 8 * 10**6  # A zip's table of contents, a tar header, or a package's metadata.
 
-CHUNK = 1 << 19  # Small enough to stay in the processor's cache from inflating to writing.
+CHUNK_BYTES = 1 << 19  # Small enough to stay in the processor's cache from inflating to writing.
 
 
 class BadArchive(Exception):
     """The text completes "cannot unpack X: ..."."""
 
 
-def cores() -> int:
+def worker_count() -> int:
     """How many threads to decompress with. A login node's other users get the rest."""
     usable = os.cpu_count()
     if sys.platform == "linux":
@@ -27,17 +27,19 @@ def cores() -> int:
 
 def check_archive_size(size: int) -> None:
     if size > MAX_ARCHIVE_BYTES:
-        limit = size_text(MAX_ARCHIVE_BYTES)
-        raise BadArchive(f"it is {size_text(size)}, and the limit is {limit}")
+        limit = format_size(MAX_ARCHIVE_BYTES)
+        raise BadArchive(f"it is {format_size(size)}, and the limit is {limit}")
 
 
-def check_contents(members: int, size: int) -> None:
+def check_member_count_and_size(members: int, size: int) -> None:
     if members > MAX_MEMBERS:
         raise BadArchive(f"it has more than the limit of {MAX_MEMBERS:,} members")
     if size > MAX_UNPACKED_BYTES:
-        raise BadArchive(f"it unpacks to more than the limit of {size_text(MAX_UNPACKED_BYTES)}")
+        raise BadArchive(f"it unpacks to more than the limit of {format_size(MAX_UNPACKED_BYTES)}")
 
 
 def check_header_size(size: int) -> None:
     if size > MAX_HEADER_BYTES:
-        raise BadArchive(f"its metadata is larger than the limit of {size_text(MAX_HEADER_BYTES)}")
+        raise BadArchive(
+            f"its metadata is larger than the limit of {format_size(MAX_HEADER_BYTES)}"
+        )

@@ -11,36 +11,36 @@ from typing import Any, Protocol
 from libshim.store.archives import limits
 
 
-class Source(Protocol):
+class ArchiveSource(Protocol):
     """An archive, which may still be arriving."""
 
-    def chunks(self) -> Iterator[bytes]:
+    def iter_chunks(self) -> Iterator[bytes]:
         """Its bytes from the start, waiting for those that have not come yet."""
 
-    def whole(self) -> Path:
+    def complete_file(self) -> Path:
         """The file, once all of it is there."""
 
 
 @dataclass(frozen=True)
-class LocalFile:
+class LocalArchive:
     path: Path
 
-    def chunks(self) -> Iterator[bytes]:
+    def iter_chunks(self) -> Iterator[bytes]:
         with self.path.open("rb", buffering=0) as file:
-            yield from chunks_of(file)
+            yield from read_chunks(file)
 
-    def whole(self) -> Path:
+    def complete_file(self) -> Path:
         return self.path
 
 
 @dataclass(frozen=True)
-class Member:
+class ArchiveMember:
     path: str  # With forward slashes, and otherwise as the archive has it: it may lead anywhere.
     size: int
-    link: str | None  # The path, from the archive's top, that a symbolic or hard link names.
+    link_target: str | None  # The path, from the archive's top, that a symbolic or hard link names.
     chunks: Callable[[], Iterator[bytes]]
     # It can be read from any thread while the archive is open. Otherwise it is now or never.
-    independent: bool = False
+    is_random_access: bool = False
 
     @property
     def name(self) -> str:
@@ -48,30 +48,32 @@ class Member:
 
     def read(self) -> bytes:
         limits.check_header_size(self.size)
-        return b"".join(self.chunks())
+        return b"".join(self.iter_chunks())
 
-    def text(self) -> str:
+    def read_text(self) -> str:
         return self.read().decode(errors="replace")
 
 
-def plain(path: str) -> str:
+def normalize_member_path(path: str) -> str:
     return path.replace("\\", "/").removeprefix("./")
 
 
-def beside(path: str, target: str) -> str:
+def resolve_link_target(path: str, target: str) -> str:
     """An absolute target counts from the archive's top."""
-    return posixpath.normpath(posixpath.join(posixpath.dirname(path), plain(target))).lstrip("/")
+    return posixpath.normpath(
+        posixpath.join(posixpath.dirname(path), normalize_member_path(target))
+    ).lstrip("/")
 
 
-def chunks_of(file: Any) -> Iterator[bytes]:
-    return iter(partial(file.read, limits.CHUNK), b"")
+def read_chunks(file: Any) -> Iterator[bytes]:
+    return iter(partial(file.read, limits.CHUNK_BYTES), b"")
 
 
-def file_of(chunks: Iterable[bytes]) -> io.BufferedReader:
-    return io.BufferedReader(_Chunks(chunks))
+def open_chunks(chunks: Iterable[bytes]) -> io.BufferedReader:
+    return io.BufferedReader(_ChunkReader(chunks))
 
 
-class _Chunks(io.RawIOBase):
+class _ChunkReader(io.RawIOBase):
     def __init__(self, chunks: Iterable[bytes]) -> None:
         self._chunks, self._rest = filter(None, chunks), memoryview(b"")
 

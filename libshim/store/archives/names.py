@@ -7,8 +7,8 @@ from libshim.model.platform import Platform
 _EXTENSION = re.compile(
     r"\.(whl|conda|zip|tgz|txz|solitairetheme8|tar(\.(gz|xz|bz2))?)$", re.IGNORECASE
 )
-_BROWSERS_COUNTER = re.compile(r" ?\(\d+\)(?=(\.\w+){0,2}$)")
-_MACHINES = {
+_BROWSER_COPY_SUFFIX = re.compile(r" ?\(\d+\)(?=(\.\w+){0,2}$)")
+_ARCHITECTURE_SPELLINGS = {
     "aarch64": "aarch64(sbsa)?|arm64|sbsa",
     "ppc64le": "ppc64le",
     "x86_64": "x86[_-]64|amd64|x64|(linux|win)-64",
@@ -16,20 +16,20 @@ _MACHINES = {
 }
 
 
-def split_name(name: str) -> tuple[str, str] | None:
+def split_archive_name(name: str) -> tuple[str, str] | None:
     """An archive's stem and extension, without the ` (1)` that a browser adds."""
-    name = _BROWSERS_COUNTER.sub("", name)
+    name = _BROWSER_COPY_SUFFIX.sub("", name)
     extension = _EXTENSION.search(name)
     return (name[: extension.start()], extension[0]) if extension else None
 
 
 def is_archive_name(name: str) -> bool:
-    return split_name(name) is not None
+    return split_archive_name(name) is not None
 
 
-def platform_in(text: str) -> Platform | None:
+def platform_from_name(text: str) -> Platform | None:
     """Reads a wheel's tag, a conda subdir, or a vendor's file name."""
-    machine = machine_in(text)
+    machine = architecture_from_name(text)
     if machine and "linux" in text:
         return Platform("linux", machine)
     if machine and re.search(r"\bwin", text):
@@ -37,8 +37,8 @@ def platform_in(text: str) -> Platform | None:
     return None
 
 
-def machine_in(text: str) -> str | None:
-    for machine, spellings in _MACHINES.items():
+def architecture_from_name(text: str) -> str | None:
+    for machine, spellings in _ARCHITECTURE_SPELLINGS.items():
         if re.search(rf"(?<![a-z\d.])({spellings})(?![a-z\d])", text, re.IGNORECASE):
             return machine
     return None

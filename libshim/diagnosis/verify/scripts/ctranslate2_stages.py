@@ -30,12 +30,12 @@ class Framework:
             )
         else:
             spec = specs.WhisperSpec(1, 1, 1, 1)
-            spec.encoder.position_encodings.encodings = self.weights(WIDTH // 2, WIDTH)
-        specs.model_spec.visit_spec(spec, self.fill)
+            spec.encoder.position_encodings.encodings = self.random_weights(WIDTH // 2, WIDTH)
+        specs.model_spec.visit_spec(spec, self.fill_missing_weights)
         spec.register_vocabulary(TOKENS)
         spec.validate()
         run = self.score_text if stage == "matmul" else self.encode_sound
-        values = self.weights(1, WIDTH, WIDTH)
+        values = self.random_weights(1, WIDTH, WIDTH)
         with tempfile.TemporaryDirectory() as folder:
             spec.save(folder)
             outputs = [run(folder, device, values) for device in (self.device, "cpu")]
@@ -50,7 +50,7 @@ class Framework:
         whisper = self.ct2.models.Whisper(folder, device, compute_type="float32")
         return whisper.encode(self.ct2.StorageView.from_array(values), to_cpu=True)
 
-    def fill(self, layer: Any, path: str, value: Any) -> None:
+    def fill_missing_weights(self, layer: Any, path: str, value: Any) -> None:
         if value is not None:
             return
         shape = [WIDTH, WIDTH] if path.endswith("weight") else [WIDTH]
@@ -58,7 +58,7 @@ class Framework:
             shape.append(3)
         elif "self_attention/linear_0" in path:  # Queries, keys and values in one.
             shape[0] *= 3
-        setattr(layer, path.rpartition("/")[2], self.weights(*shape))
+        setattr(layer, path.rpartition("/")[2], self.random_weights(*shape))
 
-    def weights(self, *shape: int) -> Any:
+    def random_weights(self, *shape: int) -> Any:
         return self.random.uniform(-0.5, 0.5, shape).astype("float32")

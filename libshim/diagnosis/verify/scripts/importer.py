@@ -13,10 +13,10 @@ import runpy
 import sys
 import traceback
 
-HERE = os.path.dirname(os.path.realpath(__file__))
+SCRIPT_FOLDER = os.path.dirname(os.path.realpath(__file__))
 # A mere library, or a part that only the package's own code can import.
-NOT_FOR_IMPORT = ("does not define module export function", "circular import")
-runner = runpy.run_path(os.path.join(HERE, "runner.py"))
+IGNORED_IMPORT_ERRORS = ("does not define module export function", "circular import")
+runner = runpy.run_path(os.path.join(SCRIPT_FOLDER, "runner.py"))
 report = runner["report"]
 
 
@@ -30,9 +30,9 @@ def start_hook(source: str, generation: str, *modules: str) -> None:
     scope["start"]()  # type: ignore[operator]
 
 
-def take(module: str, file: str, is_required: bool) -> None:
+def import_and_load(module: str, file: str, is_required: bool) -> None:
     """What the package has loaded in a way of its own is left alone."""
-    if file and hasattr(os, "RTLD_NOLOAD") and opens(file, os.RTLD_NOLOAD):
+    if file and hasattr(os, "RTLD_NOLOAD") and try_load_library(file, os.RTLD_NOLOAD):
         return
     try:
         if module:
@@ -40,15 +40,15 @@ def take(module: str, file: str, is_required: bool) -> None:
     except ModuleNotFoundError as error:
         report(module, "lacks-module", str(error))
     except ImportError as error:
-        if not (file and any(words in str(error) for words in NOT_FOR_IMPORT)):
+        if not (file and any(words in str(error) for words in IGNORED_IMPORT_ERRORS)):
             raise
     if file and hasattr(os, "RTLD_NOW") and is_required:
         ctypes.CDLL(file)
     elif file and not is_required:
-        opens(file, ctypes.RTLD_GLOBAL)
+        try_load_library(file, ctypes.RTLD_GLOBAL)
 
 
-def opens(file: str, mode: int) -> bool:
+def try_load_library(file: str, mode: int) -> bool:
     try:
         return bool(ctypes.CDLL(file, mode))
     except OSError:
@@ -57,7 +57,7 @@ def opens(file: str, mode: int) -> bool:
 
 def main(path: str) -> None:
     runner["crash_quietly"]()
-    sys.path[:] = [folder for folder in sys.path if os.path.realpath(folder) != HERE]
+    sys.path[:] = [folder for folder in sys.path if os.path.realpath(folder) != SCRIPT_FOLDER]
     with open(path, encoding="ascii") as file:
         job = json.load(file)
     if job["hook"]:
@@ -66,7 +66,7 @@ def main(path: str) -> None:
         for module, file, is_required in job["steps"]:
             step = module or os.path.basename(file)
             report(step, "started")
-            take(module, file, is_required)
+            import_and_load(module, file, is_required)
     except BaseException as error:
         traceback.print_exc(file=sys.stdout)
         report(step, "failed", f"{type(error).__name__}: {error}")

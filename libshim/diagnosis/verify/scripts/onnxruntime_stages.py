@@ -4,26 +4,35 @@ import importlib
 from typing import Any
 
 
-def field(number: int, value: "int | str | bytes") -> bytes:
+def encode_field(number: int, value: "int | str | bytes") -> bytes:
     """One field of a protocol buffer. The `onnx` package is seldom installed beside the runtime."""
     if isinstance(value, int):
-        return varint(number << 3) + varint(value)
+        return encode_varint(number << 3) + encode_varint(value)
     data = value.encode() if isinstance(value, str) else value
-    return varint(number << 3 | 2) + varint(len(data)) + data
+    return encode_varint(number << 3 | 2) + encode_varint(len(data)) + data
 
 
-def varint(number: int) -> bytes:
-    return bytes([number]) if number < 128 else bytes([number & 127 | 128]) + varint(number >> 7)
+def encode_varint(number: int) -> bytes:
+    return (
+        bytes([number])
+        if number < 128
+        else bytes([number & 127 | 128]) + encode_varint(number >> 7)
+    )
 
 
 def model(operator: str) -> bytes:
     """`y = operator(a, b)` on floats of any shape. The numbers are those of onnx.proto."""
-    floats = field(2, field(1, field(1, 1)))
-    node = field(1, "a") + field(1, "b") + field(2, "y") + field(4, operator)
-    graph = field(1, node) + field(2, operator)
+    floats = encode_field(2, encode_field(1, encode_field(1, 1)))
+    node = (
+        encode_field(1, "a")
+        + encode_field(1, "b")
+        + encode_field(2, "y")
+        + encode_field(4, operator)
+    )
+    graph = encode_field(1, node) + encode_field(2, operator)
     for role, name in ((11, "a"), (11, "b"), (12, "y")):
-        graph += field(role, field(1, name) + floats)
-    return field(1, 7) + field(7, graph) + field(8, field(2, 13))
+        graph += encode_field(role, encode_field(1, name) + floats)
+    return encode_field(1, 7) + encode_field(7, graph) + encode_field(8, encode_field(2, 13))
 
 
 class Framework:
@@ -35,7 +44,7 @@ class Framework:
 
     def devices(self) -> "list[str]":
         """It lists the providers that it was built with. Only a session loads one."""
-        self.session("MatMul")
+        self.create_session("MatMul")
         return [self.provider]
 
     def matmul(self, left: Any, right: Any) -> Any:
@@ -47,9 +56,9 @@ class Framework:
         return result.transpose(0, 2, 3, 1).ravel().tolist()
 
     def compute(self, operator: str, a: Any, b: Any) -> Any:
-        return self.session(operator).run(None, {"a": a.copy(), "b": b.copy()})[0]
+        return self.create_session(operator).run(None, {"a": a.copy(), "b": b.copy()})[0]
 
-    def session(self, operator: str) -> Any:
+    def create_session(self, operator: str) -> Any:
         session = self.runtime.InferenceSession(model(operator), providers=[self.provider])
         if self.provider not in session.get_providers():
             raise RuntimeError(f"ONNX Runtime could not start its {self.provider}")

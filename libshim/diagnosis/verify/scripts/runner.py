@@ -18,77 +18,77 @@ from typing import Any
 
 # Of the largest value. Recent GPUs round to ten bits inside products and convolutions.
 TOLERANCE = 0.01
-LONGEST_DETAIL = 400
+MAX_DETAIL_LENGTH = 400
 
 
-class Failed(Exception):
+class StageFailed(Exception):
     pass
 
 
-def array(*shape: int) -> Any:
+def random_array(*shape: int) -> Any:
     if not shape:
         return random.randint(-16, 16) / 8
-    return [array(*shape[1:]) for _ in range(shape[0])]
+    return [random_array(*shape[1:]) for _ in range(shape[0])]
 
 
 def matmul(framework: Any) -> str:
     rows, inner, columns = 48, 64, 32
-    left, right = array(rows, inner), array(inner, columns)
+    left, right = random_array(rows, inner), random_array(inner, columns)
     expected = [
         sum(left[row][at] * right[at][column] for at in range(inner))
-        for row, column in indices(rows, columns)
+        for row, column in index_combinations(rows, columns)
     ]
-    return compare(framework.matmul(left, right), expected)
+    return compare_results(framework.matmul(left, right), expected)
 
 
 def convolution(framework: Any) -> str:
     """One image, channels last, with a stride of one and no padding."""
     side, window, inputs, outputs = 12, 3, 8, 16
-    image, kernel = array(side, side, inputs), array(window, window, inputs, outputs)
+    image, kernel = random_array(side, side, inputs), random_array(window, window, inputs, outputs)
     expected = [
         sum(
             image[y + down][x + across][channel] * kernel[down][across][channel][output]
-            for down, across, channel in indices(window, window, inputs)
+            for down, across, channel in index_combinations(window, window, inputs)
         )
-        for y, x, output in indices(side - window + 1, side - window + 1, outputs)
+        for y, x, output in index_combinations(side - window + 1, side - window + 1, outputs)
     ]
-    return compare(framework.convolution([image], kernel), expected)
+    return compare_results(framework.convolution([image], kernel), expected)
 
 
 def xla(framework: Any) -> str:
     """sin(x) * exp(x), for which XLA needs libdevice."""
-    values = array(256)
-    return compare(framework.xla(values), [math.sin(x) * math.exp(x) for x in values])
+    values = random_array(256)
+    return compare_results(framework.xla(values), [math.sin(x) * math.exp(x) for x in values])
 
 
 def devices(framework: Any) -> str:
     names = framework.devices()
     if not names:
-        raise Failed("none is listed")
+        raise StageFailed("none is listed")
     return ", ".join(names)
 
 
-def indices(*sizes: int) -> "itertools.product[tuple[int, ...]]":
+def index_combinations(*sizes: int) -> "itertools.product[tuple[int, ...]]":
     return itertools.product(*map(range, sizes))
 
 
-def compare(actual: "list[float]", expected: "list[float]") -> str:
+def compare_results(actual: "list[float]", expected: "list[float]") -> str:
     if len(actual) != len(expected):
-        raise Failed(f"it gave {len(actual)} values, and the CPU {len(expected)}")
+        raise StageFailed(f"it gave {len(actual)} values, and the CPU {len(expected)}")
     allowed = TOLERANCE * max(map(abs, expected))
     for at, right in enumerate(expected):
         if not abs(actual[at] - right) <= allowed:  # Written so that NaN fails.
-            raise Failed(f"it gave {actual[at]:g} where the CPU gives {right:g}")
+            raise StageFailed(f"it gave {actual[at]:g} where the CPU gives {right:g}")
     return f"{len(expected)} values agree with the CPU's"
 
 
 def report(stage: str, status: str, detail: str = "") -> None:
-    detail = " ".join(detail.split())[:LONGEST_DETAIL]
+    detail = " ".join(detail.split())[:MAX_DETAIL_LENGTH]
     os.write(1, f"\n@libshim\t{stage}\t{status}\t{detail}\n".encode(errors="replace"))
 
 
-def describe(error: Exception) -> str:
-    if isinstance(error, Failed):
+def describe_error(error: Exception) -> str:
+    if isinstance(error, StageFailed):
         return str(error)
     traceback.print_exc()  # For `explain`.
     lines = [line for line in str(error).splitlines() if line.strip()]
@@ -122,11 +122,11 @@ def main(script: str, device: str, *stages: str) -> None:
                 framework = runpy.run_path(script)["Framework"](device)
                 report(stage, "ok", f"version {framework.version}")
             elif stage != "devices" and hasattr(framework, "model_with"):
-                report(stage, "ok", compare(*framework.model_with(stage)))
+                report(stage, "ok", compare_results(*framework.model_with(stage)))
             else:
                 report(stage, "ok", checks[stage](framework))
         except Exception as error:
-            report(stage, "failed", describe(error))
+            report(stage, "failed", describe_error(error))
             if stage in ("import", "devices"):
                 return
 

@@ -39,10 +39,10 @@ class Framework:
         return self.compute(tf.function(function, autograph=False, **{option: True}), values)
 
     def compute(self, function: Any, *inputs: Any) -> Any:
-        run = self.eagerly if self.release >= (2, 1) else self.in_session
+        run = self.run_eagerly if self.release >= (2, 1) else self.run_in_session
         return run(function, inputs).ravel().tolist()
 
-    def eagerly(self, function: Any, inputs: Any) -> Any:
+    def run_eagerly(self, function: Any, inputs: Any) -> Any:
         self.tf.config.set_soft_device_placement(False)
         with self.tf.device(self.device):
             result = function(*map(self.tf.constant, inputs))
@@ -50,7 +50,7 @@ class Framework:
             raise RuntimeError(f"TensorFlow computed on {result.device} instead")
         return result.numpy()
 
-    def in_session(self, function: Any, inputs: Any) -> Any:
+    def run_in_session(self, function: Any, inputs: Any) -> Any:
         v1 = self.tf.compat.v1
         with v1.Graph().as_default(), v1.device(self.device):
             # Constants would be folded on the CPU before the graph runs.

@@ -7,7 +7,7 @@ import dnf.cli
 
 
 @dnf.plugin.register_command
-class Download(dnf.cli.Command):
+class DownloadCommand(dnf.cli.Command):
     aliases = ("download",)
     summary = "Download packages to the current folder"
 

@@ -1,0 +1,40 @@
+"""What is known about machines: their drivers, their usual folders, and Windows' own DLLs."""
+
+from libshim.model.manifest_table import ManifestTable
+from libshim.model.versions import Version, parse_version
+
+
+class DriverFacts(ManifestTable, frozen=True):
+    schedulers: tuple[str, ...]  # Commands that submit a batch job.
+    job_variables: tuple[str, ...]  # Set inside one.
+    container_files: tuple[str, ...]
+    container_variables: tuple[str, ...]
+    other_gpu_libraries: tuple[str, ...]  # Come with a driver or a toolkit, and are in no family.
+    series: dict[str, str]  # The newest CUDA that each runs, oldest first. Holds until the next.
+
+    def newest_cuda_for(self, driver: Version) -> Version:
+        """The newest CUDA that a driver runs, or `()` if it is older than any series."""
+        rows = [cuda for series, cuda in self.series.items() if int(series) <= driver[0]]
+        return parse_version(rows[-1]) if rows else ()
+
+    def minimum_series_for(self, cuda: Version) -> str | None:
+        """The first series that is as new as a toolkit."""
+        rows = self.series.items()
+        return next((series for series, own in rows if parse_version(own) >= cuda[:2]), None)
+
+
+class SearchLocations(ManifestTable, frozen=True):
+    in_toolkit: tuple[str, ...]  # Glob patterns. Also in a conda environment or package.
+    in_site_packages: tuple[str, ...]
+    toolkits: tuple[str, ...]  # Under `/`, or under Program Files.
+    variables: tuple[str, ...]  # Each names a toolkit.
+    toolkit_mark: str  # A folder that only the root of a toolkit has.
+    promising: str  # An expression for the folders that a walk enters first.
+    modules: str = ""  # An expression for the environment modules that are worth reading.
+
+
+class WindowsDlls(ManifestTable, frozen=True):
+    api_sets: tuple[str, ...]  # Prefixes of names that the loader maps to its own DLLs.
+    known: frozenset[str]  # Always Windows' own copy, whatever other folders hold.
+    system: frozenset[str]  # In System32, and searched for like any other.
+    with_python: tuple[str, ...]  # Glob patterns for those that every Python has beside it.

@@ -1,0 +1,85 @@
+"""Requests to an index: bounded in time, size and tries, and with errors that are safe to show."""
+
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import TypeVar
+
+import requests
+
+from libshim.host.privacy import redact, redact_in_text
+from libshim.net.listing import public_channel_suffix
+from libshim.net.retry import RequestFailed, RetryPolicy, request_with_retry
+from libshim.net.session import Network
+
+T = TypeVar("T")
+
+_MAX_RESPONSE_SECONDS = 900  # Seconds.
+
+
+class IndexFailure(Exception):
+    """An index cannot be used. The text holds no credentials."""
+
+    def __init__(self, url: str, problem: str, *, may_pass: bool = False) -> None:
+        super().__init__(f"`{redact(url)}`{public_channel_suffix(url)} {redact_in_text(problem)}")
+        self.is_transient = may_pass
+
+
+class InvalidIndexResponse(Exception):
+    """An answer that is not what an index sends. The text completes "the address ..."."""
+
+
+@dataclass(frozen=True)
+class IndexReader:
+    network: Network
+    retry_policy: RetryPolicy = RetryPolicy()  # noqa: RUF009 (frozen)
+
+    def read(
+        self,
+        url: str,
+        parse: Callable[[requests.Response], T],
+        *,
+        method: str = "GET",
+        headers: dict[str, str] | None = None,
+    ) -> T | None:
+        """What `parse` makes of the answer, or None if the server has no such page."""
+        try:
+            return request_with_retry(
+                self.network, self.retry_policy, url, parse, method=method, headers=headers
+            )
+        except InvalidIndexResponse as error:
+            raise IndexFailure(url, str(error)) from None
+        except RequestFailed as failure:
+            if failure.status in (404, 410):
+                return None
+            raise IndexFailure(url, str(failure), may_pass=failure.is_transient) from None
+
+    def exists(self, url: str) -> bool:
+        """Only "not found" counts as no: some servers refuse `HEAD`, or to list themselves."""
+        try:
+            return bool(self.read(url, lambda _: True, method="HEAD"))
+        except IndexFailure:
+            return True
+
+    def fetch_size(self, url: str) -> int | None:
+        def length(response: requests.Response) -> int | None:
+            text = response.headers.get("Content-Length", "")
+            return int(text) if text.isdecimal() else None
+
+        try:
+            return self.read(url, length, method="HEAD", headers={"Accept-Encoding": "identity"})
+        except IndexFailure:
+            return None
+
+
+def limit_size_and_time(chunks: Iterator[bytes], megabytes: int) -> Iterator[bytes]:
+    deadline, total = time.monotonic() + _MAX_RESPONSE_SECONDS, 0
+    for chunk in chunks:
+        total += len(chunk)
+        if total > megabytes << 20:
+            raise InvalidIndexResponse(
+                f"sent more than {megabytes} MB, which is too much for an index"
+            )
+        if time.monotonic() > deadline:
+            raise InvalidIndexResponse(f"was still sending after {_MAX_RESPONSE_SECONDS} s")
+        yield chunk

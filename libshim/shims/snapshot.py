@@ -1,0 +1,76 @@
+"""Remembers what a sound fix rested on, so that `status` can tell when to look again.
+
+A whole `check` starts the target's Python and takes a second. Comparing these dates takes neither.
+"""
+
+import json
+import os
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+
+from libshim.host.text import read_text_or_empty
+from libshim.loader.need_result import NeedResult
+from libshim.loader.target_loader import Loader
+from libshim.shims import files, layout
+from libshim.shims.installed import Shim
+
+_GENERATION_KEY = "generation"
+
+
+def save_snapshot(
+    shim: Shim, loader: Loader, answers: Mapping[str, Mapping[str, NeedResult]]
+) -> None:
+    """Writes down the state of the files and folders that a target's verdict depends on."""
+    paths = {*_installation_paths(loader), *_paths_loaded_by_links(shim, loader)}
+    for by_name in answers.values():
+        paths.update(answer.place.path for answer in by_name.values() if answer.place)
+    states = {_GENERATION_KEY: shim.generation.name}
+    for path in sorted(paths):
+        states[shim.place.to_recorded_path(path)] = _stat_signature(path)
+    with suppress(OSError):  # Without it `status` is only slower.
+        files.write_atomically(shim.place.root / layout.SNAPSHOT_FILE, json.dumps(states).encode())
+
+
+def is_snapshot_current(shim: Shim) -> bool:
+    """Says whether nothing has changed since a `fix` found this target sound."""
+    try:
+        states = dict(json.loads(read_text_or_empty(shim.place.root / layout.SNAPSHOT_FILE)))
+        if states.pop(_GENERATION_KEY) != shim.generation.name:
+            return False
+        return all(
+            _stat_signature(shim.place.from_recorded_path(path)) == state
+            for path, state in states.items()
+        )
+    except (ValueError, LookupError, TypeError, RecursionError):
+        return False
+
+
+def _installation_paths(loader: Loader) -> list[Path]:
+    """Returns what changes when a package, a library or Python itself is installed or removed."""
+    target = loader.target
+    paths = [Path("/etc/ld.so.cache"), *target.binaries]
+    if python := target.interpreter:
+        paths += [python.executable, python.site, target.path / "conda-meta"]
+        paths += [distribution.site_directory for distribution in target.distributions]
+    return paths
+
+
+def _paths_loaded_by_links(shim: Shim, loader: Loader) -> set[Path]:
+    paths: set[Path] = set()
+    process = loader.new_process()
+    for section in shim.receipt.sections if shim.receipt else ():
+        process.add_directory(shim.section_folder(section))
+        for link in section.links:
+            load = process.open(str(shim.section_folder(section) / link.path))
+            paths.update(lookup.found.place.path for lookup in load.lookups if lookup.found)
+    return paths
+
+
+def _stat_signature(path: Path) -> str:
+    try:
+        status = os.stat(path)
+    except OSError:
+        return "absent"
+    size = 0 if os.path.isdir(path) else status.st_size
+    return f"{size} {status.st_mtime_ns}"

@@ -53,7 +53,7 @@ def unpack(tmp_path, path, *families, system="linux"):
 
 
 def contents(entry):
-    return {name: path.read_bytes() for name, path in entry.paths.items()}
+    return {name: path.read_bytes() for name, path in entry.paths_by_name.items()}
 
 
 @pytest.mark.parametrize(
@@ -105,8 +105,8 @@ def test_each_format_gives_the_wanted_names_and_the_licence(tmp_path, kind):
     assert contents(entry) == dict.fromkeys(set(CUDNN) - {"libcudnn_static.a"}, CODE)
     on_disk = {path for path in entry.directory.rglob("*") if path.is_file()}
     own = {entry.directory / name for name in ("LICENSE.txt", "entry.json")}
-    assert on_disk == {*entry.paths.values(), *own}
-    assert os.readlink(entry.paths["libcudnn.so"]) == "libcudnn.so.7.6.5"
+    assert on_disk == {*entry.paths_by_name.values(), *own}
+    assert os.readlink(entry.paths_by_name["libcudnn.so"]) == "libcudnn.so.7.6.5"
     assert (entry.directory / "LICENSE.txt").read_bytes() == archives.LICENCE
     assert entry.size == len(CODE)
 
@@ -367,11 +367,11 @@ def test_the_standard_librarys_zlib_serves_where_isal_is_absent(tmp_path, kind):
     script = """
 import sys; sys.modules["isal"] = None
 from pathlib import Path
-from libshim.model.progress import SILENT
+from libshim.model.progress import NULL_PROGRESS
 from libshim.store import Store
 from libshim.model.package import Package
 what = Path(sys.argv[2]), Package("archive", "x", "1"), {"cudnn": ["libcudnn.so*"]}
-Store(Path(sys.argv[1])).unpack(*what, "linux", SILENT)
+Store(Path(sys.argv[1])).unpack(*what, "linux", NULL_PROGRESS)
 """
     command = [sys.executable, "-c", script, tmp_path / "store", BUILDERS[kind](tmp_path)]
     subprocess.run(command, check=True)

@@ -110,7 +110,7 @@ def test_a_download_leaves_no_address_or_password_in_it(node, tmp_path):
         node.variables = {k: v.replace("//", "//me:hunter2@") for k, v in server.variables.items()}
         assert node.fix(offline=False).downloads
     result = exported(node)
-    assert "cudnn 7.6.5.32" in [str(part.package) for part in result.manifest.parts]
+    assert "cudnn 7.6.5.32" in [str(part.package) for part in result.manifest.packages]
     assert not any(text in result.path.read_bytes() for text in (b"hunter2", b"127.0.0.1"))
     store = node.host.data_directory / "store/entries"
     (download,) = store.glob("cudnn-*")

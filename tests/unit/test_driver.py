@@ -71,11 +71,11 @@ def installed(machine):
 
 def test_a_healthy_driver_gives_its_versions_and_each_kind_of_gpu(installed):
     driver = installed.probe(FAKE_CUDA_VERSION="12020", FAKE_CUDA_SECOND_CC="120")
-    assert (driver.cuda, driver.capabilities) == ((12, 2), ((7, 5), (12, 0)))
+    assert (driver.max_cuda_version, driver.capabilities) == ((12, 2), ((7, 5), (12, 0)))
     assert driver.problems == ()
-    assert driver.summary((10, 1)) == "Driver 535.104.05 is new enough for CUDA 10.1."
-    assert driver.summary((13, 0)) is None
-    assert driver.summary(()) is None
+    assert driver.describe_cuda_support((10, 1)) == "Driver 535.104.05 is new enough for CUDA 10.1."
+    assert driver.describe_cuda_support((13, 0)) is None
+    assert driver.describe_cuda_support(()) is None
     assert installed.probe(FAKE_CUDA_COUNT="8").capabilities == ((7, 5),)
 
 
@@ -133,7 +133,7 @@ def test_a_login_node_may_have_the_library_and_no_gpu(machine, status):
     machine.write({"bin/qsub": ""})
     driver = machine.probe(FAKE_CUDA_INIT=status, FAKE_CUDA_VERSION="12020")
     (finding,) = driver.problems
-    assert (finding.code, driver.cuda) == ("driver-not-visible", (12, 2))
+    assert (finding.code, driver.max_cuda_version) == ("driver-not-visible", (12, 2))
     assert "login node" in finding.message
 
 
@@ -147,7 +147,7 @@ def test_an_update_without_a_restart_is_a_mismatch(installed, status, words):
     assert "(535.104.05)" in finding.message
     assert "(525.60.13)" in finding.message
     assert "restart" in finding.hint
-    assert driver.summary((10, 1)) is None
+    assert driver.describe_cuda_support((10, 1)) is None
 
 
 def test_a_mismatched_copy_on_the_path_is_the_users_to_remove(installed):
@@ -188,7 +188,11 @@ def test_a_stub_in_place_of_the_driver(installed, folder, status):
     installed.write({f"cuda/{folder}/libcuda.so": ""})
     driver = installed.probe(LD_LIBRARY_PATH=path, FAKE_CUDA_INIT=status)
     (finding,) = driver.problems
-    assert (finding.code, finding.severity, driver.cuda) == ("stub-libcuda", "error", ())
+    assert (finding.code, finding.severity, driver.max_cuda_version) == (
+        "stub-libcuda",
+        "error",
+        (),
+    )
     assert path in finding.hint
 
 
@@ -204,9 +208,16 @@ def test_described_values_replace_the_probes(installed):
     driver = installed.probe(
         HardwareOverrides(KNOWLEDGE, "450.80.02", ("sm_80",)), FAKE_CUDA_INIT="999"
     )
-    assert (driver.cuda, driver.capabilities, driver.problems) == ((11, 0), ((8, 0),), ())
+    assert (driver.max_cuda_version, driver.capabilities, driver.problems) == (
+        (11, 0),
+        ((8, 0),),
+        (),
+    )
     assert installed.probe(HardwareOverrides(KNOWLEDGE, "535")).capabilities == ((7, 5),)
-    assert installed.probe(HardwareOverrides(KNOWLEDGE, capabilities=("61",))).cuda == (13, 0)
+    assert installed.probe(HardwareOverrides(KNOWLEDGE, capabilities=("61",))).max_cuda_version == (
+        13,
+        0,
+    )
 
 
 def test_a_stub_follows_the_user_to_the_described_nodes(machine):

@@ -112,7 +112,7 @@ def test_a_toy(tmp_path, width, machine, hashing):
     assert found["platform"] == Platform("linux", machine)
     assert found["imports"] == {"libbelow.so.1": {"needed"}}
     assert found["runpath"] == ("$ORIGIN", "", "/opt/环境")
-    assert found["deferred"] == {"liblater.so.1": True}
+    assert found["deferred_needs"] == {"liblater.so.1": True}
     assert found["constant"] == 8907
 
 

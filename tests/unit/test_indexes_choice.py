@@ -127,7 +127,7 @@ def test_the_lowest_risk_version_is_picked(ask, name, cuda, more, limits, versio
 )
 def test_what_cannot_be_had_is_explained(ask, name, cuda, minimum, limits, words):
     answer = ask([name], cuda, minimum=minimum, limits=limits)
-    assert (answer.part.choices, answer.part.unmet) == ({}, {name: True})
+    assert (answer.part.choices, answer.part.unmet_needs) == ({}, {name: True})
     assert words in answer.hint(name)
     assert "`libshim fix --search PATH`" in answer.hint(name)
 

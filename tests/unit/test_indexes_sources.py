@@ -58,7 +58,7 @@ def ask(indexes):
 
     def ask(question, *arguments, **variables):
         kind, package = question
-        listings = (index.files(package) for index in indexes(kind, *arguments, **variables))
+        listings = (index.list_files(package) for index in indexes(kind, *arguments, **variables))
         return next((files[-1] for files in listings if files), None)
 
     return ask
@@ -104,7 +104,7 @@ def test_an_extra_index_may_be_a_folder_of_pages(indexes, server, tmp_path):
     write(copy, "wheel")
     write(copy.with_name("index.html"), f'<a href="{copy.name}">{copy.name}</a>')
     found = indexes(wheel_indexes, PIP_EXTRA_INDEX_URL=copy.parents[1].as_uri(), **server.variables)
-    urls = [file.url for index in found for file in index.files("nvidia-cublas-cu12")]
+    urls = [file.url for index in found for file in index.list_files("nvidia-cublas-cu12")]
     assert urls == [f"{server.url}/{WHEEL}", copy.as_uri()]
 
 
@@ -117,13 +117,15 @@ def test_a_channel_lists_its_platform_and_noarch_oldest_first(indexes, server):
     server.add_conda("toy", "3", subdir="win-64")
     server.add_conda("toy-devel", "4")
     (channel,) = indexes(conda_channels, **server.variables)
-    files, *others = (job.result() for job in start_in_threads([lambda: channel.files("toy")] * 4))
+    files, *others = (
+        job.result() for job in start_in_threads([lambda: channel.list_files("toy")] * 4)
+    )
     assert others == [files] * 3
     assert [file.version for file in files] == ["1.09", "1.10", "1.10"]
     last = files[-1]
     assert (last.sha256, last.size) == (sha256(newest), newest.stat().st_size)
     assert (last.depends, last.glibc, last.licence) == (depends, (2, 17), "MIT")
-    assert channel.files("absent") == channel.files("not a name!") == []
+    assert channel.list_files("absent") == channel.list_files("not a name!") == []
     assert len(server.paths()) == len(set(server.paths()))
 
 
@@ -338,7 +340,7 @@ def test_ctrl_c_does_not_wait_for_a_stalled_index(server, tmp_path):
         "from libshim.net.session import Network\n"
         f"host, mirrors = Host.current(), Mirrors(({server.channel_url!r},))\n"
         "platform, reader = Platform('linux', 'x86_64'), IndexReader(Network(host))\n"
-        "conda_channels(platform, host, mirrors, reader)[0].files('toy')"
+        "conda_channels(platform, host, mirrors, reader)[0].list_files('toy')"
     )
     variables = isolated_host(tmp_path).variables
     server.fault = lambda path: ("noarch" in path and child.send_signal(signal.SIGINT)) or STALL

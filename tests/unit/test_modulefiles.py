@@ -108,7 +108,7 @@ def test_a_large_site_is_cut_short_after_the_promising_names(tmp_path, lib64, mo
     write(tmp_path / "modules/cuda/10.1", f"setenv CUDA_HOME {lib64}")
     found = modules_in(tmp_path)
     assert list(found.folders) == ["cuda/10.1"]
-    assert found.ran_out
+    assert found.hit_limit
 
 
 def test_a_sites_toolkit_is_used_in_place_of_a_download(world):

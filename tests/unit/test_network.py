@@ -86,7 +86,7 @@ def test_an_index_is_read_only_if_its_certificate_is_trusted(tmp_path, tls, cert
     def files(**variables):
         host = replace(isolated_host(tmp_path, **server.variables, **variables), root=tmp_path)
         (index,) = kind(Platform("linux", "x86_64"), host, Mirrors(), IndexReader(Network(host)))
-        return index.files("toy")
+        return index.list_files("toy")
 
     with serve(tmp_path / "server", tls) as server:
         server.add_wheel("toy", "1.0")

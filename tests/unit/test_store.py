@@ -132,19 +132,19 @@ def test_a_flat_entry_is_reused_claimed_and_pruned(store, toolkit, generation):
 
     download = archives.download_of(toolkit, "file:///absent", ["cudart"])
     (flat,) = store.fetch([download], "linux", None, NULL_PROGRESS)
-    assert flat.paths == {library.name: library}
+    assert flat.paths_by_name == {library.name: library}
     assert unpack(store, toolkit, ["cudart"]) == store.entries() == [flat]
     store.claim(generation, generation.parent, [flat])
     (tree,) = unpack(store, toolkit, {"cudart": ["lib/*"]})
     assert store.prune(dry_run=False).entries == (tree,)
-    store.release(generation)
+    store.release_claim(generation)
     assert store.prune(dry_run=False).entries == (flat,)
 
 
 def test_a_file_is_traced_to_its_entry_at_any_depth(store, tmp_path):
     path = archives.archive(tmp_path / "x.tgz", {"a/entries/b/c/libx.so.1": b"x"})
     (entry,) = unpack(store, path, {"x": ["libx.so*"]})
-    file = entry.paths["libx.so.1"]
+    file = entry.paths_by_name["libx.so.1"]
     assert (Store.root_containing(file), entry_containing(file)) == (store.directory, entry)
     assert entry_folders_by_store([file, path]) == {store.directory: {entry.directory}}
     assert Store.root_containing(path) is entry_containing(tmp_path / "entries/x/y") is None
@@ -215,7 +215,7 @@ def test_prune_removes_only_what_nobody_claims(store, toolkit, generation):
     assert sorted(store.directory.rglob("*")) == before
     assert store.prune(dry_run=False) == PrunedFiles(entries=(unused,), freed_bytes=size)
     assert store.entries() == [used]
-    store.release(generation)
+    store.release_claim(generation)
     assert store.prune(dry_run=False).entries == (used,)
 
 

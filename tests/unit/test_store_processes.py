@@ -28,7 +28,7 @@ CRASHES = """
 import itertools, os, sys
 from pathlib import Path
 import libshim.store.unpacking
-from libshim.model.progress import SILENT
+from libshim.model.progress import NULL_PROGRESS
 from libshim.model.package import Package
 from libshim.store import Store
 
@@ -39,7 +39,7 @@ CHANGES = {"os." + name for name in "mkdir rename chmod link symlink remove rmdi
 
 def work(store, generation):
     with store.in_use():
-        used, unused = store.unpack(archive, PACKAGE, FAMILIES, "linux", SILENT)
+        used, unused = store.unpack(archive, PACKAGE, FAMILIES, "linux", NULL_PROGRESS)
         store.claim(generation, root, [used])
         generation.mkdir(exist_ok=True)
     store.prune(dry_run=False, wait=0)
@@ -111,7 +111,7 @@ def test_a_run_stopped_in_mid_download_is_resumed(tmp_path, server, download, nu
     assert partial in Store(tmp_path / "store").prune(dry_run=True).leftovers
 
     (entry,) = fetch(tmp_path, download)
-    assert entry.paths["libcudnn.so.7"].read_bytes() == CODE
+    assert entry.paths_by_name["libcudnn.so.7"].read_bytes() == CODE
     assert server.requests[-1].start == size > 0
     assert set(os.listdir(entry.directory.parent)) == {".keep", entry.directory.name}
 

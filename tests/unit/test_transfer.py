@@ -53,7 +53,7 @@ class Scene:
 
     def succeeds(self, **options):
         (entry,) = self.fetch(**options)
-        assert entry.paths["libcudnn.so.8"].read_bytes() == CODE
+        assert entry.paths_by_name["libcudnn.so.8"].read_bytes() == CODE
         assert self.kept() == 0
 
     def refuses(self, cause, *others, **options):

@@ -35,14 +35,14 @@ def started(root, search, **options):
 
 
 def folders_tried(root, lookup):
-    return [attempt.place.path.parent.relative_to(root).as_posix() for attempt in lookup.tried]
+    return [attempt.place.path.parent.relative_to(root).as_posix() for attempt in lookup.attempts]
 
 
 def test_the_standard_order(tmp_path):
     search = search_in(tmp_path, python=(3, 11), conda_prefix=tmp_path / "env")
     (lookup,) = started(tmp_path, search.with_directory(tmp_path / "hook")).open("a.dll").lookups
     assert folders_tried(tmp_path, lookup) == ["env", *STANDARD]
-    from_shell = [each.place.path.parent.name for each in lookup.tried if each.place.from_shell]
+    from_shell = [each.place.path.parent.name for each in lookup.attempts if each.place.from_shell]
     assert from_shell == ["home", "one", "two"]
 
 
@@ -131,7 +131,7 @@ def test_another_architecture_is_passed_over(tmp_path):
     dll(tmp_path / "two/a.dll")
     (lookup,) = started(tmp_path, search_in(tmp_path)).open("a.dll").lookups
     assert lookup.ok
-    assert lookup.tried[-2].outcome == "is built for windows on x86"
+    assert lookup.attempts[-2].outcome == "is built for windows on x86"
 
 
 def test_a_corrupt_dll_stops_the_search(tmp_path):
@@ -173,5 +173,5 @@ def test_from_linux_only_the_environment_is_seen(tmp_path):
 
 def test_the_manifest_is_in_the_form_that_names_are_compared_in(tmp_path):
     dlls, search = KNOWLEDGE.windows_dlls, search_in(tmp_path)
-    assert all(search.key(name) == name for name in dlls.known | dlls.system)
+    assert all(search.name_key(name) == name for name in dlls.known | dlls.system)
     assert not dlls.known & dlls.system

@@ -10,7 +10,7 @@ import os, pickle, sys
 from pathlib import Path
 from libshim.model.errors import LibshimError
 from libshim.host import Host
-from libshim.model.progress import SILENT
+from libshim.model.progress import NULL_PROGRESS
 from libshim.net.session import Network
 from libshim.store import Store
 
@@ -18,7 +18,7 @@ root = Path.cwd()
 downloads = pickle.loads((root / "downloads").read_bytes())
 store, generation = Store(root / "store"), root / "env" / "1"
 with store.in_use():
-    cudnn, cublas = store.fetch(downloads, "windows", Network(Host.current()), SILENT)
+    cudnn, cublas = store.fetch(downloads, "windows", Network(Host.current()), NULL_PROGRESS)
     try:
         Store(store.directory).prune(dry_run=False, wait=0)
     except LibshimError as error:
@@ -33,7 +33,7 @@ print(store.users(cudnn) == [generation.parent])
 
 original = root / "cudart64_110.dll"
 original.write_text("runtime")
-adopted = store.adopt("cudart", {original.name: original}, None, SILENT)
+adopted = store.adopt("cudart", {original.name: original}, None, NULL_PROGRESS)
 print((adopted.directory / original.name).samefile(original))
 print(*[entry.family for entry in store.prune(dry_run=False).entries], os.access(original, os.W_OK))
 

@@ -63,7 +63,7 @@ def extract_members(
     def write(member: ArchiveMember, target: Path) -> ExtractedFile:
         digest, size = hashlib.sha256(), 0
         with target.open("xb") as file:
-            for chunk in member.iter_chunks():
+            for chunk in member.chunks():
                 if stop.is_set():
                     break
                 digest.update(chunk)

@@ -100,7 +100,7 @@ def _open_decompressed(source: ArchiveSource) -> Any:
     if start.startswith(b"BZh"):
         from libshim.store.archives.bzip2 import parallel_bunzip2
 
-        return open_chunks(parallel_bunzip2(source.chunks))
+        return open_chunks(parallel_bunzip2(source.iter_chunks))
     if b"<html" in start.lower() or b"<!doctype" in start.lower():
         raise BadArchive("it is a web page, probably a login form, and not an archive")
     raise BadArchive("it is not a tar or zip archive" if start else "it is empty")

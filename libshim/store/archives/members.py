@@ -48,7 +48,7 @@ class ArchiveMember:
 
     def read(self) -> bytes:
         limits.check_header_size(self.size)
-        return b"".join(self.iter_chunks())
+        return b"".join(self.chunks())
 
     def read_text(self) -> str:
         return self.read().decode(errors="replace")

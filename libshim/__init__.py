@@ -18,7 +18,7 @@ _Path = str | PathLike[str]
 def check(target: _Path | None = None) -> Report:
     """What `target`, or the active environment, needs and lacks. Changes nothing."""
     from libshim.commands.check import check
-    from libshim.commands.request import Request
+    from libshim.repair.request import Request
 
     return check(Request(_text(target))).report
 
@@ -35,24 +35,26 @@ def fix(
     dry_run: bool = False,
 ) -> Report:
     """As `libshim fix`. A plan that has downloads is carried out only with `yes=True`."""
-    from libshim.commands.reproduce import fix_as_project as fix
-    from libshim.commands.request import Request
+    from libshim.commands.fix import fix
+    from libshim.formats.options import parse_need
+    from libshim.repair.mode import RepairMode
+    from libshim.repair.request import Request
 
     request = Request(
         _text(target),
         search=_texts(search),
         features=_texts(features),
-        needs=_texts(needs),
-        aliases=tuple(f"{wanted}={actual}" for wanted, actual in (aliases or {}).items()),
+        needs=tuple(map(parse_need, _texts(needs))),
+        aliases=dict(aliases or {}),
     )
     consent = (lambda plan: True) if yes else None
-    return fix(request, offline=offline, dry_run=dry_run, consent=consent).report
+    return fix(request, RepairMode(offline, dry_run, consent)).report
 
 
 def undo(target: _Path | None = None) -> Report:
     """Removes what `fix` made."""
-    from libshim.commands.request import Request
     from libshim.commands.undo import undo
+    from libshim.repair.request import Request
 
     return undo(Request(_text(target)))
 

@@ -8,12 +8,12 @@ from libshim.cli.render import finding_lines
 from libshim.model.formatting import format_name_list, format_size, join_with_and, quote_for_shell
 
 if TYPE_CHECKING:
-    from libshim.commands.check import Outcome
     from libshim.commands.export import Export
     from libshim.commands.store import PruneReport, StoreListing
     from libshim.commands.verify import VerifiedConsumer
     from libshim.commands.why import NeedExplanation
     from libshim.diagnosis.logs import Explanation
+    from libshim.repair.outcome import Outcome
     from libshim.store import StoreEntry
 
 _MAX_ROWS = 12
@@ -42,7 +42,7 @@ def why_lines(outcome: "Outcome", stories: Sequence["NeedExplanation"]) -> Itera
         yield "Candidates:" if rows else "No candidate is on this machine."
         yield from format_table(_truncate_rows(rows))
         yield ""
-    yield from (f"note: {gap.text}." for gap in outcome.cut_short)
+    yield from (f"note: {gap.text}." for gap in outcome.search_gaps)
     yield from finding_lines(outcome.report.findings)
 
 

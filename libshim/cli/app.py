@@ -5,7 +5,6 @@ A parameter that is named for a field of `Request` gets there through `build_req
 
 import sys
 from dataclasses import asdict
-from functools import partial
 from typing import Annotated
 
 from typer import Argument, Context
@@ -39,8 +38,6 @@ def check(
     context: Context,
     target: p.TargetArgument = None,
     conda_name: p.CondaNameOption = None,
-    # The first release needed this flag to cover every package.
-    everything: Annotated[bool, option("--all", help="The same as without it.")] = False,
     search: p.SearchOption = None,
     features: p.FeaturesOption = None,
     needs: p.NeedsOption = None,
@@ -56,7 +53,7 @@ def check(
     from libshim.commands.check import check
 
     if command := parse_watched_command(context):
-        from libshim.commands.rounds import check_command
+        from libshim.commands.check import check_command
 
         outcome = check_command(build_request(context), command)
     else:
@@ -97,8 +94,8 @@ def fix(
     it again until it succeeds.
     """
     from libshim.cli.render import fix_lines, plan_lines
-    from libshim.commands.reproduce import fix_as_project, reproduce
-    from libshim.shims.lockfile import is_lockfile
+    from libshim.commands.fix import fix, fix_command, fix_from_file
+    from libshim.repair.mode import RepairMode
 
     request, shown = build_request(context), []
     command = parse_watched_command(context, "bundle", "all_targets")
@@ -111,20 +108,15 @@ def fix(
     ask = consent if yes or can_ask() else None
     if all_targets:
         return upkeep.fix_all_targets(context, ask)
-    lock = bundle and request.host.absolute_path(bundle)
+    trust = ask_to_trust if can_ask() and not (yes or dry_run) else None
     with open_progress(sys.stderr) as progress:
-        if bundle is not None and not (lock and is_lockfile(lock)):
-            from libshim.commands.restore import restore
-
-            outcome = restore(request, bundle, dry_run=dry_run, progress=progress)
+        mode = RepairMode(offline, dry_run, ask, trust, progress)
+        if bundle is not None:
+            outcome = fix_from_file(request, bundle, mode)
+        elif command:
+            outcome = fix_command(request, command, mode)
         else:
-            trust = ask_to_trust if can_ask() and not (yes or dry_run) else None
-            fix = partial(reproduce, path=lock) if lock else partial(fix_as_project, trust=trust)
-            if command:
-                from libshim.commands.rounds import fix_command
-
-                fix = partial(fix_command, command=command)
-            outcome = fix(request, offline=offline, dry_run=dry_run, consent=ask, progress=progress)
+            outcome = fix(request, mode)
     lines = fix_lines(outcome, dry_run=dry_run, plan_shown=bool(shown))
     return show_outcome(context, outcome, lines, with_changes=True)
 
@@ -169,7 +161,7 @@ def why(
     extra = {
         "tried": [asdict(item) for found in answers for item in found.tried],
         "candidates": [asdict(item) for found in answers for item in found.candidates],
-        "cut_short": [gap.text for gap in outcome.cut_short],
+        "cut_short": [gap.text for gap in outcome.search_gaps],
     }
     return show_report(outcome.report, why_lines(outcome, answers), as_json, extra)
 
@@ -281,7 +273,7 @@ def activate(
     deactivate: Annotated[bool, option("--deactivate", help="Print the reverse.")] = False,
 ) -> int:
     """Print a script that puts the fix in effect in a shell."""
-    from libshim.commands.run import activation_script
+    from libshim.commands.activate import activation_script
 
     script = activation_script(build_request(context), shell.lower(), deactivate=deactivate)
     with handle_write_errors(sys.stdout):

@@ -15,25 +15,30 @@ from libshim.model.formatting import format_name_list
 from libshim.model.report import Report, report_to_dict
 
 if TYPE_CHECKING:
-    from libshim.commands.check import Outcome
-    from libshim.commands.request import Request
-    from libshim.commands.watch import Command
     from libshim.model.plan import Candidate
+    from libshim.repair.outcome import Outcome
+    from libshim.repair.request import Request
+    from libshim.repair.watch.command import Command
 
 
 def build_request(context: Context) -> "Request":
-    from libshim.commands.request import Request
+    from libshim.formats.options import parse_alias, parse_need
+    from libshim.repair.request import Request
 
     names = {field.name for field in fields(Request)}
     given = {name: value for name, value in context.params.items() if value is not None}
-    return Request(**{name: given[name] for name in given.keys() & names})
+    arguments = {name: given[name] for name in given.keys() & names}
+    arguments["needs"] = tuple(map(parse_need, given.get("needs", ())))
+    arguments["forget"] = tuple(map(parse_need, given.get("forget", ())))
+    arguments["aliases"] = dict(map(parse_alias, given.get("aliases", ())))
+    return Request(**arguments)
 
 
 def parse_watched_command(context: Context, *rivals: str) -> "Command | None":
     """What follows `--`. It cannot go with the parameters named in `rivals`."""
     if context.obj is None:
         return None
-    from libshim.commands.watch import Command
+    from libshim.repair.watch.command import Command
 
     if not context.obj or any(context.params[name] for name in rivals):
         hint = f"write `libshim {context.info_name} [TARGET] -- python your_script.py`."

@@ -5,7 +5,6 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 from libshim.cli.output import format_table
-from libshim.commands.check import ConsumerDiagnosis, Outcome
 from libshim.loader.need_result import NeedResult
 from libshim.model.findings import Finding
 from libshim.model.formatting import format_size, join_with_and
@@ -13,6 +12,7 @@ from libshim.model.names import library_major_version
 from libshim.model.report import ARCHIVE_ORIGIN, PlannedDownload, PlannedLink, Report
 from libshim.model.versions import format_version
 from libshim.providers.folder import collection_root
+from libshim.repair.outcome import ConsumerDiagnosis, Outcome
 
 _SEVERITY_LABELS = {"error": "error", "warning": "warning", "info": "note"}
 _MAX_OPTIONAL_SHOWN, _MAX_TABLES = 5, 2
@@ -47,14 +47,16 @@ def check_lines(outcome: Outcome) -> Iterator[str]:
         some = ", ".join(extras[:_MAX_OPTIONAL_SHOWN])
         yield f"warning: optional libraries are missing for {some}{more}."
     news = (
-        (max(d.consumer.built_with.values()), d.good_news) for d in outcome.diagnoses if d.good_news
+        (max(d.consumer.built_with.values()), d.driver_note)
+        for d in outcome.diagnoses
+        if d.driver_note
     )
     yield from (line for _, line in sorted(news)[-1:])
     if any(
         finding.code in ("missing-library", "missing-dependency")
         for finding in outcome.report.findings
     ):
-        yield from (f"note: {gap.text}." for gap in outcome.cut_short if gap.hit_limit)
+        yield from (f"note: {gap.text}." for gap in outcome.search_gaps if gap.hit_limit)
     yield from finding_lines(outcome.report.findings, told)
     yield from outcome.remarks
 
@@ -73,9 +75,9 @@ def _is_satisfied_package(diagnosis: ConsumerDiagnosis) -> bool:
 
 
 def _coverage_lines(outcome: Outcome, with_extras: int) -> Iterator[str]:
-    count = len(outcome.sound) + with_extras
+    count = len(outcome.healthy_packages) + with_extras
     if outcome.target.interpreter and (count or not outcome.diagnoses):
-        modules = sum(len(package.modules) for package in outcome.sound)
+        modules = sum(len(package.modules) for package in outcome.healthy_packages)
         other = "other " if len(outcome.diagnoses) > with_extras else ""
         packages = f"{count:,} {other}package{'' if count == 1 else 's'}"
         compiled = f", with {modules:,} modules compiled" if modules else ""
@@ -94,7 +96,7 @@ def fix_lines(outcome: Outcome, *, dry_run: bool, plan_shown: bool) -> Iterator[
         yield from finding_lines([f for f in report.findings if f.code == "consent-needed"])
         return
     if dry_run:
-        yield from plan_lines(report, are_linked=outcome.are_linked)
+        yield from plan_lines(report, are_linked=outcome.is_already_linked)
         yield from _unlinked_lines(report, "To unlink:")
         yield from _manual_download_lines(outcome)
         yield "This was a dry run, and nothing was changed."
@@ -232,8 +234,8 @@ def _library_rows(diagnosis: ConsumerDiagnosis) -> Iterator[tuple[str, str, str]
     for name, item in diagnosis.answers.items():
         if item.status == "ok":
             groups.setdefault(("ok", _library_location(item)), []).append(name)
-        elif not item.need.required and not (item.family.is_library and name in reported):
-            unused += [Path(name).name] if item.family.is_library else []
+        elif not item.need.required and not (item.need.kind == "library" and name in reported):
+            unused += [Path(name).name] if item.need.kind == "library" else []
         else:
             cause = diagnosis.causes.get(name)
             note = cause.note if cause else "a library that it links does not load"

@@ -16,9 +16,9 @@ from libshim.model.formatting import format_name_list, format_size, quote_for_sh
 from libshim.model.report import SCHEMA, Report, report_to_dict
 
 if TYPE_CHECKING:
-    from libshim.commands.all_targets import TargetRepair
-    from libshim.commands.fix import Consent
+    from libshim.commands.fix_all import TargetRepair
     from libshim.commands.status import TargetStatus
+    from libshim.repair.mode import Consent
 
 _ALL_TARGETS_PARAMETERS = {
     "all_targets",
@@ -75,7 +75,8 @@ def _status_lines(standings: Sequence["TargetStatus"], *, in_folders: bool) -> I
 
 
 def fix_all_targets(context: Context, consent: "Consent | None") -> int:
-    from libshim.commands.all_targets import fix_all
+    from libshim.commands.fix_all import fix_all
+    from libshim.repair.mode import RepairMode
 
     flags = context.params
     if any(value for name, value in flags.items() if name not in _ALL_TARGETS_PARAMETERS):
@@ -86,13 +87,8 @@ def fix_all_targets(context: Context, consent: "Consent | None") -> int:
         )
     dry_run = flags["dry_run"]
     with open_progress(sys.stderr) as progress:
-        repairs = fix_all(
-            build_request(context),
-            offline=flags["offline"],
-            dry_run=dry_run,
-            consent=consent,
-            progress=progress,
-        )
+        mode = RepairMode(flags["offline"], dry_run, consent, progress=progress)
+        repairs = fix_all(build_request(context), mode)
     ok = not any(repair.errors for repair in repairs)
     if flags["as_json"]:
         changed = any(repair.report.changed for repair in repairs)
@@ -149,7 +145,7 @@ def lock(
 ) -> int:
     """Write a fix as a small text file, for git."""
     from libshim.commands.lock import lock
-    from libshim.shims.lockfile import LOCKFILE_NAME
+    from libshim.formats.lock import LOCKFILE_NAME
 
     path, result = lock(build_request(context), output)
     pins = {name: pin for build in result.consumers.values() for name, pin in build.files.items()}

@@ -6,17 +6,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from libshim.commands.request import Request
-from libshim.commands.survey import TargetState, read_target_state
-from libshim.host.folders import is_same_file, real_path
-from libshim.model.errors import InputError, LibshimError
-from libshim.model.need import Consumer
-from libshim.model.options import Options
-from libshim.model.plan import Candidate
-from libshim.model.progress import Progress
-from libshim.providers.data_files import find_data_files
-from libshim.shims.bundles.container import is_bundle, make_file_record, write_bundle
-from libshim.shims.bundles.manifest import (
+from libshim.formats.bundle import is_bundle, make_file_record, write_bundle
+from libshim.formats.bundle_manifest import (
     FORMAT,
     BundledConsumer,
     BundledFile,
@@ -25,8 +16,18 @@ from libshim.shims.bundles.manifest import (
     BundleManifest,
     can_be_bundled,
 )
+from libshim.formats.options import StoredOptions, format_need
+from libshim.formats.store_entry import LICENCE_FILENAME
+from libshim.host.folders import is_same_file, real_path
+from libshim.model.errors import InputError, LibshimError
+from libshim.model.need import Consumer
+from libshim.model.plan import Candidate
+from libshim.model.progress import Progress
+from libshim.providers.data_files import find_data_files
+from libshim.repair.request import Request
+from libshim.repair.target_state import TargetState, read_target_state
 from libshim.shims.installed import Shim
-from libshim.store import entries, entry_containing
+from libshim.store import entry_containing
 
 
 @dataclass(frozen=True)
@@ -37,7 +38,7 @@ class Export:
 
 
 def export(request: Request, output: str, progress: Progress) -> Export:
-    survey = read_target_state(request)
+    target_state = read_target_state(request)
     path = real_path(request.host.absolute_path(output))
     if os.path.lexists(path) and not is_bundle(path):
         raise InputError(
@@ -45,35 +46,39 @@ def export(request: Request, output: str, progress: Progress) -> Export:
             f"`{path}` exists, and is not a bundle",
             hint="give `--output` the name of a new file, such as `gpu-libraries.zip`.",
         )
-    packer = _BundleBuilder(survey, require_sound_shim(survey, "export"))
+    packer = _BundleBuilder(target_state, require_sound_shim(target_state, "export"))
     progress.note("Reading the libraries")
-    builds = tuple(build for build in map(packer.build, survey.census.consumers) if build.parts)
+    builds = tuple(build for build in map(packer.build, target_state.scan.consumers) if build.parts)
     if not builds:
         raise LibshimError(
             "no-shim",
-            f"the fix of `{survey.target.path}` has no files to export",
-            hint=f"run `{survey.request.as_fix_command()}` on the other machine instead.",
+            f"the fix of `{target_state.target.path}` has no files to export",
+            hint=f"run `{target_state.request.as_fix_command()}` on the other machine instead.",
         )
-    saved, platform = survey.options_in_effect(), survey.target.platform
-    options = Options(features=saved.features, needs=saved.needs, aliases=saved.aliases)
+    saved, platform = target_state.options_in_effect(), target_state.target.platform
+    options = StoredOptions(
+        features=saved.features,
+        needs=tuple(map(format_need, saved.needs)),
+        aliases=dict(saved.aliases),
+    )
     manifest = BundleManifest(FORMAT, platform.system, platform.machine, options, builds)
     write_bundle(path, manifest, packer.sources, progress)
     return Export(path, manifest, tuple(dict.fromkeys(packer.lacking)))
 
 
-def require_sound_shim(survey: TargetState, verb: str) -> Shim:
-    target, hint = survey.target.path, f"run `{survey.request.as_fix_command()}` first."
-    if not survey.shim:
+def require_sound_shim(target_state: TargetState, verb: str) -> Shim:
+    target, hint = target_state.target.path, f"run `{target_state.request.as_fix_command()}` first."
+    if not target_state.shim:
         raise LibshimError("no-shim", f"`{target}` has no fix to {verb}", hint=hint)
-    for problem in survey.shim.list_problems():
+    for problem in target_state.shim.list_problems():
         message = f"the fix of `{target}` is out of date"
         raise LibshimError("stale-shim", message, cause=problem, hint=hint)
-    return survey.shim
+    return target_state.shim
 
 
 @dataclass
 class _BundleBuilder:
-    survey: TargetState
+    target_state: TargetState
     shim: Shim
     sources: dict[str, Path] = field(default_factory=dict)  # By SHA-256.
     lacking: list[str] = field(default_factory=list)
@@ -83,7 +88,7 @@ class _BundleBuilder:
         groups: dict[tuple[str, Path], list[Candidate]] = {}
         for name, found in sorted(files.items()):
             source = self.shim.place.from_recorded_path(str(found.file))
-            is_runtime = is_this_machines_runtime(name, source, self.survey)
+            is_runtime = is_this_machines_runtime(name, source, self.target_state)
             if self._may_be_bundled(name) and not is_runtime:
                 groups.setdefault((found.family, found.file.parent), []).append(found)
         site = consumer.location.parent
@@ -102,7 +107,7 @@ class _BundleBuilder:
                 path = self.shim.section_folder(section) / link.path
                 yield Candidate(
                     name=path.name,
-                    family=self.survey.loader.knowledge.family_of(path.name).id,
+                    family=self.target_state.loader.knowledge.family_of(path.name).id,
                     path=path,
                     file=Path(link.source),
                     origin=link.origin,
@@ -113,12 +118,12 @@ class _BundleBuilder:
 
     def _unlinked(self, consumer: Consumer) -> Iterator[Candidate]:
         """What this system provides of a toolkit by itself. The next may not."""
-        target = self.survey.target
+        target = self.target_state.target
         own = {
             consumer.location,
             *(distribution.site_directory for distribution in target.distributions),
         }
-        for name, answer in self.survey.answers[consumer.name].items():
+        for name, answer in self.target_state.answers[consumer.name].items():
             found = answer.candidate
             if not found or answer.status != "ok":
                 self.lacking += [name] if answer.need.required else []
@@ -126,7 +131,7 @@ class _BundleBuilder:
                 yield found
 
     def _may_be_bundled(self, name: str) -> bool:
-        return can_be_bundled(name, self.survey.loader.knowledge)
+        return can_be_bundled(name, self.target_state.loader.knowledge.can_provide)
 
     def _part(self, family: str, members: list[Candidate]) -> BundledPackage:
         libraries = []
@@ -135,11 +140,11 @@ class _BundleBuilder:
             file = self._file(member.path, name)
             require_unchanged_in_store(member.file, file)
             libraries.append(BundledLibrary(member.name, file, member.version, member.toolkit))
-        first, knowledge = members[0], self.survey.loader.knowledge
+        first, knowledge = members[0], self.target_state.loader.knowledge
         own = (files for m in members for _, files in find_data_files(m.name, m.file, knowledge))
         data = {path: file for files in own for path, file in files.items()}
         entry = entry_containing(first.file)
-        licence = (entry.directory if entry else first.file.parent) / entries.LICENCE_FILENAME
+        licence = (entry.directory if entry else first.file.parent) / LICENCE_FILENAME
         has_licence = entry and licence.is_file()
         return BundledPackage(
             family,
@@ -156,11 +161,11 @@ class _BundleBuilder:
         return file
 
 
-def is_this_machines_runtime(name: str, source: Path, survey: TargetState) -> bool:
+def is_this_machines_runtime(name: str, source: Path, target_state: TargetState) -> bool:
     """Such as the newer of two C++ runtimes. The next machine has its own two to pick from."""
-    if survey.loader.knowledge.family_of(name).kind != "general":
+    if target_state.loader.knowledge.family_of(name).kind != "general":
         return False
-    loader = survey.loader.after_login()
+    loader = target_state.loader.after_login()
     views = (loader.new_process().find(name), loader.find_system_library(name))
     return any(view and is_same_file(view.binary.path, source) for view in views)
 

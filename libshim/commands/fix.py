@@ -1,172 +1,132 @@
-"""`fix`: target -> needs -> loader model -> providers -> resolve -> plan -> apply -> prove."""
+"""`fix`, in each of its forms. All of them end in `repair/engine.py`."""
 
-from collections.abc import Callable, Sequence
-from contextlib import nullcontext
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
 
-from libshim.commands import acquire
-from libshim.commands.apply import apply
-from libshim.commands.changes import consent_needed_finding, describe_proposal, describe_result
-from libshim.commands.check import Outcome, check_state
-from libshim.commands.planning import (
-    RepairState,
-    build_cases,
-    local_providers,
-    with_expected,
-    with_indexes,
+from libshim.commands.check import check
+from libshim.formats.lock import is_lockfile, read_lock
+from libshim.host.foreground import ForegroundRunner
+from libshim.model.errors import InputError
+from libshim.repair.engine import check_target, repair
+from libshim.repair.mode import RepairMode
+from libshim.repair.outcome import Outcome
+from libshim.repair.pins.lock import (
+    add_lock_options,
+    pins_from_lock,
+    require_lock_fits,
+    unpinned_link_findings,
 )
-from libshim.commands.proof import Disproved, Retrial, confirm_optional_needs
-from libshim.commands.request import Request
-from libshim.commands.survey import TargetState, held_survey, read_target_state
-from libshim.commands.trusting import Trust, passed_over, trusting
-from libshim.diagnosis.python_version import is_empty_after_python_change, python_version_findings
-from libshim.model.plan import Objection, Plan
-from libshim.model.progress import NULL_PROGRESS, Progress
-from libshim.model.report import Report
-from libshim.resolve import ConsumerCase
-from libshim.shims.placement import choose_writable_placement
-from libshim.shims.writer import LoadTestError
-
-Consent = Callable[[Report], bool]  # Sees the downloads and links that are planned.
+from libshim.repair.pins.project import find_project_lock
+from libshim.repair.request import Request
+from libshim.repair.target_state import hold_target, open_target, read_target_state, without_trial
+from libshim.repair.watch.command import Command, CommandRun, watch_command
+from libshim.repair.watch.findings import add_command_findings
+from libshim.repair.watch.misses import add_blamed_needs
+from libshim.repair.watch.rounds import CommandCheck
+from libshim.repair.watch.target import infer_target
+from libshim.shims.staging import Trial
 
 
-def fix(
-    request: Request,
-    *,
-    offline: bool = False,
-    dry_run: bool = False,
-    consent: Consent | None,
-    trust: Trust | None = None,
-    progress: Progress = NULL_PROGRESS,
-) -> Outcome:
-    """`consent` and `trust` are None where there is nobody to ask."""
-    with (
-        nullcontext(read_target_state(request))
-        if dry_run
-        else held_survey(request, progress) as survey
-    ):
-        survey = confirm_optional_needs(survey)
-        cases, supply = build_cases(survey), local_providers(survey)
-        if trust and (files := passed_over(supply.plan(cases))) and trust(files):
-            survey = trusting(survey, files)
-            cases, supply = build_cases(survey), local_providers(survey)
-        is_eager = dry_run or bool(consent)
-        supply = add_remote_providers(
-            supply, survey, cases, progress, offline=offline, is_eager=is_eager
+def fix(request: Request, mode: RepairMode) -> Outcome:
+    """Fix a target, with the files of its project's lock if it has one."""
+    request = request.with_located_target()
+    lock_path, findings = find_project_lock(request)
+    if lock_path:
+        outcome = fix_from_lock(request, lock_path, mode)
+    else:
+        with open_target(request, mode) as target_state:
+            outcome = repair(target_state, mode)
+    return outcome.with_findings(findings)
+
+
+def fix_from_file(request: Request, file: str, mode: RepairMode) -> Outcome:
+    """Fix a target with the lock or the bundle that `--from` names."""
+    path = request.host.absolute_path(file)
+    if is_lockfile(path):
+        return fix_from_lock(request, path, mode)
+    return fix_from_bundle(request, path, mode)
+
+
+def fix_from_lock(request: Request, path: Path, mode: RepairMode) -> Outcome:
+    """Fix a target with exactly the files that a lock names."""
+    lock = read_lock(path)
+    request = request.with_located_target()
+    require_lock_fits(lock, path, request)
+    pins = pins_from_lock(lock, path, request, offline=mode.offline)
+    with open_target(add_lock_options(request, lock, path), mode) as target_state:
+        outcome = repair(target_state, mode, pins=pins)
+    outcome = replace(outcome, remarks=(f"It follows the lock `{path}`.", *outcome.remarks))
+    return outcome.with_findings(unpinned_link_findings(outcome.report, pins, path))
+
+
+def fix_from_bundle(request: Request, path: Path, mode: RepairMode) -> Outcome:
+    """Fix a target with the files in a bundle, and with no network."""
+    from libshim.formats.bundle import open_bundle
+    from libshim.repair.pins.bundle import (
+        add_bundle_options,
+        list_bundled_links,
+        pins_from_bundle,
+        require_bundle_fits,
+    )
+
+    if request.search or request.aliases:
+        raise InputError(
+            "bad-usage",
+            "`--from` takes every file from the bundle, so `--search` and `--alias` do not apply",
+            hint="run `libshim fix --from FILE` first, then `libshim fix` with those flags.",
         )
-        return repair(survey, cases, supply, progress, dry_run=dry_run, consent=consent)
-
-
-def add_remote_providers(
-    supply: RepairState,
-    survey: TargetState,
-    cases: Sequence[ConsumerCase],
-    progress: Progress,
-    *,
-    offline: bool,
-    is_eager: bool,
-) -> RepairState:
-    """Unless it `is_eager`, the indexes are asked only if the machine cannot do without them."""
-    if offline:
-        return supply.offline(_without_offline(survey.request))
-    if is_eager or _may_download(with_expected(survey, supply).plan(cases), survey):
-        return with_indexes(survey, supply, progress)
-    return supply.offline(_with_yes(survey.request))
-
-
-def repair(
-    survey: TargetState,
-    cases: Sequence[ConsumerCase],
-    supply: RepairState,
-    progress: Progress,
-    *,
-    dry_run: bool = False,
-    consent: Consent | None = None,
-    review: Callable[[Plan], Plan] = lambda plan: plan,
-) -> Outcome:
-    """Only real files are applied, so a plan is made again once its packages are unpacked. Each
-    turn that does not end takes something out of the supply for good."""
-    if is_empty_after_python_change(survey.target) and any(
-        python_version_findings(survey.target, survey.shim)
+    with (
+        open_bundle(path, request.knowledge.can_provide) as bundle,
+        open_target(add_bundle_options(request, bundle), mode) as target_state,
     ):
-        return check_state(
-            survey
-        )  # Another machine may still run the earlier Python, with its fix.
-    place, retrial = (
-        choose_writable_placement(survey.target, survey.request.host),
-        Retrial(cases, survey),
-    )
-    while True:
-        plan = review(supply.plan(cases))
-        if not dry_run and any(plan.choices_with_form("archive")):
-            supply = acquire.unpack(plan, survey, supply, progress)
-            continue
+        require_bundle_fits(bundle, target_state)
+        bundle.verify(mode.progress)
+        if mode.dry_run:
+            outcome = check_target(target_state)
+            report = replace(outcome.report, links=list_bundled_links(bundle))
+            return replace(outcome, report=report)
+        pins = pins_from_bundle(bundle, target_state, mode.progress)
+        return repair(target_state, replace(mode, offline=True), pins=pins)
 
-        if updated := acquire.with_updates(plan, supply) or acquire.after_lookups(plan, supply):
-            supply = updated
-            continue
 
-        downloads = acquire.downloads_of(plan, survey, supply)
-        acquire.require_runnable(plan, survey, place)
-        if dry_run:
-            return describe_proposal(plan, downloads, survey, supply)
-        if downloads:
-            proposal = describe_proposal(plan, downloads, survey, supply)
-            if consent and consent(proposal.report):
-                supply = acquire.download(downloads, plan, survey, supply, progress)
-            elif _must_download(plan, survey):
-                needy = [part for part in plan.consumer_plans if part.needs_a_download]
-                if consent or not (needy and acquire.others_can_be_cured(plan, needy, supply)):
-                    return proposal.with_findings(
-                        [consent_needed_finding(proposal, survey.request)]
-                    )
-                why = consent_needed_finding(
-                    proposal, survey.request, [part.title for part in needy]
-                )
-                supply = supply.holding([part.consumer for part in needy], why)
-            else:
-                supply = supply.offline(_with_yes(survey.request))
-            continue
-
-        try:
-            receipt, changed = apply(plan, survey, place, progress)
-        except LoadTestError as failure:
-            progress.note(f"A library failed the load test: {failure.loader_error}")
-            links = [plan.links_of(failure.consumer)[name] for name in failure.names]
-            objection = Objection("broken-file", f"did not load: {failure.loader_error}")
-            supply = supply.without(links, objection)
-        except Disproved as failure:
-            progress.note(
-                f"`{failure.attempt.last_step}` did not load: {failure.attempt.error_message}."
-            )
-            supply = retrial.after(failure, plan, supply)
+def fix_command(request: Request, command: Command, mode: RepairMode) -> Outcome:
+    """Run a command, provide what it lacked, and run it again until it succeeds."""
+    request = without_trial(infer_target(request, command.words[0]))
+    mode = replace(mode, trust=None)  # The terminal is the command's.
+    target = request.locate()
+    warning = "" if mode.dry_run else " It may run several times."
+    mode.progress.note(f"Running `{command}`.{warning}")
+    with command.foreground(request.host) as foreground:
+        run = watch_command(command, foreground, request, target)
+        if run.stop_signal:
+            outcome = check(add_blamed_needs(request, run.blamed))
+        elif run.ok or mode.dry_run:
+            outcome = fix(add_blamed_needs(request, run.blamed), mode)
         else:
-            return describe_result(plan, receipt, place, survey, supply, changed=changed)
+            return _fix_failing_command(request, command, foreground, run, mode)
+        return add_command_findings(outcome, run, command, request)
 
 
-def _must_download(plan: Plan, survey: TargetState) -> bool:
-    """As opposed to extras that nobody asked for, which never hold a fix up."""
-    is_asked_for = any(
-        c.family in survey.options.features for c in plan.choices_with_form("download")
+def _fix_failing_command(
+    request: Request,
+    command: Command,
+    foreground: ForegroundRunner,
+    first_run: CommandRun,
+    mode: RepairMode,
+) -> Outcome:
+    """Repair a target with a command as the check. The fix is kept only if that succeeds."""
+    target = request.locate()  # Anew, since the command may have installed packages.
+    lock = partial(hold_target, request, target, mode.progress)
+    with Trial(target, request.host, lock) as trial:
+        before = read_target_state(replace(request, host=trial.host), target)
+        command_check = CommandCheck(command, foreground, first_run, before, trial, mode.progress)
+        outcome = repair(before, mode, command=command_check)
+    return add_command_findings(
+        outcome.with_findings(command_check.findings),
+        command_check.last_run,
+        command,
+        request,
+        rerun_obstacle=command_check.rerun_obstacle,
+        has_stale_output=foreground.has_stale_output(),
     )
-    return is_asked_for or any(part.needs_a_download for part in plan.consumer_plans)
-
-
-def _may_download(plan: Plan, survey: TargetState) -> bool:
-    """Only an index can tell whether it has a general-purpose library."""
-    lacking = (
-        name
-        for part in plan.consumer_plans
-        for name, required in part.unmet_needs.items()
-        if required
-    )
-    kinds = {survey.loader.knowledge.family_of(name).kind for name in lacking}
-    return "general" in kinds or _must_download(plan, survey)
-
-
-def _with_yes(request: Request) -> str:
-    return f"`{request.as_fix_command()} --yes` downloads it."
-
-
-def _without_offline(request: Request) -> str:
-    command = request.as_fix_command()
-    return f"run `{command}` without `--offline`, or copy it here and add `--search PATH`."

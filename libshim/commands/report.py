@@ -6,13 +6,14 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import libshim
-from libshim.commands.check import ConsumerDiagnosis, Outcome, check_state
-from libshim.commands.request import Request
-from libshim.commands.survey import TargetState, read_target_state
 from libshim.host.privacy import Redactor, redact, rejoin_logins
 from libshim.loader.need_result import NeedResult
 from libshim.model.markdown import escape_prose, format_inline_code
 from libshim.model.versions import format_version
+from libshim.repair.engine import check_target
+from libshim.repair.outcome import ConsumerDiagnosis, Outcome
+from libshim.repair.request import Request
+from libshim.repair.target_state import TargetState, read_target_state
 
 _MOST = 12  # Items in a list. The page has to stay a page.
 # No library that a user can fetch cures these.
@@ -22,9 +23,9 @@ _ADMINISTRATORS |= {"glibc-too-old", "load-blocked"}
 
 def report(request: Request) -> tuple[str, bool]:
     """The page, and whether nothing is wrong."""
-    survey = read_target_state(request)
-    outcome = check_state(survey)
-    page = _Page(survey, outcome, Redactor.from_host(request.host))
+    target_state = read_target_state(request)
+    outcome = check_target(target_state)
+    page = _Page(target_state, outcome, Redactor.from_host(request.host))
     sections = {
         "Request": page.request(),
         "Machine": page.machine(),
@@ -33,7 +34,7 @@ def report(request: Request) -> tuple[str, bool]:
         "What was tried": page.tried(),
         "Findings": page.findings(),
     }
-    lines = [f"# Shared libraries of {page.code(survey.target.path)}"]
+    lines = [f"# Shared libraries of {page.code(target_state.target.path)}"]
     for heading, items in sections.items():
         if listed := list(dict.fromkeys(items)):
             more = [f"and {len(listed) - _MOST} more"] if len(listed) > _MOST else []
@@ -46,7 +47,7 @@ def report(request: Request) -> tuple[str, bool]:
 class _Page:
     """Whatever comes from the machine passes through `code` or `prose`."""
 
-    survey: TargetState
+    target_state: TargetState
     outcome: Outcome
     redact: Redactor
 
@@ -63,7 +64,7 @@ class _Page:
                 yield f"Please look into this: {self.prose(finding.message)}"
         for diagnosis in self.outcome.diagnoses:
             if names := [answer.need.name for d, answer in lacking if d is diagnosis]:
-                machine, title = self.survey.target.platform.machine, diagnosis.consumer.title
+                machine, title = self.target_state.target.platform.machine, diagnosis.consumer.title
                 yield (
                     f"Please install {', '.join(map(self.code, names))} for {self.code(machine)}, "
                     f"or say which folder or module has it, so that {self.code(title)} can load."
@@ -72,9 +73,17 @@ class _Page:
             yield "No library is needed: none that can be seen without running is missing."
 
     def machine(self) -> Iterator[str]:
-        survey, driver, target = self.survey, self.survey.driver, self.survey.target
-        glibc = f", glibc {format_version(survey.limits.glibc)}" if survey.limits.glibc else ""
-        yield f"{self.code(_system())} on {self.code(survey.request.host.machine)}{glibc}"
+        target_state, driver, target = (
+            self.target_state,
+            self.target_state.driver,
+            self.target_state.target,
+        )
+        glibc = (
+            f", glibc {format_version(target_state.limits.glibc)}"
+            if target_state.limits.glibc
+            else ""
+        )
+        yield f"{self.code(_system())} on {self.code(target_state.request.host.machine)}{glibc}"
         if driver.max_cuda_version:
             gpus = " and ".join(map(format_version, driver.capabilities)) or "unknown"
             yield (
@@ -85,18 +94,18 @@ class _Page:
             yield "No GPU driver is visible"
         if python := target.interpreter:
             yield f"Python {format_version(python.version)} ({target.kind}): {self.code(python.executable)}"
-        if path := survey.loader.path:
+        if path := target_state.loader.path:
             yield f"This shell's library path: {self._some(path)}"
 
     def packages(self) -> Iterator[str]:
-        toolkits = self.survey.loader.knowledge.toolkits
+        toolkits = self.target_state.loader.knowledge.toolkits
         for consumer in (diagnosis.consumer for diagnosis in self.outcome.diagnoses):
             built = (
                 f"{toolkits[n].title} {format_version(v)}" for n, v in consumer.built_with.items()
             )
             yield self.code(consumer.title) + "".join(f", for {self.prose(text)}" for text in built)
-        if self.survey.target.interpreter:
-            yield f"Installed in all: {len(self.survey.target.distributions)}"
+        if self.target_state.target.interpreter:
+            yield f"Installed in all: {len(self.target_state.target.distributions)}"
 
     def missing(self) -> Iterator[str]:
         for diagnosis, answer in self._lacking():
@@ -113,14 +122,17 @@ class _Page:
         for folders, names in searches.items():
             if folders:
                 yield f"The loader looked for {self._some(names)} in {self._some(folders)}"
-        shim, options = self.survey.shim, self.survey.options
+        shim, options = self.target_state.shim, self.target_state.options
         if not shim:
             yield "`libshim fix` has changed nothing here"
         elif links := [link.path for _, link in shim.links()]:
             yield f"`libshim fix` has linked {self._some(links)}"
         if options.search:
             yield f"It was told to search {self._some(options.search)}"
-        if mirrors := (*self.survey.settings.conda_channels, *self.survey.settings.python_indexes):
+        if mirrors := (
+            *self.target_state.settings.conda_channels,
+            *self.target_state.settings.python_indexes,
+        ):
             yield f"Its mirrors are {self._some(map(redact, rejoin_logins(mirrors)))}"
 
     def findings(self) -> Iterator[str]:

@@ -8,15 +8,16 @@ from pathlib import Path
 from typing import Literal
 
 from libshim.commands.check import check
-from libshim.commands.request import Request
+from libshim.formats.registry import FORMAT as REGISTRY_FORMAT
+from libshim.formats.registry import Registration
 from libshim.host import Host
 from libshim.host.folders import list_names, real_path
 from libshim.host.stalls import map_with_timeout
 from libshim.model.errors import InputError, LibshimError, describe_os_error
+from libshim.repair.request import Request
 from libshim.shims import cloned_environments, registry
 from libshim.shims.installed import Shim
 from libshim.shims.placement import SHIM_FOLDER_NAME
-from libshim.shims.registry import Registration
 from libshim.shims.snapshot import is_snapshot_current
 from libshim.store import entries
 from libshim.targets.interpreter import find_python
@@ -74,7 +75,7 @@ def _timed_out_status(target: str, seconds: int) -> TargetStatus:
 
 def _assumed_registration(prefix: Path) -> Registration:
     """Any fix that it has is another account's, or came with a copy."""
-    return Registration(registry.FORMAT, "", str(prefix), str(prefix / SHIM_FOLDER_NAME), True)
+    return Registration(REGISTRY_FORMAT, "", str(prefix), str(prefix / SHIM_FOLDER_NAME), True)
 
 
 def _status_from_records(host: Host, item: Registration) -> tuple[TargetStatus, bool]:

@@ -5,16 +5,17 @@ from contextlib import nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 
+from libshim.formats.configuration import Settings
+from libshim.formats.registry import Registration
 from libshim.host import Host
 from libshim.host.folders import real_path
-from libshim.host.settings import Settings
 from libshim.model.errors import LibshimError, describe_os_error
 from libshim.model.progress import Progress
 from libshim.shims import cloned_environments, layout, writer
 from libshim.shims.jobs import may_be_in_use
 from libshim.shims.locking import lock_target
 from libshim.shims.pointer import generation_in_use, generations_in_use
-from libshim.shims.registry import Registration, list_registrations
+from libshim.shims.registry import list_registrations
 from libshim.store import PrunedFiles, Store, StoreEntry
 from libshim.targets import conda
 

@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import cast
 
-from libshim.commands.request import Request
 from libshim.host.folders import real_path
 from libshim.model.errors import InputError, LibshimError
 from libshim.model.findings import Finding
@@ -13,6 +12,7 @@ from libshim.model.platform import Platform, System
 from libshim.model.progress import NULL_PROGRESS, Progress
 from libshim.model.report import Report
 from libshim.model.target import Target
+from libshim.repair.request import Request
 from libshim.shims import cloned_environments, ledger, registry, writer
 from libshim.shims.installed import Shim
 from libshim.shims.locking import lock_target

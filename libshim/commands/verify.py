@@ -3,14 +3,15 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from libshim.commands.check import Outcome, check_state
-from libshim.commands.request import Request
-from libshim.commands.survey import TargetState, read_target_state
 from libshim.diagnosis.verify import Verification, verify_consumer
 from libshim.model.errors import InputError
 from libshim.model.findings import Finding
 from libshim.model.need import Consumer
 from libshim.model.progress import Progress
+from libshim.repair.engine import check_target
+from libshim.repair.outcome import Outcome
+from libshim.repair.request import Request
+from libshim.repair.target_state import TargetState, read_target_state
 from libshim.resolve.assessment import is_working
 
 
@@ -23,9 +24,11 @@ class VerifiedConsumer:
 def verify(
     request: Request, progress: Progress, *, timeout: float, packages: Sequence[str] = ()
 ) -> tuple[Outcome, list[VerifiedConsumer]]:
-    survey = read_target_state(request)
-    consumers = _named_consumers(packages, survey) if packages else _default_consumers(survey)
-    outcome, results = check_state(survey), []
+    target_state = read_target_state(request)
+    consumers = (
+        _named_consumers(packages, target_state) if packages else _default_consumers(target_state)
+    )
+    outcome, results = check_target(target_state), []
     for consumer in consumers:
 
         def announce(stage: str, title: str = consumer.title) -> None:
@@ -33,7 +36,7 @@ def verify(
 
         result = verify_consumer(
             consumer,
-            survey.target,
+            target_state.target,
             request.host,
             request.knowledge,
             timeout=timeout,
@@ -61,45 +64,47 @@ def _new_findings(item: VerifiedConsumer, outcome: Outcome) -> Iterator[Finding]
             yield finding
 
 
-def _default_consumers(survey: TargetState) -> list[Consumer]:
+def _default_consumers(target_state: TargetState) -> list[Consumer]:
     """The frameworks, and what lacks a library or was fixed. Failing that, all compiled code."""
-    census, shim = survey.census, survey.shim
-    stacks = [consumer for consumer in census.consumers if consumer.stack]
+    scan, shim = target_state.scan, target_state.shim
+    stacks = [consumer for consumer in scan.consumers if consumer.stack]
     stacks = [consumer for consumer in stacks if consumer.wants_gpu] or stacks
     stacks = [c for c in stacks if c.stack and c.stack.verify_script] or stacks
     plain = [
         c
-        for c in _importable_consumers(survey)
-        if not c.stack and c.name in survey.answers
-        if (shim and shim.find_section(c.name)) or not is_working(survey.answers[c.name])
+        for c in _importable_consumers(target_state)
+        if not c.stack and c.name in target_state.answers
+        if (shim and shim.find_section(c.name)) or not is_working(target_state.answers[c.name])
     ]
     compiled = {
-        package.name for package in census.healthy_packages if package.modules or package.libraries
+        package.name for package in scan.healthy_packages if package.modules or package.libraries
     }
-    compiled |= survey.answers.keys()
+    compiled |= target_state.answers.keys()
     if found := [*stacks, *plain] or [
-        c for c in _importable_consumers(survey) if c.name in compiled
+        c for c in _importable_consumers(target_state) if c.name in compiled
     ]:
         return found
     raise InputError(
         "bad-target",
-        f"`{survey.target.path}` has no package that loads a library",
+        f"`{target_state.target.path}` has no package that loads a library",
         hint="name another environment, or a package with `--package NAME`.",
     )
 
 
-def _named_consumers(names: Sequence[str], survey: TargetState) -> list[Consumer]:
-    by_import = {module: c for c in reversed(_importable_consumers(survey)) for module in c.modules}
+def _named_consumers(names: Sequence[str], target_state: TargetState) -> list[Consumer]:
+    by_import = {
+        module: c for c in reversed(_importable_consumers(target_state)) for module in c.modules
+    }
     if unknown := next((name for name in names if name not in by_import), None):
         raise InputError(
             "bad-usage",
-            f"`{survey.target.path}` has no package that is imported as `{unknown}`",
+            f"`{target_state.target.path}` has no package that is imported as `{unknown}`",
             hint="give `--package` the name that follows `import`.",
         )
     return [by_import[name] for name in dict.fromkeys(names)]
 
 
-def _importable_consumers(survey: TargetState) -> list[Consumer]:
-    sound = (Consumer(p.name, p.location, (p.name,)) for p in survey.census.healthy_packages)
-    consumers = (c for c in survey.census.consumers if c.modules and c.location.exists())
-    return [*consumers, *(c for c in sound if c.name not in survey.answers)]
+def _importable_consumers(target_state: TargetState) -> list[Consumer]:
+    sound = (Consumer(p.name, p.location, (p.name,)) for p in target_state.scan.healthy_packages)
+    consumers = (c for c in target_state.scan.consumers if c.modules and c.location.exists())
+    return [*consumers, *(c for c in sound if c.name not in target_state.answers)]

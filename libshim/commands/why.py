@@ -3,16 +3,18 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from libshim.commands.check import Outcome, diagnose
-from libshim.commands.planning import build_cases, local_providers, with_expected
-from libshim.commands.request import Request
-from libshim.commands.survey import read_target_state
 from libshim.loader.need_result import NeedResult
 from libshim.model.errors import InputError
 from libshim.model.formatting import format_name_list
 from libshim.model.names import is_name_for_library
 from libshim.model.plan import Candidate
 from libshim.model.report import ARCHIVE_ORIGIN
+from libshim.repair.engine import preview_plan
+from libshim.repair.findings import diagnose
+from libshim.repair.outcome import Outcome
+from libshim.repair.request import Request
+from libshim.repair.state import RepairState
+from libshim.repair.target_state import read_target_state
 
 
 @dataclass(frozen=True)
@@ -41,33 +43,37 @@ class NeedExplanation:
 
 
 def why(name: str, request: Request) -> tuple[Outcome, list[NeedExplanation]]:
-    survey = read_target_state(request, about=name)
+    target_state = read_target_state(request, about=name)
     matches = {
-        consumer: _matching_names(name, answers) for consumer, answers in survey.answers.items()
+        consumer: _matching_names(name, answers)
+        for consumer, answers in target_state.answers.items()
     }
-    supply = with_expected(survey, local_providers(survey))
-    cases = [
-        replace(c, names_to_explain=matches[c.rules.consumer.name]) for c in build_cases(survey)
+    state = RepairState.for_preview(target_state)
+    state.cases = [
+        replace(case, names_to_explain=matches[case.rules.consumer.name]) for case in state.cases
     ]
-    plan, stories = supply.plan(cases), []
+    plan = preview_plan(state)
+    stories = []
     for part in plan.consumer_plans:
         for match in matches[part.consumer]:
-            answer = survey.answers[part.consumer][match]
+            answer = target_state.answers[part.consumer][match]
             tried = (TriedPath(str(a.place.path), a.place.via, a.outcome) for a in answer.attempts)
             choice = part.choices.get(match, answer.candidate if answer.status == "ok" else None)
             judged = _candidate_verdicts(part.considered_candidates.get(match, ()), choice)
             stories.append(NeedExplanation(part.title, answer, tuple(tried), tuple(judged)))
     if not stories:
-        every = (answer for answers in survey.answers.values() for answer in answers.values())
+        every = (answer for answers in target_state.answers.values() for answer in answers.values())
         known = [a.need.name for a in every if a.family.kind not in ("general", "system")]
         hint = (
             f"ask about one of {format_name_list(known, most=12)}."
             if known
             else "run `libshim check`."
         )
-        message = f"nothing in `{survey.target.path}` asks for `{name}` without bringing a copy"
+        message = (
+            f"nothing in `{target_state.target.path}` asks for `{name}` without bringing a copy"
+        )
         raise InputError("unknown-name", message, hint=hint)
-    outcome = diagnose(survey, plan, supply)
+    outcome = diagnose(target_state, plan, state.setbacks)
     names, report = {story.answer.need.name for story in stories}, outcome.report
     report = replace(
         report,

@@ -71,7 +71,7 @@ def library_findings(
     groups: dict[tuple[UnmetNeedCause, Severity], list[str]] = {}
     for name, cause in found.items():
         need, family = answers[name].need, answers[name].family
-        if family.is_library and (need.required or family.id in features):
+        if need.kind == "library" and (need.required or family.id in features):
             groups.setdefault((cause, "error" if need.required else "warning"), []).append(name)
     for (cause, severity), names in groups.items():
         message = f"{cures.consumer.title} cannot load {format_name_list(names)}: {cause.note}."
@@ -80,7 +80,7 @@ def library_findings(
     optional = [name for name in found if not answers[name].need.required]
     if optional and cures.consumer.modules and not cures.consumer.stack:
         yield _missing_optional_finding(optional, cures)
-    tools = [answers[name] for name in found if not answers[name].family.is_library]
+    tools = [answers[name] for name in found if answers[name].need.kind != "library"]
     yield from _missing_tool_findings(cures.consumer, tools, found)
     if inherited := [name for name, answer in answers.items() if answer.depends_on_shell]:
         them = "it" if len(inherited) == 1 else "them"

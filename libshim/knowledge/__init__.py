@@ -6,8 +6,8 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from libshim.formats.configuration import Settings
 from libshim.host import Host
-from libshim.host.settings import Settings
 from libshim.knowledge.loading import MANIFEST_DIRECTORY, load_manifest_file, load_manifests
 from libshim.model.family import Family
 from libshim.model.machine_facts import DriverFacts, SearchLocations, WindowsDlls
@@ -99,13 +99,22 @@ class Knowledge:
             self._family_by_name[name] = next(matching, own)
         return self._family_by_name[name]
 
+    def can_provide(self, name: str) -> bool:
+        """Say whether libshim may provide a library: it is not the driver's or glibc's."""
+        return self.family_of(name).kind not in ("driver", "system")
+
     def is_library_name(self, name: str) -> bool:
         """Or the name of a tool or a data file that a manifest knows."""
         return bool(_LIBRARY_SUFFIX.search(name)) or name in self._tool_names
 
     @cached_property
     def _tool_names(self) -> set[str]:
-        return {n for f in self.families.values() if not f.is_library for n in f.linux + f.windows}
+        return {
+            n
+            for f in self.families.values()
+            if f.need_kind != "library"
+            for n in f.linux + f.windows
+        }
 
     def is_toolkit_library(self, name: str) -> bool:
         return self.family_of(name).kind == "toolkit"

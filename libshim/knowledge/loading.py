@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 import msgspec
 from msgspec.structs import replace
 
+from libshim.formats.version import require_known_format
 from libshim.host.folders import glob_sorted
 from libshim.host.text import parse_toml, read_text, replace_no_break_spaces
 from libshim.model.errors import InputError
@@ -82,13 +83,8 @@ def _read_document(path: Path) -> dict[str, Any]:
         document = parse_toml(replace_no_break_spaces(text))
     except (OSError, ValueError, RecursionError) as error:
         raise ManifestError(path, getattr(error, "strerror", None) or str(error)) from None
-    if isinstance(number := document.get("format"), int) and number > FORMAT:
-        raise InputError(
-            "newer-format",
-            f"`{path}` was written for a newer libshim",
-            cause=f"its format is {number}, and this libshim reads up to {FORMAT}",
-            hint="upgrade libshim, or take that file out of its folder.",
-        )
+    hint = "upgrade libshim, or take that file out of its folder."
+    require_known_format(document, FORMAT, path, hint)
     if "\N{REPLACEMENT CHARACTER}" in text and "\N{REPLACEMENT CHARACTER}" in str(document):
         raise ManifestError(path, "a value is not UTF-8: expected a file saved as UTF-8")
     return document

@@ -45,7 +45,7 @@ def _tool_locations(
         for program in _path_candidates(tools.program, loader) if tools.program else ():
             if os.path.isfile(program):
                 yield SearchLocation(program.parent.parent / file, f"`{tools.program}` on PATH")
-    if family.kind == "tool":
+    if family.need_kind == "program":
         yield from [SearchLocation(hooked / file, VIA_IMPORT_HOOK)] if hooked else []
         yield from (
             SearchLocation(path, "PATH", from_shell=True) for path in _path_candidates(name, loader)

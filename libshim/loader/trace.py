@@ -66,7 +66,7 @@ class _Tracer:
             else:
                 self._record_requests(process.start(entry.path), entry.required, own=True)
         for item in self.consumer.needs:
-            if self.loader.knowledge.family_of(item.name).is_library and not item.first:
+            if item.kind == "library" and not item.first:
                 self._open_need(process, item)
         for requests in list(self.requests.values()):
             self._open_sub_libraries(process, requests)
@@ -86,7 +86,7 @@ class _Tracer:
         caller = self.loaded_files.get(real_path(item.opener)) if item.opener else None
         load = process.open(item.asked_as or item.name, caller)
         load.lookups[0].name = item.name
-        for spelling in item.spellings:
+        for spelling in item.alternatives:
             if not load.ok and (other := process.open(spelling, caller)).ok:
                 load = LoadResult((Lookup(item.name, caller, [], other.lookups[0].found),))
         self._record_requests(load, item.required)
@@ -141,8 +141,9 @@ class _Tracer:
             ]
             linkers = (r.lookup.requester.binary for r in own if r.is_linked and r.lookup.requester)
             need = replace(
-                declared.get(key) or Need(lookup.name, known_as="linked"),
+                declared.get(key) or Need(lookup.name, origin="linked"),
                 name=lookup.name,
+                owner=self.consumer.name,
                 required=requests[0].is_required,
                 linked_by=tuple(dict.fromkeys(binary.path for binary in linkers)),
             )
@@ -165,7 +166,7 @@ def trace_consumer(
     tracer = _Tracer(consumer, loader)
     tracer.run(hook)
     tools = [
-        need for need in consumer.needs if not loader.knowledge.family_of(need.name).is_library
+        replace(need, owner=consumer.name) for need in consumer.needs if need.kind != "library"
     ]
     answers = [
         *tracer.results(),

@@ -11,6 +11,8 @@ from libshim.model.names import compile_globs
 from libshim.model.platform import System
 from libshim.model.versions import Version, parse_version
 
+NeedKind = Literal["library", "program", "data"]
+
 
 class Use(ManifestTable, frozen=True):
     family: str
@@ -77,8 +79,10 @@ class Family(ManifestTable, frozen=True):
         return self.linux if system == "linux" else self.windows
 
     @property
-    def is_library(self) -> bool:
-        return self.kind not in ("tool", "data")
+    def need_kind(self) -> NeedKind:
+        """What kind of need its files meet."""
+        kinds: dict[str, NeedKind] = {"tool": "program", "data": "data"}
+        return kinds.get(self.kind, "library")
 
     @property
     def is_taken_whole(self) -> bool:

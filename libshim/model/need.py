@@ -1,12 +1,12 @@
 """A consumer is one package or program. A need is one thing that it will ask for."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
 from enum import IntEnum
 from pathlib import Path
 from typing import Literal
 
-from libshim.model.family import Family
+from libshim.model.family import Family, NeedKind
 from libshim.model.findings import Finding
 from libshim.model.kernels import Kernels
 from libshim.model.stack import Stack
@@ -22,31 +22,68 @@ class SearchScope(IntEnum):
     ANYWHERE = 2  # To aliases, stray archives and downloads too.
 
 
+# How libshim knows of a need: from a binary's tables, a manifest, Python source, a run or the user.
+NeedOrigin = Literal["linked", "declared", "inferred", "observed", "named"]
+
+
 @dataclass(frozen=True)
 class Need:
-    """A library, a tool or a data file, and what a file must satisfy to be it."""
+    """One thing that a consumer will ask for, and what a file must satisfy to be it."""
 
     name: str
     required: bool = True
-    known_as: Literal["linked", "declared", "inferred", "observed", "named"] = "declared"
+    origin: NeedOrigin = "declared"
     linked_by: tuple[Path, ...] = ()  # A file must define what these binaries ask of it.
+    kind: NeedKind = "library"
+    owner: str = ""  # The consumer that asks. Empty until that is known.
+    alternatives: tuple[str, ...] = ()  # Other names, any one of which will do as well.
     opener: Path | None = None  # The binary that opens it by name, whose search paths apply.
-    spellings: tuple[str, ...] = ()  # Other names that are tried when this one fails.
     asked_as: str | None = None  # The name that its code really uses, which shows no version.
     uses_find_library: bool = False  # So the system's copy serves, whatever its version.
     first: bool = False  # Opened before the consumer's own binaries are loaded.
     toolkit: Version = ()  # The version of its toolkit that a download should be from.
     minimum: Version = ()  # Of the file's own version.
-    reach: SearchScope = SearchScope.ANYWHERE
+    scope: SearchScope = SearchScope.ANYWHERE
+
+    # These are for a need that was named or observed, which a receipt remembers.
+    child_programs: tuple[str, ...] = ()  # The programs that the owner starts, and that lack it.
+    is_for_all_children: bool = False  # A child lacks it that no command line names.
+    # When it was saved, its owner could be seen to ask for it. None if the receipt does not say.
+    is_evident: bool | None = False
+
+    @property
+    def key(self) -> tuple[str, str]:
+        """The owner and the name, which tell it from a target's other needs."""
+        return self.owner, self.name
 
     @property
     def names(self) -> tuple[str, ...]:
-        return self.name, *self.spellings
+        """Every name that will do, the best first."""
+        return self.name, *self.alternatives
+
+    @property
+    def is_library_data(self) -> bool:
+        """Whether it is a file that a library looks for, and that comes in its package."""
+        return self.kind == "data" and self.opener is not None
 
     @property
     def accepts_any_version(self) -> bool:
         """Code that opens `libzbar.so`, or has `find_library` look for it, names no version."""
-        return self.name.endswith(".so") and self.known_as in ("inferred", "observed", "named")
+        return self.name.endswith(".so") and self.origin in ("inferred", "observed", "named")
+
+
+def merge_needs(needs: Iterable[Need]) -> tuple[Need, ...]:
+    """Return one need for each owner and name, with all that runs have shown of it."""
+    merged: dict[tuple[str, str], Need] = {}
+    for need in needs:
+        earlier = merged.setdefault(need.key, need)
+        merged[need.key] = replace(
+            need,
+            origin="observed" if earlier.origin == "observed" else need.origin,
+            child_programs=tuple(dict.fromkeys(earlier.child_programs + need.child_programs)),
+            is_for_all_children=earlier.is_for_all_children or need.is_for_all_children,
+        )
+    return tuple(merged.values())
 
 
 @dataclass(frozen=True)

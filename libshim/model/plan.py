@@ -1,6 +1,5 @@
 """A plan is plain data: the file chosen for each need, and why the other candidates lost."""
 
-import json
 from collections.abc import Iterator
 from enum import IntEnum
 from pathlib import Path
@@ -8,6 +7,7 @@ from typing import Literal
 
 import msgspec
 
+from libshim.model.family import NeedKind
 from libshim.model.findings import FindingCode
 from libshim.model.package import Package
 from libshim.model.versions import Version
@@ -19,15 +19,16 @@ class Rank(IntEnum):
     RUNTIME = 0  # A general-purpose library that the process has anyway.
     LOADED_BY_OTHER_CONSUMER = 1  # What a package loads today, when the fix is for another.
     SEARCH_OPTION = 2  # By `--search`.
-    SHARED = 3  # What another package in the environment loads.
-    PREVIOUS_FIX = 4  # By the last fix.
-    SAVED_SEARCH_OPTION = 5  # By an earlier `--search`.
-    CURRENTLY_LOADED = 6  # What a consumer that lacks nothing loads today.
-    TARGET = 7
-    DISK = 8
-    HOME = 9
-    DISCOVERED_ARCHIVE = 10  # An archive that nobody named.
-    DOWNLOAD = 11
+    BUNDLE = 3  # The one that `--from` names.
+    SHARED = 4  # What another package in the environment loads.
+    PREVIOUS_FIX = 5  # By the last fix.
+    SAVED_SEARCH_OPTION = 6  # By an earlier `--search`.
+    CURRENTLY_LOADED = 7  # What a consumer that lacks nothing loads today.
+    TARGET = 8
+    DISK = 9
+    HOME = 10
+    DISCOVERED_ARCHIVE = 11  # An archive that nobody named.
+    DOWNLOAD = 12
 
 
 class Objection(msgspec.Struct, frozen=True):
@@ -45,6 +46,7 @@ class Candidate(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, c
 
     name: str  # The name that it would stand under.
     family: str
+    kind: NeedKind = "library"  # That of the need which it is offered for.
     # A file that is still packed is known from its package alone, and has that package's path.
     form: Literal["file", "archive", "download"] = "file"
     path: Path  # As found.
@@ -115,8 +117,16 @@ class ConsumerPlan(msgspec.Struct, frozen=True):
     replaces_a_file: bool = False  # One of those stands in for a file that is there but unfit.
 
     @property
+    def lacks_a_required_need(self) -> bool:
+        return any(self.unmet_needs.values())
+
+    @property
     def has_failed(self) -> bool:
-        return self.is_skipped or any(self.unmet_needs.values())
+        return self.is_skipped or self.lacks_a_required_need
+
+    def is_held_up_by(self, name: str) -> bool:
+        """Say whether nothing was chosen for a required need, or for a candidate's dependency."""
+        return self.unmet_needs.get(name, name not in self.choices)
 
 
 class Plan(msgspec.Struct, frozen=True):
@@ -131,11 +141,3 @@ class Plan(msgspec.Struct, frozen=True):
     def choices_with_form(self, form: str) -> Iterator[Candidate]:
         parts = (part for part in self.consumer_plans if not part.is_skipped)
         return (c for part in parts for c in part.choices.values() if c.form == form)
-
-    def to_json(self) -> bytes:
-        """It holds no address, since an address may hold a login."""
-        return json.dumps(msgspec.to_builtins(self, enc_hook=str)).encode()
-
-    @classmethod
-    def from_json(cls, data: bytes) -> "Plan":
-        return msgspec.convert(json.loads(data), cls, dec_hook=lambda kind, text: Path(text))

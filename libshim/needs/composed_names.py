@@ -54,7 +54,7 @@ def add_composed_needs(
         if name:
             bare = _compose_library_name(item.stem, "", system) if item.also_bare else None
             opened.append(
-                Need(name, item.required, opener=opener, spellings=(bare,) if bare else ())
+                Need(name, item.required, opener=opener, alternatives=(bare,) if bare else ())
             )
 
     if runtime := re.search(r"msvcp_dll_names\W+([\w.,]+)", info):

@@ -199,12 +199,14 @@ def _add_tool_needs(consumer: Consumer, framework: Stack, loader: Loader) -> Con
     if tools.families[0] in consumer.declared:  # A build that names the wheel also looks in it.
         patterns += tools.wheel_folders
     folders = expand_folder_patterns(consumer.location.parent, patterns, loader.variables)
-    names = (
-        name for id in tools.families for name in knowledge.families[id].file_patterns(system)[:1]
-    )
+    needs = list(consumer.needs)
+    for family_id in tools.families:
+        family = knowledge.families[family_id]
+        for name in family.file_patterns(system)[:1]:
+            needs.append(Need(name, tools.required, kind=family.need_kind))
     return replace(
         consumer,
-        needs=(*consumer.needs, *(Need(name, tools.required) for name in names)),
+        needs=tuple(needs),
         tools=stack,
         tool_folders=(*consumer.tool_folders, *folders),
     )

@@ -280,7 +280,7 @@ class PackageInspection:
             name,
             self._is_required(opening, named),
             "inferred",
-            spellings=tuple(others),
+            alternatives=tuple(others),
             uses_find_library=opening.uses_find_library,
         )
 
@@ -297,7 +297,7 @@ def _build_variant_need(
 ) -> Need | None:
     names = list(dict.fromkeys(failures[build][0].name for build in builds if build in failures))
     is_required = not required.isdisjoint(builds)
-    return Need(names[0], is_required, "linked", spellings=tuple(names[1:])) if names else None
+    return Need(names[0], is_required, "linked", alternatives=tuple(names[1:])) if names else None
 
 
 def _merge_needs(needs: Sequence[Need]) -> tuple[Need, ...]:

@@ -143,7 +143,7 @@ def _iter_alternative_needs(location: Path, files: Files, inspector: Inspector) 
             for n in binary.needed
         )
         names = sorted({*fnmatch.filter(linked, other)}, key=library_major_version, reverse=True)
-        yield from (Need(name, spellings=tuple(names[1:])) for name in names[:1])
+        yield from (Need(name, alternatives=tuple(names[1:])) for name in names[:1])
 
 
 def _find_names_in_binary(opener: Path, files: Files) -> list[str]:

@@ -1,11 +1,10 @@
-"""Libraries that the user names, because only the running program knows that it wants them."""
+"""Needs that the user names or a run shows, because only the running program knows of them."""
 
 import re
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 
-import msgspec
-
+from libshim.formats.options import format_need
 from libshim.knowledge import Knowledge
 from libshim.model.errors import InputError
 from libshim.model.formatting import format_name_list
@@ -14,76 +13,85 @@ from libshim.model.need import Consumer, Need
 from libshim.model.options import Options
 
 
-def split_need(text: str) -> tuple[str, str]:
-    """`PACKAGE:NAME`, or `NAME` with an empty package."""
-    package, _, name = text.rpartition(":")
-    return package, name
-
-
 def require_library_name(name: str, flag: str, knowledge: Knowledge) -> None:
+    """Raise `InputError` unless a flag's value is the name of a library that may be provided."""
     if not re.fullmatch(r"\w[\w.+-]{0,200}", name, re.ASCII):
         raise InputError(
             "bad-usage",
             f"`{flag}` takes a library's file name, and `{name}` is not one",
             hint="write a name such as `libcudnn.so.8`. A folder goes with `--search`.",
         )
-    if (family := knowledge.family_of(library_filename(name, "linux"))).kind in (
-        "driver",
-        "system",
-    ):
+    filename = library_filename(name, "linux")
+    if not knowledge.can_provide(filename):
+        title = knowledge.family_of(filename).title
         raise InputError(
             "bad-usage",
-            f"`{name}` is part of the {family.title}, which libshim never replaces",
+            f"`{name}` is part of the {title}, which libshim never replaces",
             hint="ask the machine's administrator to install or update it.",
         )
 
 
-def add_named_needs(consumer: Consumer, names: Sequence[str]) -> Consumer:
-    if consumer.cpu_only or not names:
+def add_named_needs(consumer: Consumer, named: Sequence[Need]) -> Consumer:
+    """Return a consumer that also requires these. What it knew of such a name is kept."""
+    if consumer.cpu_only or not named:
         return consumer
     opener = next((need.opener for need in consumer.needs if need.opener), None)
     needs = {need.name: need for need in consumer.needs}
-    for name in names:
-        needs[name] = replace(
-            needs.get(name, Need(name, opener=opener)), required=True, known_as="named"
-        )
+    for need in named:
+        new = Need(need.name, kind=need.kind, alternatives=need.alternatives)
+        if need.kind == "library":
+            new = replace(new, opener=opener)
+        needs[need.name] = replace(needs.get(need.name, new), required=True, origin="named")
     return replace(consumer, needs=tuple(needs.values()))
 
 
-def is_obsolete_need(need: str, asked_for: Collection[str], remembered: Options) -> bool:
-    """It was named for an earlier build of a package, which now asks for these."""
-    name = split_need(need)[1]
-    if name in asked_for or need not in remembered.needs:
+def mark_observed_needs(consumer: Consumer, needs: Sequence[Need]) -> Consumer:
+    """Return a consumer whose needs say which of them a run has shown."""
+    observed = set()
+    for need in needs:
+        if need.origin == "observed" and need.owner in ("", consumer.name):
+            observed.add(need.name)
+    marked = []
+    for need in consumer.needs:
+        marked.append(replace(need, origin="observed") if need.name in observed else need)
+    return replace(consumer, needs=tuple(marked))
+
+
+def is_obsolete_need(need: Need, asked_for: Collection[str]) -> bool:
+    """Say whether a need was saved for an earlier build of a package that now asks for others."""
+    if need.name in asked_for:
         return False
-    if remembered.evident is None:
-        return library_stem(name) in map(library_stem, asked_for)
-    return need in remembered.evident
+    if need.is_evident is None:
+        return library_stem(need.name) in map(library_stem, asked_for)
+    return need.is_evident
 
 
 def remove_forgotten_needs(
-    options: Options, words: Sequence[str], links: Sequence[str] = ()
+    saved: Options, forget: Sequence[Need], linked: Sequence[Need]
 ) -> Options:
-    """Returns the options without the needs that `--forget` names, in any form that `--need` takes.
+    """Return saved options without the needs that `--forget` names.
 
-    It may also name one of the last fix's `links`, each of which is `PACKAGE:NAME`.
+    It may also name one of the needs that the last fix has `linked`. Anything else is an error.
     """
-    saved = options.needs
-    known = list(dict.fromkeys([*saved, *links]))
-    for word in words:
-        if not any(is_forgotten(need, [word]) for need in known):
-            hint = (
-                f"give one of {format_name_list(known, most=10)}."
-                if known
-                else "leave `--forget` out."
-            )
-            raise InputError("bad-usage", f"no `--need {word}` is remembered", hint=hint)
-    left = (need for need in saved if not is_forgotten(need, words))
-    return msgspec.structs.replace(options, needs=tuple(left))
+    known = [*saved.needs, *linked]
+    for pattern in forget:
+        if not any(is_forgotten(need, [pattern]) for need in known):
+            raise _not_remembered_error(pattern, known)
+    remaining = [need for need in saved.needs if not is_forgotten(need, forget)]
+    return replace(saved, needs=tuple(remaining))
 
 
-def is_forgotten(need: str, words: Sequence[str]) -> bool:
-    owner, name = split_need(need)
-    return any(
-        package in ("", owner) and is_name_for_library(word, name)
-        for package, word in map(split_need, words)
-    )
+def is_forgotten(need: Need, forget: Sequence[Need]) -> bool:
+    """Say whether `--forget` names a need, in any form that `--need` takes."""
+    for pattern in forget:
+        if pattern.owner in ("", need.owner) and is_name_for_library(pattern.name, need.name):
+            return True
+    return False
+
+
+def _not_remembered_error(pattern: Need, known: Sequence[Need]) -> InputError:
+    hint = "leave `--forget` out."
+    if known:
+        choices = dict.fromkeys(map(format_need, known))
+        hint = f"give one of {format_name_list(choices, most=10)}."
+    return InputError("bad-usage", f"no `--need {format_need(pattern)}` is remembered", hint=hint)

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from libshim.loader.target_loader import Loader
+from libshim.model.need import Need
 from libshim.needs.loads import LoadRequest
 from libshim.needs.packages import iter_importable_packages
 from libshim.needs.process_tree import ProcessTree, WatchedProcess
@@ -29,9 +30,15 @@ class MissedLibrary:
     # With `in_child`: the programs from the Python's child down to the one that asked.
     programs: tuple[str, ...] = field(default=(), compare=False)
 
-    @property
-    def need_spec(self) -> str:
-        return f"{self.owner}:{self.name}".removeprefix(":")
+    def as_need(self) -> Need:
+        """Return the need that a plan has to meet."""
+        return Need(
+            self.name,
+            origin="observed",
+            owner=self.owner,
+            child_programs=self.programs,
+            is_for_all_children=self.in_child and not self.programs,
+        )
 
     def expand_predicted(self) -> list["MissedLibrary"]:
         return [
@@ -62,7 +69,7 @@ def read_misses(log: Path, loader: Loader) -> list[MissedLibrary]:
 def can_be_provided(name: str, loader: Loader) -> bool:
     """Say whether a name is not a path, another system's spelling, or the driver's or glibc's."""
     is_name = re.fullmatch(_FILE_NAME[loader.target.platform.system], name, re.ASCII | re.I)
-    return bool(is_name) and loader.knowledge.family_of(name).kind not in ("driver", "system")
+    return bool(is_name) and loader.knowledge.can_provide(name)
 
 
 def _find_unmet_requests(log: Path, loader: Loader) -> list[tuple[LoadRequest, WatchedProcess]]:

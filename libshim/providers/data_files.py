@@ -5,24 +5,76 @@ from pathlib import Path
 
 from libshim.knowledge import Knowledge
 from libshim.model.names import compile_globs
+from libshim.model.need import Need
+from libshim.model.plan import Candidate, Rank
 from libshim.model.runtime_data import RuntimeDataRow
+from libshim.providers import Provider
 from libshim.store import Store, entry_containing
+
+DATA_FOLDER = "data"  # Begins the name of each such need. A shim links the file under that path.
+
+
+class LibraryDataProvider(Provider):
+    """Offers the data files that came into the store with a library."""
+
+    rank = Rank.DISK
+
+    def __init__(self) -> None:
+        self._files: dict[Path | None, dict[str, Path]] = {}  # By library, then by need.
+
+    def list_needs(self, library: Candidate, knowledge: Knowledge) -> list[Need]:
+        """Return a need for each data file that a library looks for."""
+        if library.file not in self._files:
+            self._files[library.file] = {}
+            for _, files in find_data_files(library.name, library.file, knowledge):
+                for path, file in files.items():
+                    self._files[library.file][data_need_name(path)] = file
+        return [Need(name, kind="data", opener=library.file) for name in self._files[library.file]]
+
+    def offer(self, need: Need) -> Iterator[Candidate]:
+        """Yield the file behind one of the needs that `list_needs` has returned."""
+        file = self._files[need.opener][need.name]
+        yield Candidate(
+            name=need.name, family=DATA_FOLDER, kind="data", path=file, file=file, rank=self.rank
+        )
+
+
+def data_need_name(path: str) -> str:
+    """Return the name of the need for a data file with this path in its package."""
+    return f"{DATA_FOLDER}/{path}"
 
 
 def find_data_files(
     name: str, file: Path, knowledge: Knowledge
 ) -> Iterator[tuple[RuntimeDataRow, dict[str, Path]]]:
-    """Each row whose files came with it, and those files by their paths in a package."""
-    rows, store = knowledge.data.rows_for(name), Store.root_containing(file)
-    if not (rows and store and (own := entry_containing(file)) and own.package):
+    """Yield each row whose files came with a library, and those files by path in a package."""
+    rows = knowledge.data.rows_for(name)
+    if not rows:
         return
-    depends = own.package.depends
-    entries = [own, *(e for e in Store(store).entries() if str(e.package) in depends)]
-    stored = {path: entry.directory / path for entry in entries for path in sorted(entry.files)}
+    stored = _files_stored_with(file)
     for row in rows:
-        matchers = [compile_globs([pattern]).match for pattern in row.files]
-        if files := {path: stored[path] for match in matchers for path in filter(match, stored)}:
+        files = {}
+        for pattern in row.files:
+            for path in filter(compile_globs([pattern]).match, stored):
+                files[path] = stored[path]
+        if files:
             yield row, files
+
+
+def _files_stored_with(library: Path) -> dict[str, Path]:
+    """Return the files of a library's store entry and of the entries that came with it."""
+    store = Store.root_containing(library)
+    own = entry_containing(library)
+    if not (store and own and own.package):
+        return {}
+    companions = [
+        each for each in Store(store).entries() if str(each.package) in own.package.depends
+    ]
+    files = {}
+    for entry in (own, *companions):
+        for path in sorted(entry.files):
+            files[path] = entry.directory / path
+    return files
 
 
 def is_missing_data_files(name: str, file: Path, knowledge: Knowledge) -> bool:

@@ -62,7 +62,7 @@ class FolderProvider(Provider):
     def offer(self, need: Need) -> Iterator[Candidate]:
         if self._folders is None:
             if (
-                self.rank == Rank.HOME and need.reach == SearchScope.ALREADY_SEARCHED
+                self.rank == Rank.HOME and need.scope == SearchScope.ALREADY_SEARCHED
             ):  # A walk takes seconds.
                 return
             self._folders = list(self.find_folders())

@@ -1,6 +1,5 @@
 """The packages that the manifests name, from the user's Python indexes and conda channels."""
 
-import hashlib
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass, field
@@ -12,6 +11,7 @@ import msgspec
 from packaging.specifiers import SpecifierSet
 
 from libshim.host import Host
+from libshim.host.hashing import sha256_of_file
 from libshim.knowledge import Knowledge
 from libshim.loader.target_loader import Loader
 from libshim.model.errors import LibshimError, describe_os_error
@@ -200,11 +200,9 @@ def toolkit_release_of(row: Row, file: IndexFile, knowledge: Knowledge) -> Versi
 
 
 def _hash_local_file(url: str) -> str:
-    path, digest = file_url_to_path(url), hashlib.sha256()
+    path = file_url_to_path(url)
     try:
-        with path.open("rb") as file:
-            while chunk := file.read(1 << 20):
-                digest.update(chunk)
+        return sha256_of_file(path)
     except OSError as error:
         raise LibshimError(
             "download-failed",
@@ -212,4 +210,3 @@ def _hash_local_file(url: str) -> str:
             cause=describe_os_error(error),
             hint=f"make it readable, or take it out of `{path.parent}`.",
         ) from None
-    return digest.hexdigest()

@@ -71,7 +71,7 @@ class ProvenanceReader:
             return replace(candidate, objection=Objection("wrong-bitness", built_for))
         if is_missing_data_files(name, candidate.file, self._knowledge):
             return replace(candidate, objection=Objection("broken-file", "has lost its own files"))
-        if binary and family.is_library:
+        if binary and family.need_kind == "library":
             candidate = candidate_from_binary(name, family, path, binary)
             candidate = replace(candidate, needed=self._needed_including_modules(candidate))
         own_family = self._knowledge.family_of(candidate.soname or name)

@@ -8,10 +8,11 @@ from libshim.loader.need_result import NeedResult
 from libshim.model.need import Need, SearchScope
 from libshim.model.plan import ConsumerPlan, Plan, Rank
 from libshim.providers import Provider
+from libshim.providers.data_files import DATA_FOLDER
 from libshim.providers.folder import FolderProvider, SearchFolder
-from libshim.resolve.assessment import check_links_together, is_working
+from libshim.resolve.assessment import is_working
 from libshim.resolve.bundled import BundledLibraryClash, find_bundled_clashes
-from libshim.resolve.consumer_problem import ConsumerProblem, RuledOut
+from libshim.resolve.consumer_problem import ConsumerProblem, RuledOut, UpdateFilter
 from libshim.resolve.linking import select_files_to_link
 from libshim.resolve.retention import EarlierFix, add_retained_links
 from libshim.resolve.rules import CandidateRules
@@ -34,21 +35,22 @@ class ConsumerCase:
     names_to_explain: Collection[
         str
     ] = ()  # Names for which every place on the machine is looked in.
-    ruled_out: RuledOut = field(default_factory=dict)  # For this consumer alone.
+    ruled_out: RuledOut = field(default_factory=dict)
     is_skipped: bool = False
     earlier_fix: EarlierFix = field(default_factory=EarlierFix)
 
 
 def resolve(
-    cases: Sequence[ConsumerCase], providers: Sequence[Provider], ruled_out: RuledOut
+    cases: Sequence[ConsumerCase], providers: Sequence[Provider], is_outdated: UpdateFilter
 ) -> Plan:
+    """Return a plan for every consumer. Each may share the files of those before it."""
     plan = Plan(())
     for case in sorted(cases, key=_priority_key, reverse=True):
         is_bystander = len(cases) > 1 and _is_working_without_fix(case)
-        part = _resolve_consumer(case, plan, providers, ruled_out, is_bystander)
+        part = _resolve_consumer(case, plan, providers, is_outdated, is_bystander)
         if clashes := _find_clashes(part, case):
             bundled = _bundled_copy_provider(clashes, case)
-            other = _resolve_consumer(case, plan, [bundled, *providers], ruled_out, is_bystander)
+            other = _resolve_consumer(case, plan, [bundled, *providers], is_outdated, is_bystander)
             is_as_whole = other.unmet_needs.keys() <= part.unmet_needs.keys()
             if is_as_whole and len(_find_clashes(other, case)) < len(clashes):
                 part = other
@@ -60,7 +62,7 @@ def _resolve_consumer(
     case: ConsumerCase,
     plan: Plan,
     providers: Sequence[Provider],
-    ruled_out: RuledOut,
+    is_outdated: UpdateFilter,
     is_bystander: bool,
 ) -> ConsumerPlan:
     """Returns the plan for one consumer, given the `plan` for those before it."""
@@ -69,7 +71,7 @@ def _resolve_consumer(
     mine.sort(key=lambda provider: provider.rank)
     spellings = {case.rules.loader.search.name_key(name): name for name in case.answers}
     coming = list(plan.choices_with_form("download"))
-    choices = ConsumerProblem(case.rules, mine, {**ruled_out, **case.ruled_out}, spellings, coming)
+    choices = ConsumerProblem(case.rules, mine, case.ruled_out, spellings, is_outdated, coming)
     # What merely comes free must not take a name from another package.
     taken = {name for part in plan.consumer_plans for name in part.loads}
     needs = [
@@ -79,13 +81,9 @@ def _resolve_consumer(
     needs = [
         need
         for need in needs
-        if need.reach > SearchScope.ALREADY_SEARCHED or need.name not in taken
+        if need.scope > SearchScope.ALREADY_SEARCHED or need.name not in taken
     ]
-    part = _build_consumer_plan(case, needs, choices)
-    while refuted := check_links_together(part.links, case.rules):
-        choices.rule_out(refuted)
-        part = _build_consumer_plan(case, needs, choices)
-    return part
+    return _build_consumer_plan(case, needs, choices)
 
 
 def _find_clashes(part: ConsumerPlan, case: ConsumerCase) -> list[BundledLibraryClash]:
@@ -109,7 +107,8 @@ def _priority_key(case: ConsumerCase) -> tuple[object, ...]:
 
 
 def _is_working_without_fix(case: ConsumerCase) -> bool:
-    was_fixed = any(case.rules.knowledge.family_of(name).is_library for name in case.previous_links)
+    families = map(case.rules.knowledge.family_of, case.previous_links)
+    was_fixed = any(family.need_kind == "library" for family in families)
     return is_working(case.answers) and not was_fixed
 
 
@@ -148,11 +147,13 @@ def _select_needs_to_resolve(case: ConsumerCase, is_bystander: bool) -> list[Nee
     needs, has_work = [], not is_working(case.answers)
     for answer in filter(_is_resolvable, case.answers.values()):
         family = answer.family
-        is_wanted = answer.need.required or not family.is_library or family.id in case.features
+        is_wanted = (
+            answer.need.required or answer.need.kind != "library" or family.id in case.features
+        )
         needs.append(
             replace(
                 answer.need,
-                reach=SearchScope.ANYWHERE if is_wanted else SearchScope.ALREADY_SEARCHED,
+                scope=SearchScope.ANYWHERE if is_wanted else SearchScope.ALREADY_SEARCHED,
             )
         )
         has_work |= is_wanted and not answer.is_satisfied
@@ -191,9 +192,20 @@ def _build_consumer_plan(
         essential, chosen = solve_needs(needs, choices, solver)
     for provider in (provider for provider in choices.providers if provider.rank <= Rank.HOME):
         for name in case.names_to_explain:
-            choices.get_offers(choices.add_version_constraints(Need(name)), provider)
+            choices.get_offers(
+                choices.add_version_constraints(
+                    Need(name, kind=case.answers[name].need.kind)
+                    if name in case.answers
+                    else Need(name)
+                ),
+                provider,
+            )
 
-    files = {name: choice for name, choice in chosen.items() if not choice.is_packed}
+    files = {
+        name: choice
+        for name, choice in chosen.items()
+        if not choice.is_packed and choice.family != DATA_FOLDER
+    }
     answers = {name: answer for answer in case.answers.values() for name in answer.need.names}
     answers |= case.answers
     links = select_files_to_link(files, answers, case.previous_links, case.rules.loader)
@@ -201,6 +213,9 @@ def _build_consumer_plan(
     unmet = [need for need in needs if not chosen.keys() & need.names]
     if is_held := case.is_skipped or any(_is_fatal_to_import(need, case) for need in unmet):
         links, essential = {}, {}
+    else:
+        pinned = {name: chosen[name] for name in chosen.keys() & case.rules.pins}
+        essential = {**essential, **pinned}
     loads = {
         n: a.candidate.file for n, a in case.answers.items() if a.candidate and a.status == "ok"
     }
@@ -241,4 +256,4 @@ def _is_fatal_to_import(need: Need, case: ConsumerCase) -> bool:
     """Then its other libraries are of no use. A framework runs without some, and says which."""
     consumer = case.rules.consumer
     is_plain = bool(consumer.modules) and not consumer.stack
-    return is_plain and need.required and need.known_as in ("linked", "inferred")
+    return is_plain and need.required and need.origin in ("linked", "inferred")

@@ -116,7 +116,9 @@ def _attach_candidate(rules: CandidateRules, answer: NeedResult) -> NeedResult:
     if lookup and lookup.undefined_symbols:
         text = f"uses {format_name_list(lookup.undefined_symbols)}, which no file in the process defines"
         return replace(answer, candidate=file, objection=Objection("missing-symbol", text))
-    file = msgspec.structs.replace(file, origin=place.via, alias_of=differing_soname(file))
+    file = msgspec.structs.replace(
+        file, kind=answer.need.kind, origin=place.via, alias_of=differing_soname(file)
+    )
     objection = file.objection or rules.find_objection(file)
     if lookup and lookup.requester and not objection:
         absent = lookup.absent_versions or lookup.absent_symbols

@@ -1,6 +1,6 @@
 """The solver's view of one consumer: each need's candidates in order, and what they need."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from dataclasses import replace as with_fields
 from itertools import groupby
@@ -10,9 +10,11 @@ from msgspec.structs import replace
 
 from libshim.model.names import library_major_version
 from libshim.model.need import Need, SearchScope
+from libshim.model.package import Package
 from libshim.model.plan import Candidate, Objection, Rank
 from libshim.model.versions import Version, format_version
 from libshim.providers import Provider
+from libshim.providers.data_files import LibraryDataProvider
 from libshim.providers.folder import collection_root
 from libshim.resolve.preference import download_sort_key, is_ideal_download, local_sort_key
 from libshim.resolve.rules import CandidateRules
@@ -21,6 +23,10 @@ from libshim.store import Store
 
 # What has been tried to no avail: a family's file or archive or, with no path, all its downloads.
 RuledOut = Mapping[tuple[str, Path | None], Objection]
+# Says whether the distribution has replaced a package. The store gets no security updates.
+UpdateFilter = Callable[[Package], bool]
+
+_CHOSEN_BEFORE = (Rank.BUNDLE, Rank.PREVIOUS_FIX)  # A fix has used these files under these names.
 
 
 @dataclass
@@ -29,50 +35,81 @@ class ConsumerProblem:
     providers: Sequence[Provider]  # Best first.
     ruled_out: RuledOut
     spellings: dict[str, str]  # By the loader's key, since Windows ignores case.
+    is_outdated: UpdateFilter
     planned_downloads: Sequence[Candidate] = ()
     # By name: every candidate that was offered, and each reason that a provider had none.
     seen_candidates: dict[str, dict[Candidate, None]] = field(default_factory=dict)
     provider_objections: dict[str, dict[Objection, None]] = field(default_factory=dict)
     _offers: dict[tuple[object, ...], list[Candidate]] = field(default_factory=dict)
+    _library_data: LibraryDataProvider = field(default_factory=LibraryDataProvider)
 
     def find_family_leader(self, need: Need, chosen: ChosenCandidates) -> Candidate | None:
+        """Return the chosen file that a need has to be met beside, if its family is taken whole."""
+        if need.is_library_data:
+            return None
         family = self.rules.knowledge.family_of(need.name)
-        relatives = (choice for choice in chosen.values() if choice.family == family.id)
-        return next(relatives, None) if family.is_taken_whole else None
+        if not family.is_taken_whole:
+            return None
+        return next((choice for choice in chosen.values() if choice.family == family.id), None)
 
     def candidates(self, need: Need, chosen: ChosenCandidates) -> Iterator[Candidate]:
-        """The real file from this machine, an alias from the toolkit in use, a package that has
-        yet to be unpacked or downloaded, and last any other alias."""
-        if leader := self.find_family_leader(need, chosen):
-            beside = self._find_in_same_source(leader, need)
-            yield from (
-                c for c in beside if need.reach != SearchScope.DISK or not self._is_guessed_alias(c)
-            )
+        """Yield a need's candidates, best first.
+
+        The order is: the real file from this machine, an alias from the toolkit in use, a package
+        that has yet to be unpacked or downloaded, a file that the distribution has since updated,
+        and any other alias.
+        """
+        if need.is_library_data:
+            yield from self._find_library_data(need)
             return
-        guesses = []
+        if leader := self.find_family_leader(need, chosen):
+            for candidate in self._find_in_same_source(leader, need):
+                if need.scope != SearchScope.DISK or not self._is_guessed_alias(candidate):
+                    yield candidate
+            return
+
+        aliases = []
+        outdated = []
         for candidate in self._iter_local_candidates(need, chosen):
             if self._is_guessed_alias(candidate):
-                guesses.append(candidate)
+                aliases.append(candidate)
+            elif self._should_be_updated(candidate, need):
+                outdated.append(candidate)
             else:
                 yield candidate
-        if need.reach != SearchScope.DISK:
-            yield from (
-                near := [guess for guess in guesses if _is_from_chosen_toolkit(guess, chosen)]
-            )
-        if need.reach == SearchScope.ANYWHERE:
-            yield from self._find_usable_candidates(
-                need, (p for p in self.providers if p.rank == Rank.DISCOVERED_ARCHIVE)
-            )
+        if need.scope == SearchScope.DISK:
+            return
+
+        near_aliases = [alias for alias in aliases if _is_from_chosen_toolkit(alias, chosen)]
+        yield from near_aliases
+        if need.scope == SearchScope.ANYWHERE:
+            archives = [each for each in self.providers if each.rank == Rank.DISCOVERED_ARCHIVE]
+            yield from self._find_usable_candidates(need, archives)
             yield from self._iter_download_candidates(need, chosen)
-            yield from (guess for guess in guesses if guess not in near)
+            yield from outdated
+            yield from (alias for alias in aliases if alias not in near_aliases)
+
+    def _find_library_data(self, need: Need) -> list[Candidate]:
+        """Return the data file that came with the library that looks for it, if no pin objects."""
+        usable = []
+        for candidate in self._library_data.offer(need):
+            candidate = replace(candidate, objection=self.rules.check_pin(candidate))
+            self.seen_candidates.setdefault(need.name, {})[candidate] = None
+            if not candidate.objection:
+                usable.append(candidate)
+        return usable
+
+    def _should_be_updated(self, candidate: Candidate, need: Need) -> bool:
+        """Say whether a file is to give way to the distribution's newer one, if that can be had."""
+        if need.scope == SearchScope.ALREADY_SEARCHED or not candidate.package:
+            return False
+        return self.is_outdated(candidate.package)
 
     def check_fit(self, candidate: Candidate, need: Need) -> Objection | None:
         if objection := self.rules.check_linked_symbols(candidate, need.linked_by):
             return objection
         return (
-            None
-            if candidate.rank == Rank.PREVIOUS_FIX
-            else self.rules.check_alias_symbols(candidate)
+            None if candidate.rank in _CHOSEN_BEFORE else self.rules.check_alias_symbols(candidate)
         )
 
     def check_conflict(self, candidate: Candidate, other: Candidate) -> Objection | None:
@@ -81,30 +118,32 @@ class ConsumerProblem:
     def list_dependencies(self, candidate: Candidate, need: Need) -> list[Need]:
         loader, knowledge = self.rules.loader, self.rules.knowledge
         family = knowledge.family_of(candidate.name)
-        if candidate.is_on_default_path:
+        if candidate.is_on_default_path or need.is_library_data:
             return []
-        if not family.is_library:
+        if need.kind != "library":
             beside = () if family.is_part(candidate.name) else candidate.parts
-            return [
-                self.add_version_constraints(Need(name, False, reach=SearchScope.ALREADY_SEARCHED))
+            parts = [
+                Need(name, False, kind=need.kind, scope=SearchScope.ALREADY_SEARCHED)
                 for name in beside
             ]
+            return [self.add_version_constraints(part) for part in parts]
         # What a package is only expected to link does not hold it back. Its files will tell.
         linked_by = () if candidate.is_packed else (candidate.file,)
         needs = [
-            Need(name, bool(linked_by), "linked", linked_by, reach=need.reach)
+            Need(name, bool(linked_by), "linked", linked_by, scope=need.scope)
             for name in candidate.needed
             if not loader.search.is_built_in(name) and knowledge.family_of(name).kind != "driver"
         ]
         if not candidate.is_packed:
-            parts = family.required_sublibraries(candidate.alias_of or candidate.name)
-            needs += [Need(name, reach=need.reach) for name in parts]
+            sublibraries = family.required_sublibraries(candidate.alias_of or candidate.name)
+            needs += [Need(name, scope=need.scope) for name in sublibraries]
+            needs += self._library_data.list_needs(candidate, knowledge)
         if not family.is_part(candidate.name):
             needs += [
-                Need(name, False, reach=SearchScope.ALREADY_SEARCHED)
+                Need(name, False, scope=SearchScope.ALREADY_SEARCHED)
                 for name in self._find_extra_sublibraries(candidate)
             ]
-            needs += self._known_dependency_needs(candidate, need.reach)
+            needs += self._known_dependency_needs(candidate, need.scope)
         return [self.add_version_constraints(item, candidate) for item in needs]
 
     def add_version_constraints(self, need: Need, user: Candidate | None = None) -> Need:
@@ -116,15 +155,7 @@ class ConsumerProblem:
             toolkit = max(toolkit, user.toolkit)
         name = self.spellings.setdefault(self.rules.loader.search.name_key(need.name), need.name)
         least = consumer.minimums.get(family.id, ())
-        return with_fields(need, name=name, toolkit=toolkit, minimum=least)
-
-    def rule_out(self, refuted: Mapping[Candidate, Objection]) -> None:
-        self.ruled_out = {
-            **self.ruled_out,
-            **{c.rejection_key: why for c, why in refuted.items()},
-        }
-        self._offers.clear()
-        self.seen_candidates.clear()
+        return with_fields(need, name=name, owner=consumer.name, toolkit=toolkit, minimum=least)
 
     def get_offers(self, need: Need, provider: Provider) -> list[Candidate]:
         """Judged, and with those that have an objection, so that they can be explained."""
@@ -132,7 +163,7 @@ class ConsumerProblem:
             provider,
             need.name,
             need.toolkit,
-            need.reach == SearchScope.ALREADY_SEARCHED,
+            need.scope == SearchScope.ALREADY_SEARCHED,
             need.accepts_any_version,
         )
         if key not in self._offers:
@@ -150,6 +181,7 @@ class ConsumerProblem:
         return self._offers[key]
 
     def _judge_candidate(self, candidate: Candidate, need: Need) -> Candidate:
+        candidate = replace(candidate, kind=need.kind)
         if candidate.rank != Rank.RUNTIME:  # The loader's word is enough for those.
             candidate = self.rules.judge(candidate, any_version=need.accepts_any_version)
         objection = candidate.objection or self.ruled_out.get(candidate.rejection_key)
@@ -191,9 +223,7 @@ class ConsumerProblem:
         family = rules.knowledge.family_of(need.name)
         coming = [c for c in (*self.planned_downloads, *chosen.values()) if c.form == "download"]
         for other in {c.source: c for c in coming}.values():
-            is_too_old = (
-                family.kind != "data" and other.toolkit < need.toolkit[: len(other.toolkit)]
-            )
+            is_too_old = need.kind != "data" and other.toolkit < need.toolkit[: len(other.toolkit)]
             if family.id in rules.knowledge.families_in_package(other.package_name):
                 yield from () if is_too_old else self._find_in_same_source(other, need)
         # A version that the build pins sets the release for the rest of its toolkit.
@@ -218,8 +248,8 @@ class ConsumerProblem:
         return []
 
     def _is_guessed_alias(self, candidate: Candidate) -> bool:
-        """An alias that neither the user nor the last fix has chosen."""
-        is_chosen = candidate.rank == Rank.PREVIOUS_FIX or self.rules.is_user_alias(candidate)
+        """Say whether it is an alias that neither the user, a bundle nor the last fix has chosen."""
+        is_chosen = candidate.rank in _CHOSEN_BEFORE or self.rules.is_user_alias(candidate)
         return bool(candidate.alias_of) and not is_chosen
 
     def _find_extra_sublibraries(self, main: Candidate) -> list[str]:
@@ -236,7 +266,7 @@ class ConsumerProblem:
         version = self.rules.consumer.toolkit_for(family)
         version += (999,) if len(version) == 1 else ()  # As with a download: the newest minor.
         return [
-            Need(name, use.required, reach=reach)
+            Need(name, use.required, kind=knowledge.families[use.family].need_kind, scope=reach)
             for use in family.dependencies_for_toolkit(version)
             if use.opened or candidate.is_packed
             for name in knowledge.library_names(use.family, version, system)

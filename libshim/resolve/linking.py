@@ -40,7 +40,7 @@ def select_files_to_link(
             return True
         if is_kept(candidate):  # It may cure a fault that this shell does not show.
             return False
-        if today and today.is_satisfied and (works or not today.family.is_library):
+        if today and today.is_satisfied and (works or today.need.kind != "library"):
             return True
         if today and today.family.kind != "toolkit":
             return False

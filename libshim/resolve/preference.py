@@ -33,7 +33,7 @@ def download_sort_key(
         newest = rules.limits.toolkits.get(family.stack)
         nearness = (2, bool(newest and candidate.toolkit > newest), _descending_key(release))
     return (
-        family.kind == "data" and bool(is_conda),  # One small file is not worth a whole toolkit.
+        need.kind == "data" and bool(is_conda),  # One small file is not worth a whole toolkit.
         sum(not _has_code_for_gpu(gpu, candidate, rules) for gpu in rules.limits.capabilities),
         not is_declared,
         bool(in_use) and candidate.toolkit[:1] != in_use[:1],
@@ -49,7 +49,7 @@ def is_ideal_download(candidate: Candidate, need: Need, rules: CandidateRules) -
     if _declared_specifier(need, rules):
         return _is_in_declared_range(candidate, need, rules)
     release, aim = _actual_and_wanted_release(candidate, need, rules, need.toolkit)
-    return not aim or release == aim or rules.knowledge.family_of(need.name).kind == "data"
+    return not aim or release == aim or need.kind == "data"
 
 
 def _actual_and_wanted_release(

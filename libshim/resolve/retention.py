@@ -56,8 +56,9 @@ def add_retained_links(
             retain(name)
     while pending:
         link = pending.pop()
-        for need in choices.list_dependencies(link, Need(link.name)):
-            retain(need.name)
+        for need in choices.list_dependencies(link, Need(link.name, kind=link.kind)):
+            if not need.is_library_data:
+                retain(need.name)
     return result
 
 
@@ -88,7 +89,9 @@ def _find_previous_candidate(
     """Returns the file that the last fix linked under a name, if it is still sound."""
     if name not in earlier.files:
         return None
-    need = choices.add_version_constraints(Need(name, known_as="named"))
+    need = choices.add_version_constraints(
+        Need(name, origin="named", kind=choices.rules.knowledge.family_of(name).need_kind)
+    )
     for rank in (
         Rank.RUNTIME,
         Rank.PREVIOUS_FIX,

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -17,9 +17,11 @@ from libshim.model.formatting import format_name_list
 from libshim.model.names import library_stem
 from libshim.model.need import Consumer
 from libshim.model.package import MachineLimits
+from libshim.model.pins import Pin
 from libshim.model.plan import WRONG_VERSION_OBJECTION, Candidate, Objection
 from libshim.model.versions import Version, format_version, parse_version
 from libshim.providers.provenance import ProvenanceReader
+from libshim.resolve.pins import check_pin
 
 
 @dataclass(frozen=True)
@@ -29,6 +31,7 @@ class CandidateRules:
     limits: MachineLimits
     user_aliases: Mapping[str, str]
     is_thorough: bool = True  # If not, it skips the tests that read the largest tables.
+    pins: Mapping[str, Pin] = field(default_factory=dict)  # By name: the only file that will do.
 
     @property
     def loader(self) -> Loader:
@@ -40,6 +43,8 @@ class CandidateRules:
 
     def judge(self, candidate: Candidate, *, any_version: bool = False) -> Candidate:
         """With the alias that it would be, and whatever rules it out for this consumer."""
+        if objection := self.check_pin(candidate):
+            return replace(candidate, objection=objection)
         name, path, key = candidate.name, candidate.path, self.loader.search.name_key
         is_namesake = candidate.is_packed or key(path.name) == key(name)
         if candidate.objection and candidate.objection.code != "untrusted-file":
@@ -57,7 +62,13 @@ class CandidateRules:
         objection = self.find_objection(candidate) or self._check_driver_and_gpu(candidate)
         return replace(candidate, objection=objection or candidate.objection)
 
+    def check_pin(self, candidate: Candidate) -> Objection | None:
+        """Return why a candidate is not the file that a lock or a bundle names, if it is not."""
+        return check_pin(candidate, self.pins.get(candidate.name))
+
     def find_objection(self, candidate: Candidate) -> Objection | None:
+        if objection := self.check_pin(candidate):
+            return objection
         if "stubs" in (candidate.path.parent.name, candidate.file.parent.name):
             return Objection("shadowed-lib", "is a stub, made for linking and not for running")
         if self.is_user_alias(candidate):
@@ -65,7 +76,7 @@ class CandidateRules:
         actual = candidate.alias_of
         if actual and not self.knowledge.allowed_alias(candidate.name, actual):
             return Objection("bad-shim", f"is really `{actual}`")
-        is_tool = self.knowledge.family_of(candidate.name).kind == "tool"
+        is_tool = candidate.kind == "program"
         # A library that predates the GPU has a slow way round that. A tool has none.
         for_gpu = self._check_new_enough_for_gpus(candidate) if is_tool else None
         return self._check_toolkit_major(candidate) or self._check_version(candidate) or for_gpu
@@ -181,7 +192,7 @@ class CandidateRules:
         is_download = candidate.form == "download"
         # An older driver runs a newer minor's libraries, but not the code that its compiler makes.
         is_lenient = toolkit.is_minor_compatible(its) and not (
-            is_download and family.kind == "tool"
+            is_download and candidate.kind == "program"
         )
         # If the driver is too old for the consumer itself, it is the driver that has to change.
         is_to_blame = is_download or (newest and self.consumer.toolkit_for(family) <= newest)

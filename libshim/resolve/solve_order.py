@@ -24,11 +24,11 @@ def solve_needs(
         nonlocal chosen
         for name in need.names if need.required else (need.name,):
             step = choices.add_version_constraints(
-                replace(need, name=name, required=True, reach=reach)
+                replace(need, name=name, required=True, scope=reach)
             )
             found = solver.solve([step], chosen)
             if found is None and need.required:  # An earlier choice may be in its way.
-                found = solver.solve([step, *(replace(other, reach=reach) for other in met)], {})
+                found = solver.solve([step, *(replace(other, scope=reach) for other in met)], {})
             if found is not None:
                 chosen = found
                 met.append(step)
@@ -47,10 +47,10 @@ def solve_needs(
 
     essential = add_all([need for need in needs if need.required])
     add_all(
-        [need for need in needs if not need.required and need.reach > SearchScope.ALREADY_SEARCHED]
+        [need for need in needs if not need.required and need.scope > SearchScope.ALREADY_SEARCHED]
     )
     for need in _sort_in_solving_order(
-        [need for need in needs if need.reach == SearchScope.ALREADY_SEARCHED], rules
+        [need for need in needs if need.scope == SearchScope.ALREADY_SEARCHED], rules
     ):
         add(need, SearchScope.ALREADY_SEARCHED)
     return essential, chosen

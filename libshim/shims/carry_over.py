@@ -10,10 +10,10 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from libshim.formats.receipt import Link, Receipt, Section
 from libshim.model.plan import Plan
 from libshim.needs.scripts import is_script
 from libshim.shims.installed import Shim
-from libshim.shims.receipt import Link, Receipt, Section
 
 
 def carry_over_previous_links(receipt: Receipt, plan: Plan, shim: Shim) -> Receipt:

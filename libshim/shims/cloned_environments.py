@@ -4,11 +4,11 @@ from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
+from libshim.formats.receipt import read_receipt
 from libshim.host.folders import glob_sorted, real_path
 from libshim.model.errors import InputError
 from libshim.shims.placement import SHIM_FOLDER_NAME
 from libshim.shims.pointer import generations_in_use
-from libshim.shims.receipt import read_receipt
 from libshim.store import Store, entry_folders_by_store
 
 

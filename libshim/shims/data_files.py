@@ -5,10 +5,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from libshim.formats.receipt import Variable
 from libshim.model.runtime_data import RuntimeDataRow
-from libshim.shims.receipt import Variable
-
-DATA_FOLDER = "data"  # In the consumer's folder.
+from libshim.providers.data_files import data_need_name
 
 
 @dataclass
@@ -21,17 +20,17 @@ class DataFiles:
 
     def add(self, library: str, row: RuntimeDataRow, files: Mapping[str, Path]) -> None:
         first = next(iter(files))
-        self.files |= {f"{DATA_FOLDER}/{path}": (file, library) for path, file in files.items()}
+        self.files |= {data_need_name(path): (file, library) for path, file in files.items()}
         for path, text in row.texts.items():
             # A generation does not know its own path, so a text names the store's.
-            self.texts[f"{DATA_FOLDER}/{path}"] = text.replace("{folder}", str(files[first].parent))
+            self.texts[data_need_name(path)] = text.replace("{folder}", str(files[first].parent))
         value = row.value.format(file=first, folder=posixpath.dirname(first))
         if row.usual:
             self.variables.append(Variable(row.variable, row.usual, library=library))
         variable = Variable(
             row.variable,
-            f"{DATA_FOLDER}/{value}",
-            links=(f"{DATA_FOLDER}/{first}",),
+            data_need_name(value),
+            links=(data_need_name(first),),
             prepend=row.usual is not None,
             library=library,
         )

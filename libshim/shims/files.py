@@ -9,9 +9,9 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
+from libshim.formats.receipt import LinkMethod
 from libshim.host.disk import atomic_write, remove, rename, retry_while_in_use, set_mode
 from libshim.shims import layout
-from libshim.shims.receipt import LinkMethod
 
 __all__ = [
     "link_or_copy",

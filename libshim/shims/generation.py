@@ -10,6 +10,15 @@ from pathlib import Path
 
 import msgspec
 
+from libshim.formats.receipt import (
+    RECEIPT_FILES,
+    Group,
+    Link,
+    LinkMethod,
+    Receipt,
+    read_receipt,
+    read_receipt_file,
+)
 from libshim.host.disk import encode_json
 from libshim.host.folders import list_names, real_path
 from libshim.model.versions import Version
@@ -18,7 +27,6 @@ from libshim.shims.hook import loading
 from libshim.shims.loader_library import build_loader_library
 from libshim.shims.placement import Placement
 from libshim.shims.pointer import find_current_or_newest_generation
-from libshim.shims.receipt import Group, Link, LinkMethod, Receipt, read_receipt, read_receipt_file
 from libshim.shims.shells import Activation, generation_files
 from libshim.store import Store
 
@@ -64,7 +72,7 @@ class GenerationWriter:
         scratch = files.temporary_path_for(folder)
         files.remove_tree(scratch)
         try:
-            receipts = dict.fromkeys(layout.RECEIPT_FILES, encode_json(self.receipt))
+            receipts = dict.fromkeys(RECEIPT_FILES, encode_json(self.receipt))
             for name, data in {**self._generated_files(), **receipts}.items():
                 files.write_new_file(scratch / name, data)
             copies = self._reusable_copies()
@@ -160,7 +168,7 @@ class GenerationWriter:
     def _is_intact(self, folder: Path) -> bool:
         try:
             return (
-                all(read_receipt_file(folder / name) for name in layout.RECEIPT_FILES)
+                all(read_receipt_file(folder / name) for name in RECEIPT_FILES)
                 and all(
                     (folder / name).read_bytes() == data
                     for name, data in self._generated_files().items()

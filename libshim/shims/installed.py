@@ -8,19 +8,29 @@ from pathlib import Path
 
 import msgspec
 
+from libshim.formats.options import decode_options
+from libshim.formats.pointer import Pointer
+from libshim.formats.receipt import (
+    RECEIPT_FILE,
+    Group,
+    Link,
+    Receipt,
+    Section,
+    read_receipt,
+    read_receipt_file,
+)
 from libshim.host.folders import glob_sorted, real_path
 from libshim.loader.model import LoadResult
 from libshim.loader.process import SimulatedProcess
 from libshim.loader.trace import SimulatedHook
-from libshim.model.need import Consumer
+from libshim.model.need import Consumer, Need
 from libshim.model.options import Options
 from libshim.providers.provenance import ProvenanceReader
 from libshim.shims import layout, ledger, wiring
-from libshim.shims.hook import loading
+from libshim.shims.hook import loading, startup
 from libshim.shims.machines import requires_newer_glibc
 from libshim.shims.placement import Placement, can_move_into_environment
-from libshim.shims.pointer import Pointer, find_current_or_newest_generation
-from libshim.shims.receipt import Group, Link, Receipt, Section, read_receipt, read_receipt_file
+from libshim.shims.pointer import find_current_or_newest_generation
 
 
 @dataclass(frozen=True)
@@ -51,15 +61,20 @@ class Shim:
     def options(self) -> Options:
         """With no receipt, the files tell: a library of no toolkit has a loader to itself."""
         if self.receipt:
-            return self.receipt.options
+            return decode_options(self.receipt.options)
         files = glob_sorted(self.generation, f"{layout.PRIVATE_FOLDER}/*/*")
-        alone = [file for file in files if file.with_name(f"load-{file.name}.so") in files]
-        return Options(needs=tuple(f"{file.parent.name}:{file.name}" for file in alone))
+        needs = []
+        for file in files:
+            if file.with_name(f"load-{file.name}.so") in files:
+                needs.append(
+                    Need(file.name, origin="named", owner=file.parent.name, is_evident=None)
+                )
+        return Options(needs=tuple(needs))
 
     @cached_property
     def is_from_other_machine(self) -> bool:
         """Says whether it was made on another kind of machine, and this kind has no fix yet."""
-        return self.pointer.is_from_other_machine or self.is_unloadable_legacy_fix
+        return self.pointer.is_borrowed_by(startup.machine_kind()) or self.is_unloadable_legacy_fix
 
     @cached_property
     def is_unloadable_legacy_fix(self) -> bool:
@@ -157,7 +172,7 @@ class Shim:
     @cached_property
     def _hook_problem(self) -> str | None:
         """Why an import does not get this fix at all."""
-        path = self.generation / layout.RECEIPT_FILE
+        path = self.generation / RECEIPT_FILE
         if not (receipt := read_receipt_file(path)):
             return f"`{path}` is damaged or gone"
         if can_move_into_environment(self.place):

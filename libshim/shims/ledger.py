@@ -1,33 +1,22 @@
 """The files and folders that a shim has outside its root. Each is entered before it is made."""
 
-import json
 import os
 import re
 from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 
-import msgspec
-
+from libshim.formats.ledger import Ledger, read_ledger_file
 from libshim.host.disk import encode_json
 from libshim.host.folders import glob_sorted, is_same_file
 from libshim.host.text import read_text_or_empty
 from libshim.model.errors import LibshimError
 from libshim.shims import files, layout
 from libshim.shims.placement import Placement
-from libshim.shims.receipt import reject_newer_format
-
-FORMAT = 1
 
 _HOOK_FILE = re.compile(r"_libshim_[0-9a-f]{8}\.(py|pth|start|.+\.pyc)")
 # The folder that holds one version's site-packages. Windows has `Python311` in a user's own.
 _VERSION_FOLDER = re.compile(r"(python|pypy)3\.?\d+t?", re.IGNORECASE)
 _OWNERSHIP_MARKER = "Written by libshim"
-
-
-class Ledger(msgspec.Struct, frozen=True):
-    format: int = FORMAT
-    files: tuple[str, ...] = ()
-    folders: tuple[str, ...] = ()
 
 
 def install(place: Placement, contents: Mapping[Path, bytes]) -> bool:
@@ -156,11 +145,5 @@ def _source_of_bytecode(path: Path) -> Path:
 
 
 def read_ledger(place: Placement) -> Ledger:
-    """Empty if it is absent or damaged."""
-    path = place.root / layout.LEDGER_FILE
-    try:
-        document = json.loads(read_text_or_empty(path))
-        reject_newer_format(path, document["format"], FORMAT)
-        return msgspec.convert(document, Ledger)
-    except (ValueError, LookupError, TypeError, RecursionError):
-        return Ledger()
+    """Return a shim's ledger. It is empty if the file is absent or damaged."""
+    return read_ledger_file(place.root / layout.LEDGER_FILE)

@@ -7,13 +7,13 @@ import msgspec
 
 from libshim.binaries.inspector import Inspector
 from libshim.binaries.record import BadBinary
+from libshim.formats.pointer import Pointer
+from libshim.formats.receipt import Receipt, read_receipt
 from libshim.host.folders import glob_sorted
 from libshim.model.versions import Version, parse_version
 from libshim.shims import layout
 from libshim.shims.hook import loading
 from libshim.shims.hook.startup import machine_kind
-from libshim.shims.pointer import Pointer
-from libshim.shims.receipt import Receipt, read_receipt
 
 
 def build_pointer(generation: Path, receipt: Receipt) -> Pointer:

@@ -8,6 +8,18 @@ from pathlib import Path
 
 import msgspec
 
+from libshim.formats.options import encode_options
+from libshim.formats.receipt import (
+    FORMAT,
+    ConflictingPackage,
+    Group,
+    Link,
+    LinkMethod,
+    Receipt,
+    Section,
+    ShortName,
+    Variable,
+)
 from libshim.host.folders import real_path
 from libshim.host.trust import find_unreadable_component, is_safe_to_share
 from libshim.knowledge import Knowledge
@@ -30,17 +42,6 @@ from libshim.shims.hook.loading import fingerprint_files
 from libshim.shims.installed import Shim
 from libshim.shims.machines import glibc_needed_by
 from libshim.shims.placement import Placement
-from libshim.shims.receipt import (
-    FORMAT,
-    ConflictingPackage,
-    Group,
-    Link,
-    LinkMethod,
-    Receipt,
-    Section,
-    ShortName,
-    Variable,
-)
 from libshim.targets.installed import watched_packages
 
 
@@ -87,7 +88,7 @@ class ReceiptBuilder:
         drivers = (family for family in knowledge.families.values() if family.kind == "driver")
         return Receipt(
             format=FORMAT,
-            options=self.options,
+            options=encode_options(self.options),
             sites=tuple(map(place.to_recorded_path, dict.fromkeys(sites))),
             watched=knowledge.watched_prefixes,
             installed=tuple(sorted({package.metadata.name for package in packages})),
@@ -136,6 +137,10 @@ class ReceiptBuilder:
             own.variables.append(
                 Variable("LIBRARY_PATH", linker.LINKER_FOLDER, (*scripts,), prepend=True)
             )
+        named_needs = [need for need in self.options.needs if need.owner == consumer.name]
+        programs: list[str] = []
+        for need in named_needs:
+            programs += need.child_programs
         return Section(
             consumer=consumer.name,
             title=consumer.title,
@@ -173,8 +178,8 @@ class ReceiptBuilder:
             glibc=glibc_needed_by(own_files, self.loader.inspector),
             lacked=self._names_system_must_provide(requested, consumer) if is_replaceable else (),
             defers_to_system=is_replaceable and is_distributions,
-            programs=self.options.programs_of(consumer.name),
-            is_parent=consumer.name in self.options.parents,
+            programs=tuple(dict.fromkeys(programs)),
+            is_parent=any(need.is_for_all_children for need in named_needs),
         )
 
     def _names_system_must_provide(
@@ -211,7 +216,7 @@ class ReceiptBuilder:
             else ()
         )
         origins = (link.origin for _, link in earlier if link.source == source)
-        is_library = knowledge.family_of(candidate.name).is_library
+        is_library = candidate.kind == "library"
         is_mended = is_library and self._process.is_exec_stack_refused(
             self.loader.inspector.read(candidate.file)
         )
@@ -336,7 +341,7 @@ def _build_groups(
         return not is_general, positions.get(link.family, 0), link.name
 
     for link in sorted(links.values(), key=order):
-        if knowledge.family_of(link.name).is_library:
+        if link.kind == "library":
             members.setdefault(_group_of(link, knowledge), []).append(link)
     seen: set[str] = set()
 

@@ -1,6 +1,5 @@
 """The shims that this account has made, for `status` and `store prune`."""
 
-import json
 import os
 import re
 from collections.abc import Iterator
@@ -9,29 +8,17 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Literal
 
-import msgspec
-
+from libshim.formats.receipt import read_receipt
+from libshim.formats.registry import FORMAT, Registration, read_registration
 from libshim.host import Host
 from libshim.host.disk import encode_json
 from libshim.host.folders import glob_sorted, is_same_file
-from libshim.host.text import read_text_or_empty
 from libshim.model.platform import Platform
 from libshim.model.target import Target
 from libshim.shims import files, ledger
 from libshim.shims.placement import SHIM_FOLDER_NAME, Placement, compute_target_id
 from libshim.shims.pointer import generation_in_use
-from libshim.shims.receipt import read_receipt
 from libshim.targets.interpreter import find_python
-
-FORMAT = 1
-
-
-class Registration(msgspec.Struct, frozen=True):
-    format: int
-    identity: str
-    target: str
-    root: str
-    is_environment: bool
 
 
 def register(place: Placement, host: Host) -> None:
@@ -58,10 +45,8 @@ def delete_registration(item: Registration, host: Host) -> None:
 
 def list_registrations(host: Host) -> Iterator[Registration]:
     for path in glob_sorted(host.data_directory, "targets/*.json"):
-        with suppress(ValueError, RecursionError):
-            record = msgspec.convert(json.loads(read_text_or_empty(path)), Registration)
-            if record.format <= FORMAT:
-                yield record
+        if registration := read_registration(path):
+            yield registration
 
 
 def is_target_deleted(item: Registration) -> bool:

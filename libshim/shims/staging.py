@@ -7,16 +7,17 @@ from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import replace
 from pathlib import Path
 
+from libshim.formats.pointer import Pointer
 from libshim.host import Host
 from libshim.model.target import Target
 from libshim.shims import files, jobs, layout, ledger, registry, writer
 from libshim.shims.placement import TRIAL_VARIABLE, choose_writable_placement, find_active_placement
-from libshim.shims.pointer import Pointer, generations_in_use
+from libshim.shims.pointer import generations_in_use
 
 LockFactory = Callable[[], AbstractContextManager[object]]
 
 
-class StagedFix:
+class Trial:
     """Holds the target's lock, except while the command runs. That may take days, or run libshim.
 
     Whatever is given `host` works on the trial.
@@ -36,7 +37,7 @@ class StagedFix:
         self._is_locked = False
         self.is_outdated = False  # Another `fix` or an `undo` has run since the trial's last fix.
 
-    def __enter__(self) -> "StagedFix":
+    def __enter__(self) -> "Trial":
         self._acquire_lock(staged=set())
         self._save_state()
         return self

@@ -9,15 +9,14 @@ import subprocess
 from contextlib import suppress
 from pathlib import Path
 
+from libshim.formats.pointer import Pointer
+from libshim.formats.receipt import Receipt
 from libshim.host import Host
 from libshim.host.folders import glob_sorted
 from libshim.shims import layout
 from libshim.shims.generation import HOOK_SOURCES, build_activation, read_hook_files
 from libshim.shims.hook import startup
-from libshim.shims.migration import HOOK_ENDINGS
 from libshim.shims.placement import Placement
-from libshim.shims.pointer import Pointer
-from libshim.shims.receipt import Receipt
 from libshim.shims.shells import conda_scripts
 from libshim.targets.interpreter import child_variables
 
@@ -74,7 +73,9 @@ def is_hook_intact(place: Placement, generation: Path, receipt: Receipt) -> bool
         data = _read_bytes_or_empty(path)
         if data == newest_module:  # A later fix, on another kind of machine, has written it.
             return True
-        return _sha256_hex(data) in receipt.sums if receipt.sums else data.endswith(HOOK_ENDINGS)
+        if receipt.format == 1 and path.parent != generation:  # No checksum is known for it.
+            return bool(data)
+        return _sha256_hex(data) in receipt.sums
 
     def is_started(module: Path) -> bool:
         return all(
@@ -84,7 +85,9 @@ def is_hook_intact(place: Placement, generation: Path, receipt: Receipt) -> bool
 
     pointer = Pointer.read(place.root / place.pointer_name)
     served = {module for section in receipt.sections for module in section.modules}
-    if pointer.generation_name != generation.name or not served.issubset(pointer.modules):
+    if pointer.generation_for(startup.machine_kind()) != generation.name or not served.issubset(
+        pointer.modules
+    ):
         return False
     scripts = _SCRIPTS_BY_FORMAT.get(receipt.format) or HOOK_SOURCES
     modules = glob_sorted(

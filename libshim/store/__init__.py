@@ -12,7 +12,6 @@ from libshim.model.platform import System
 from libshim.model.progress import Progress
 from libshim.store import claims, pruning, streamed_files
 from libshim.store.entries import (
-    StoredFile,
     StoreEntry,
     entry_folder_containing,
     read_entries,
@@ -32,7 +31,6 @@ __all__ = [
     "PrunedFiles",
     "Store",
     "StoreEntry",
-    "StoredFile",
     "StreamedFile",
     "entry_containing",
     "entry_folders_by_store",
@@ -162,7 +160,7 @@ class Store:
         with translate_os_errors(self.directory):
             every = claims.read_claims(self._layout, strict=False).values()
         mine = (claim for claim in every if entry.directory.name in claim.entries)
-        return sorted({claim.target_path for claim in mine if not claim.is_stale()})
+        return sorted({claim.target_path for claim in mine if not claims.is_stale(claim)})
 
     def targets_by_generation(self) -> dict[Path, Path]:
         """Each generation that has a claim, lapsed or not, and its environment."""

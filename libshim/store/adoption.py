@@ -7,13 +7,14 @@ import sys
 from collections.abc import Mapping
 from pathlib import Path
 
+from libshim.formats.store_entry import StoredFile, is_safe_entry_path
 from libshim.host import locks
 from libshim.host.trust import find_unreadable_component, is_safe_to_share
 from libshim.model.errors import LibshimError, describe_os_error
 from libshim.model.package import Package
 from libshim.model.progress import Progress
 from libshim.store import entries, files
-from libshim.store.entries import DraftEntry, StoredFile, StoreEntry
+from libshim.store.entries import DraftEntry, StoreEntry
 from libshim.store.layout import StoreLayout
 
 
@@ -49,7 +50,7 @@ def adopt_files(
 
 
 def _stat_readable_file(name: str, path: Path) -> os.stat_result:
-    if not entries.is_safe_entry_path(name):
+    if not is_safe_entry_path(name):
         raise _cannot_adopt_error(path, f"`{name}` cannot be the name of a library")
     try:
         if stat.S_ISREG((status := path.stat()).st_mode):

@@ -13,61 +13,41 @@ import stat
 import sys
 from contextlib import suppress
 from pathlib import Path
-from urllib.parse import quote, unquote_to_bytes
 
-import msgspec
-
+from libshim.formats.claim import (
+    FORMAT,
+    Claim,
+    FolderIdentity,
+    encode_claim,
+    encode_path,
+    read_claim,
+)
 from libshim.host.disk import atomic_write, remove, set_mode
 from libshim.host.folders import real_path
 from libshim.model.errors import LibshimError
 from libshim.store import files
 from libshim.store.layout import StoreLayout
 
-FORMAT = 1
 
-
-class FolderIdentity(msgspec.Struct, frozen=True):
-    path: str
-    inode: int
-    volume: int
-
-
-class Claim(msgspec.Struct, frozen=True):
-    format: int
-    user: str  # Paths are percent-encoded, since they need not be UTF-8.
-    target: str
-    entries: tuple[str, ...]
-    account: int
-    machine: str | None  # None if it is on the store's file system, which every machine here sees.
-    landmarks: tuple[FolderIdentity, ...]
-
-    @property
-    def target_path(self) -> Path:
-        return _decode_path(self.target)
-
-    @property
-    def generation_path(self) -> Path:
-        return _decode_path(self.user)
-
-    def is_stale(self) -> bool:
-        if self.machine not in (None, socket.gethostname()):
-            return False
-        user = self.generation_path
-        try:
-            nearest, status = _nearest_existing_path(user)
-        except OSError:
-            return False
-        # A link in place of a folder may lead to a disk that is not mounted.
-        return (
-            nearest != user
-            and stat.S_ISDIR(status.st_mode)
-            and self.is_on_same_file_system(nearest)
-        )
-
-    def is_on_same_file_system(self, nearest: Path) -> bool:
-        with suppress(OSError):
-            return not set(self.landmarks).isdisjoint(_identify_folder_and_parents(nearest))
+def is_stale(claim: Claim) -> bool:
+    """Say whether a claim's generation is certainly gone."""
+    if claim.machine not in (None, socket.gethostname()):
         return False
+    try:
+        nearest, status = _nearest_existing_path(claim.generation_path)
+    except OSError:
+        return False
+    # A link in place of a folder may lead to a disk that is not mounted.
+    if nearest == claim.generation_path or not stat.S_ISDIR(status.st_mode):
+        return False
+    return _is_on_same_file_system(claim, nearest)
+
+
+def _is_on_same_file_system(claim: Claim, folder: Path) -> bool:
+    """Say whether a folder is on the file system that a claim was made on."""
+    with suppress(OSError):
+        return not set(claim.landmarks).isdisjoint(_identify_folder_and_parents(folder))
+    return False
 
 
 def write_claim(layout: StoreLayout, user: Path, target: Path, entries: list[str]) -> None:
@@ -76,8 +56,8 @@ def write_claim(layout: StoreLayout, user: Path, target: Path, entries: list[str
     machine = None if status.st_dev == layout.root.stat().st_dev else socket.gethostname()
     claim = Claim(
         format=FORMAT,
-        user=_encode_path(user),
-        target=_encode_path(target),
+        user=encode_path(user),
+        target=encode_path(target),
         entries=tuple(sorted(set(entries))),
         account=files.current_uid(),
         machine=machine,
@@ -87,18 +67,17 @@ def write_claim(layout: StoreLayout, user: Path, target: Path, entries: list[str
     path = layout.claims_folder / f"{_short_hash(claim.user)}-{owner}.json"
     with atomic_write(path) as file:
         set_mode(Path(file.name), 0o644)  # Whoever prunes has to read it.
-        file.write(msgspec.json.format(msgspec.json.encode(claim)))
+        file.write(encode_claim(claim))
 
 
 def remove_claim(layout: StoreLayout, user: Path) -> None:
     """A claim that cannot be removed now lapses later."""
     user = real_path(user)
     with suppress(OSError):
-        for path in layout.claims_folder.glob(f"{_short_hash(_encode_path(user))}-*.json"):
+        for path in layout.claims_folder.glob(f"{_short_hash(encode_path(user))}-*.json"):
             # The same path on another node may be another environment.
-            if (claim := _read_claim(path)) and claim.is_on_same_file_system(
-                _nearest_existing_path(user)[0]
-            ):
+            claim = read_claim(path)
+            if claim and _is_on_same_file_system(claim, _nearest_existing_path(user)[0]):
                 remove(path)
 
 
@@ -108,7 +87,7 @@ def read_claims(layout: StoreLayout, *, strict: bool) -> dict[Path, Claim]:
     for path in files.list_folder(layout.claims_folder):
         if path.suffix != ".json":
             continue
-        if claim := _read_claim(path):
+        if claim := read_claim(path):
             claims[path] = claim
         elif strict and os.path.lexists(path):
             raise LibshimError(
@@ -118,14 +97,6 @@ def read_claims(layout: StoreLayout, *, strict: bool) -> dict[Path, Claim]:
                 hint="upgrade libshim, or delete that file if its environment is gone.",
             )
     return claims
-
-
-def _read_claim(path: Path) -> Claim | None:
-    try:
-        claim = msgspec.json.decode(path.read_bytes(), type=Claim)
-    except (OSError, ValueError, RecursionError):
-        return None
-    return claim if claim.format == FORMAT else None
 
 
 def _nearest_existing_path(path: Path) -> tuple[Path, os.stat_result]:
@@ -148,7 +119,7 @@ def _identify_folder_and_parents(folder: Path) -> tuple[FolderIdentity, ...]:
         status = path.stat()
         if status.st_dev != device or _read_mount_id(path) != mount:
             break
-        found.append(FolderIdentity(_encode_path(path), status.st_ino % 2**63, volume % 2**63))
+        found.append(FolderIdentity(encode_path(path), status.st_ino % 2**63, volume % 2**63))
     return tuple(found)
 
 
@@ -163,14 +134,6 @@ def _read_mount_id(folder: Path) -> list[str]:
         finally:
             os.close(descriptor)
     return []
-
-
-def _encode_path(path: Path) -> str:
-    return quote(os.fsencode(path), safe="/\\: ")
-
-
-def _decode_path(text: str) -> Path:
-    return Path(os.fsdecode(unquote_to_bytes(text)))
 
 
 def _short_hash(text: str) -> str:

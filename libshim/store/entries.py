@@ -16,28 +16,23 @@ from pathlib import Path
 
 import msgspec
 
+from libshim.formats.store_entry import (
+    FORMAT,
+    LICENCE_FILENAME,
+    RECORD_FILENAME,
+    EntryRecord,
+    StoredFile,
+    encode_entry_record,
+    has_newer_format,
+    is_safe_entry_path,
+    read_entry_record,
+)
 from libshim.host.disk import SCRATCH_PREFIX, remove, retry_while_in_use, set_mode, unique_path
 from libshim.model.package import Package
 from libshim.store import files
 from libshim.store.layout import ENTRIES_FOLDER, StoreLayout
 
-FORMAT = 2  # In format 1 every file lay at the entry's top, so those read as they are.
-RECORD_FILENAME = "entry.json"
-LICENCE_FILENAME = "LICENSE.txt"
-_MAX_RECORD_BYTES = 30 * 10**6
 _EXECUTABLE_MAGIC = (b"\x7fELF", b"MZ", b"#!")
-# A name that means the same to Linux, to Windows and in a search path.
-_PORTABLE_NAME = re.compile(
-    r"(?!(con|prn|aux|nul|com\d|lpt\d)(\.|$))[^\x00-\x1f\ud800-\udfff\\:;$*?\"<>|]{1,150}(?<![. ])",
-    re.IGNORECASE,
-)
-
-
-class StoredFile(msgspec.Struct, frozen=True, omit_defaults=True):
-    size: int
-    sha256: str | None = None  # Absent for a hard link to a file from outside.
-    link: str | None = None  # The path in the entry that this is another name for.
-    modified: int | None = None  # In seconds. Stands in for an absent hash.
 
 
 @dataclass(frozen=True)
@@ -58,24 +53,6 @@ class StoreEntry:
     def folders(self) -> list[Path]:
         """Those that hold its files."""
         return sorted({(self.directory / path).parent for path in self.files})
-
-
-class _EntryFormatHeader(msgspec.Struct, frozen=True):
-    format: int
-
-
-class _EntryRecord(_EntryFormatHeader, frozen=True):
-    family: str
-    package: Package | None
-    files: dict[str, StoredFile]
-
-
-def is_safe_entry_path(path: str) -> bool:
-    """Whether a file may have this path in an entry. No other path reaches the disk."""
-    names = path.split("/")
-    is_ours = names[0].lower() in (RECORD_FILENAME, LICENCE_FILENAME.lower())
-    is_short = len(path.encode(errors="replace")) <= 255
-    return is_short and not is_ours and all(map(_PORTABLE_NAME.fullmatch, names))
 
 
 def sort_shallowest_first(paths: Iterable[str]) -> list[str]:
@@ -103,10 +80,10 @@ def is_libshim_name(name: str) -> bool:
 
 def read_entry(directory: Path) -> StoreEntry | None:
     """None if it is damaged, incomplete, or from a newer libshim."""
+    record = read_entry_record(directory)
+    if not record:
+        return None
     try:
-        record = msgspec.json.decode(_read_record_bytes(directory), type=_EntryRecord)
-        if not 1 <= record.format <= FORMAT or not all(map(is_safe_entry_path, record.files)):
-            return None
         for path, file in record.files.items():
             status = (directory / path).stat()
             if not stat.S_ISREG(status.st_mode):
@@ -180,10 +157,10 @@ class DraftEntry:
         self, name: str, family: str, package: Package | None, licence: bytes
     ) -> StoreEntry:
         """The caller holds the lock for `name`, and has found no sound entry under it."""
-        record = _EntryRecord(FORMAT, family, package, dict(sorted(self.files.items())))
+        record = EntryRecord(FORMAT, family, package, dict(sorted(self.files.items())))
         texts = {
             LICENCE_FILENAME: licence,
-            RECORD_FILENAME: msgspec.json.format(msgspec.json.encode(record)),
+            RECORD_FILENAME: encode_entry_record(record),
         }
         for filename, text in texts.items():
             if text:
@@ -236,18 +213,3 @@ def _free_entry_path(folder: Path, name: str) -> Path:
         if not os.path.lexists(place):
             break
     return place
-
-
-def has_newer_format(directory: Path) -> bool:
-    try:
-        return (
-            msgspec.json.decode(_read_record_bytes(directory), type=_EntryFormatHeader).format
-            > FORMAT
-        )
-    except (OSError, ValueError, RecursionError):
-        return False
-
-
-def _read_record_bytes(directory: Path) -> bytes:
-    with (directory / RECORD_FILENAME).open("rb") as file:
-        return file.read(_MAX_RECORD_BYTES)

@@ -5,6 +5,7 @@ from contextlib import nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 
+from libshim.formats.store_entry import has_newer_format
 from libshim.host.disk import SCRATCH_PREFIX, remove
 from libshim.store import claims, entries, files, leases
 from libshim.store.entries import StoreEntry
@@ -31,7 +32,7 @@ def prune(
         lapsed = {
             path
             for path, claim in every.items()
-            if claim.generation_path in without or claim.is_stale()
+            if claim.generation_path in without or claims.is_stale(claim)
         }
         used = {name for path in every.keys() - lapsed for name in every[path].entries}
         used |= {path.name for path in keep}
@@ -43,7 +44,7 @@ def prune(
             for path in files.list_folder(layout.entries_folder)
             if entries.is_libshim_name(path.name)
             and path.name not in used
-            and not entries.has_newer_format(path)
+            and not has_newer_format(path)
         ]
         pruned = _remove_paths(unused + [path for path in work if path.suffix == ".part"], dry_run)
         if not dry_run:

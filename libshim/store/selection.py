@@ -5,10 +5,11 @@ from collections.abc import Collection, Mapping, Sequence
 from pathlib import PurePosixPath
 from posixpath import basename
 
+from libshim.formats.store_entry import is_safe_entry_path
 from libshim.model.names import compile_globs
 from libshim.model.platform import System
 from libshim.store.archives.names import architecture_from_name
-from libshim.store.entries import is_safe_entry_path, sort_shallowest_first
+from libshim.store.entries import sort_shallowest_first
 
 _LIBRARY_NAME = re.compile(r"\w[\w.+-]*(?<!\.py)(?<!\.debug)", re.ASCII)
 _MAX_LINK_HOPS = 40

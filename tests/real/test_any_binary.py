@@ -53,7 +53,7 @@ def test_an_extension_module_that_needs_a_newer_glibcxx(user):
     module = env / "lib/python3.11/site-packages/modern.abi3.so"
     toys.library(module, needs=[newer], source=MODULE, runpath="$ORIGIN", flags=[f"-I{headers}"])
     assert "GLIBCXX_3.4.31" in user.python(env, "import modern").stderr
-    (finding,) = user.libshim("check", "--all", env, status=1)["findings"]
+    (finding,) = user.libshim("check", env, status=1)["findings"]
     assert finding["code"] == "libstdcxx-too-old"
 
     user.libshim("fix", "--yes", env)
@@ -67,7 +67,7 @@ def test_an_extension_module_that_needs_a_newer_glibcxx(user):
 def test_check_all_raises_no_alarm_in_a_healthy_environment(user):
     wheels = ["numpy", "scipy", "pandas", "scikit-learn", "opencv-python-headless"]
     env = cache.conda_environment("healthy", "python=3.11", "pytorch-cpu", pip=wheels)
-    done = user.run(installed_libshim(), "check", "--all", env)
+    done = user.run(installed_libshim(), "check", env)
     assert done.returncode == 0, done.stdout
     assert ("error:" in done.stdout, done.stdout.count("warning:") <= 1) == (False, True)
     assert int(re.search(r"with (\d+) modules", done.stdout)[1]) > 200

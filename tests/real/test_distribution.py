@@ -4,10 +4,10 @@ import shutil
 
 import pytest
 
-from libshim.commands.fix import fix
+from libshim.commands.fix import fix, fix_from_lock
 from libshim.commands.lock import lock
-from libshim.commands.reproduce import reproduce
 from libshim.model.errors import LibshimError
+from libshim.repair.mode import RepairMode
 from libshim.store import Store
 from tests.support import toys
 from tests.support.indexes import serve
@@ -77,7 +77,9 @@ def test_the_whole_closure_is_planned_first_and_only_what_is_linked_is_fetched(s
     assert plan.downloads[1].size == site.package.stat().st_size
     assert site.repository.downloads() == []
 
-    outcome = fix(site.request(target=str(site.app)), consent=lambda plan: not asked.append(plan))
+    outcome = fix(
+        site.request(target=str(site.app)), RepairMode(consent=lambda plan: not asked.append(plan))
+    )
 
     assert [report.downloads for report in asked] == [plan.downloads]
     assert site.repository.downloads() == [download.filename for download in plan.downloads]
@@ -238,7 +240,7 @@ def test_the_setting_turns_it_off(site):
 def test_a_lock_holds_the_packages_until_the_mirror_drops_them(site):
     def follow():
         request = site.request(target=str(site.app))
-        return reproduce(request, path, consent=lambda plan: True).report
+        return fix_from_lock(request, path, RepairMode(consent=lambda plan: True)).report
 
     site.fix_app()
     path, _ = lock(site.request(target=str(site.app)), "app.lock")

@@ -22,6 +22,12 @@ def old(request):
     return earlier_release(request.param)
 
 
+@pytest.fixture(scope="module")
+def latest():
+    """The release whose commands and output programs may rely on."""
+    return earlier_release(max(COMMITS))
+
+
 @pytest.fixture
 def new():
     return Release(sys.executable)
@@ -265,6 +271,18 @@ def test_bundles_of_an_old_fix_restore(old, new, machine, server, tmp_path, vers
         assert snapshot(node.env) == bare
 
 
+def test_an_old_lock_is_followed(latest, new, machine, tmp_path):
+    source = machine()
+    lock = tmp_path / "old.lock"
+    latest(source, "fix", source.env, "--yes")
+    latest(source, "lock", source.env, "--output", lock)
+    node = machine(node="other")
+
+    assert_sound(new(node, "fix", node.env, "--from", lock, "--yes"))
+
+    assert contents(node) == contents(source)
+
+
 def test_an_old_configuration(old, new, machine, server):
     for name, release in {"old": old, "new": new}.items():
         world = machine(node=name)
@@ -303,10 +321,9 @@ def fields(value, path=""):
     return {path}
 
 
-def test_every_json_field_and_exit_status_is_kept(old, new, machine):
+def test_every_json_field_and_exit_status_is_kept(latest, new, machine):
     steps = [
-        (["check"], 1, ".findings[].names[]"),
-        (["check", "--all"], 1, ".needs[].wanted_by[]"),
+        (["check"], 1, ".needs[].wanted_by[]"),
         (["fix", "--dry-run"], 1, ".downloads[].sha256"),
         (["fix", "--yes"], 0, ".links[].source"),
         (["why", "cudnn"], 0, ".candidates[].reason"),
@@ -320,17 +337,19 @@ def test_every_json_field_and_exit_status_is_kept(old, new, machine):
     for world in (before, after):
         world.variables["VIRTUAL_ENV"] = world.env
     for arguments, status, example in steps:
-        released = fields(old(before, *arguments, status=status))
+        released = fields(latest(before, *arguments, status=status))
         assert example in released
         assert released - fields(new(after, *arguments, status=status)) == set(), arguments
 
 
-def test_every_command_and_flag_is_kept(old, new, world):
+def test_every_command_and_flag_is_kept(latest, new, world):
     pending, seen = [[]], set()
     while pending:
         command = pending.pop()
-        released, current = (release.text(world, *command, "-h") for release in (old, new))
+        released, current = (release.text(world, *command, "-h") for release in (latest, new))
         flags = set(re.findall(r"(?<= )--?[a-z][a-z-]*", released))
+        if command == ["check"]:
+            flags.remove("--all")  # It did nothing. The changelog has the upgrade step.
         assert flags <= set(re.findall(r"(?<= )--?[a-z][a-z-]*", current)), command
         names = re.findall(r"(?m)^  (\w+)  ", released.partition("Commands:")[2])
         pending += [[*command, name] for name in names]

@@ -72,7 +72,7 @@ def test_a_soname_leads_to_its_package_and_to_what_that_links(site):
     assert [record.name for record in catalogue.find_packages_containing("libbase.so.2")] == [
         "foundation"
     ]
-    assert catalogue.versions("libbase") == ["libbase.so.2"]
+    assert catalogue.find_sonames("libbase") == ["libbase.so.2"]
     assert (catalogue.find_packages_containing("libtoy.so.2"), catalogue.problems) == ([], ())
     assert site.repository.downloads() == []
 
@@ -150,7 +150,7 @@ def test_the_naming_rule_serves_where_there_is_no_contents_index(site):
     assert [record.name for record in catalogue.find_packages_containing("libtoy.so.1")] == [
         "libtoy1"
     ]
-    assert catalogue.versions("libtoy") == ["libtoy.so.1"]
+    assert catalogue.find_sonames("libtoy") == ["libtoy.so.1"]
     assert catalogue.find_packages_containing("libbase.so.2") == []
 
 

@@ -10,12 +10,11 @@ from libshim.loader.target_loader import Loader
 from libshim.model.need import Consumer, Need
 from libshim.model.package import MachineLimits, Mirrors
 from libshim.model.platform import Platform
+from libshim.model.progress import NULL_PROGRESS
 from libshim.model.target import Target
 from libshim.needs.frameworks import find_framework_consumers
-from libshim.net.conda_contents import CondaPackageContents
-from libshim.providers.conda_search import CondaSearchProvider
-from libshim.providers.indexes import create_index_providers
 from libshim.providers.provenance import ProvenanceReader
+from libshim.repair.providers import order_remote_providers
 from libshim.resolve import ConsumerCase, resolve
 from libshim.resolve.rules import CandidateRules
 from libshim.targets.locate import locate_target
@@ -44,17 +43,16 @@ class Resolved:
     def __init__(self, host, names, cuda=(), *, platform=LINUX, limits=None, mirrors=None, **build):
         loader, limits = loader_for(host, platform), limits or MachineLimits()
         consumer = Consumer("program", Path(), built_with={"cuda": cuda} if cuda else {}, **build)
-        answers = {
-            n: NeedResult(Need(n), KNOWLEDGE.family_of(n), None, (), can_load=False) for n in names
-        }
-        wheels, rows = create_index_providers(loader, host, mirrors or Mirrors(), limits.glibc)
-        self._providers = [
-            wheels,
-            rows,
-            CondaSearchProvider(rows, CondaPackageContents(rows.reader, host.cache_directory)),
-        ]
+        answers = {}
+        for name in names:
+            family = KNOWLEDGE.family_of(name)
+            need = Need(name, kind=family.need_kind)
+            answers[name] = NeedResult(need, family, None, (), can_load=False)
+        self._providers = order_remote_providers(
+            loader, host, mirrors or Mirrors(), limits.glibc, NULL_PROGRESS, uses_distribution=False
+        )
         case = ConsumerCase(CandidateRules(consumer, ProvenanceReader(loader), limits, {}), answers)
-        self.plan = resolve([case], self._providers, {})
+        self.plan = resolve([case], self._providers, is_outdated=lambda package: False)
         (self.part,) = self.plan.consumer_plans
         self._cures = HintBuilder(consumer, self.part, KNOWLEDGE, platform, "libshim fix")
         self._system = platform.system

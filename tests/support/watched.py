@@ -2,9 +2,10 @@
 
 import io
 
-from libshim.commands.rounds import check_command, fix_command
-from libshim.commands.watch import Command
-from libshim.model.progress import NULL_PROGRESS
+from libshim.commands.check import check_command
+from libshim.commands.fix import fix_command
+from libshim.repair.mode import RepairMode
+from libshim.repair.watch.command import Command
 from tests.support.toy_packages import write
 from tests.support.world import put
 from tests.unit.test_any_binary import ANSWER
@@ -54,8 +55,7 @@ class Session:
 
     def fix(self, **flags):
         request = self.world.request(**{"search": [self.libraries], **flags})
-        flags = {"offline": True, "dry_run": False, "consent": None, "progress": NULL_PROGRESS}
-        self.outcome = fix_command(request, self._command(), **flags)
+        self.outcome = fix_command(request, self._command(), RepairMode(offline=True))
         return self.outcome.report
 
     def check(self):

@@ -4,7 +4,7 @@ import io
 import json
 from types import SimpleNamespace
 
-from libshim.commands.watch import Command, watch_command
+from libshim.repair.watch.command import Command, watch_command
 
 
 def watched(world, *words):

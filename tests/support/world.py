@@ -11,8 +11,10 @@ from pathlib import Path
 
 from libshim.commands.check import check
 from libshim.commands.fix import fix
-from libshim.commands.request import Request
 from libshim.commands.undo import undo
+from libshim.formats.options import parse_alias, parse_need
+from libshim.repair.mode import RepairMode
+from libshim.repair.request import Request
 from tests.support import toys
 from tests.support.cache import cached
 from tests.support.hosts import KNOWLEDGE, isolated_host
@@ -228,6 +230,9 @@ class World:
 
     def request(self, **flags):
         lists = {key: tuple(map(str, v)) if isinstance(v, list) else v for key, v in flags.items()}
+        for key in ("needs", "forget"):
+            lists[key] = tuple(map(parse_need, lists.get(key, ())))
+        lists["aliases"] = dict(map(parse_alias, lists.get("aliases", ())))
         return Request(
             **{"target": str(self.env), "host": self.host, "knowledge": self.knowledge, **lists}
         )
@@ -238,7 +243,7 @@ class World:
     def fix(self, *, offline=True, dry_run=False, yes=True, **flags):
         request = self.request(**flags)
         consent = (lambda plan: True) if yes else None
-        return fix(request, offline=offline, dry_run=dry_run, consent=consent).report
+        return fix(request, RepairMode(offline, dry_run, consent)).report
 
     def undo(self):
         return undo(self.request())

@@ -1,14 +1,18 @@
 """Libraries that no row of the manifests names, from a conda channel, with files of their own."""
 
+import hashlib
 import os
 import shutil
 
 import pytest
 
 from libshim.commands.export import export
-from libshim.commands.restore import restore
+from libshim.commands.fix import fix_from_file
+from libshim.commands.lock import lock
+from libshim.model.errors import LibshimError
 from libshim.model.progress import NULL_PROGRESS
 from libshim.net.conda_contents import MAX_RELEASES_INSPECTED, guess_package_names
+from libshim.repair.mode import RepairMode
 from tests.support.hosts import KNOWLEDGE
 from tests.support.indexes import serve
 from tests.support.world import World, toy
@@ -128,7 +132,7 @@ def test_a_bundle_carries_a_librarys_own_files(world, channel, tmp_path):
     node = World(tmp_path / "node")
     shutil.copytree(world.site / "user", node.site / "user")
 
-    restore(node.request(), str(tmp_path / "bundle.zip"), dry_run=False, progress=NULL_PROGRESS)
+    fix_from_file(node.request(), str(tmp_path / "bundle.zip"), RepairMode())
 
     shutil.rmtree(world.home)
     assert node.run(node.python, "-c", SHOWS).stdout == "database\n"
@@ -147,3 +151,25 @@ def test_every_row_of_data_makes_a_sound_receipt(world, channel):
     assert (report.findings, world.check().findings) == ((), ())
     shown = world.run(world.python, "-c", "import os, user; print(*os.environ)").stdout.split()
     assert {row.variable for row in rows} <= set(shown)
+
+
+def test_a_lock_pins_a_librarys_own_files(world, channel, tmp_path):
+    members = {**library("libmagic.so.99"), "share/misc/magic.mgc": b"database"}
+    channel.add_conda("libmagic", "5", members)
+    fetched(world, "libmagic.so.99")
+    path, written = lock(world.request(), str(tmp_path / "libshim.lock"))
+    pin = written.consumers["user"].files["data/share/misc/magic.mgc"]
+    assert (pin.sha256, pin.package.name) == (hashlib.sha256(b"database").hexdigest(), "libmagic")
+    world.undo()
+    shutil.rmtree(world.host.data_directory)
+    mode = RepairMode(consent=lambda plan: True)
+
+    text = path.read_text()
+    path.write_text(text.replace(pin.sha256, hashlib.sha256(b"DATABASE").hexdigest()))
+    with pytest.raises(LibshimError, match=r"cannot get the `data/share/misc/magic\.mgc`"):
+        fix_from_file(world.request(), str(path), mode)
+    assert not (world.env / ".libshim").exists()
+
+    path.write_text(text)
+    assert fix_from_file(world.request(), str(path), mode).report.ok
+    assert world.run(world.python, "-c", SHOWS).stdout == "database\n"

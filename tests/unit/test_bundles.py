@@ -10,10 +10,11 @@ import zipfile
 import pytest
 
 from libshim.commands.export import export
-from libshim.commands.restore import restore
+from libshim.commands.fix import fix_from_file
+from libshim.formats.bundle import MANIFEST_NAME
 from libshim.model.errors import LibshimError
 from libshim.model.progress import NULL_PROGRESS
-from libshim.shims.bundles.container import MANIFEST_NAME
+from libshim.repair.mode import RepairMode
 from tests.support import archives, toys
 from tests.support.indexes import serve
 from tests.support.world import World, codes, cudnn, put, snapshot, toolkit, toy, xla_tools
@@ -24,9 +25,7 @@ def exported(world, path=None):
 
 
 def restored(world, bundle, *, dry_run=False, **flags):
-    return restore(
-        world.request(**flags), str(bundle), dry_run=dry_run, progress=NULL_PROGRESS
-    ).report
+    return fix_from_file(world.request(**flags), str(bundle), RepairMode(dry_run=dry_run)).report
 
 
 def contents(world):

@@ -2,10 +2,11 @@
 
 import pytest
 
-from libshim.commands.restore import restore
+from libshim.commands.fix import fix_from_file
 from libshim.commands.store import list_store, prune
-from libshim.host.settings import Settings
+from libshim.formats.configuration import Settings
 from libshim.model.progress import NULL_PROGRESS
+from libshim.repair.mode import RepairMode
 from libshim.shims.registry import list_registrations
 from tests.fixtures.formats.record import CURRENT, FOLDER, LIBDEVICE, add_libraries, furnish, replay
 from tests.support.world import snapshot
@@ -56,6 +57,6 @@ def test_a_store_entry_its_claim_and_a_registration(version, world):
 
 
 def test_a_bundle(version, world):
-    restore(world.request(), str(version / "bundle.zip"), dry_run=False, progress=NULL_PROGRESS)
+    fix_from_file(world.request(), str(version / "bundle.zip"), RepairMode())
     (libdevice,) = world.env.glob(".libshim/*/for/*/nvvm/libdevice/*")
     assert libdevice.read_bytes() == LIBDEVICE

@@ -5,7 +5,6 @@ from dataclasses import replace
 import pytest
 
 from libshim.model.package import MachineLimits
-from libshim.model.plan import Plan
 from libshim.model.platform import Platform
 from tests.support.cache import TENSORFLOW_BUILDS
 from tests.support.hosts import KNOWLEDGE, isolated_host
@@ -203,12 +202,6 @@ def test_an_index_that_fails_is_passed_over_for_the_next(server, tmp_path):
     indexes = {"PIP_INDEX_URL": f"{server.url}/nothing", "PIP_EXTRA_INDEX_URL": server.index_url}
     answer = Resolved(isolated_host(tmp_path, **indexes), ["libcublas.so.12"], (12, 3))
     assert answer.packages == ["nvidia-cublas-cu12 12.3.4.1"]
-
-
-def test_a_plan_is_plain_data_with_no_address(ask, server):
-    plan = ask(["libcudnn.so.7", "libcudart.so.10.1"], (10, 1)).plan
-    assert Plan.from_json(plan.to_json()) == plan
-    assert b"://" not in plan.to_json()
 
 
 def test_every_name_that_tensorflow_requires_is_obtainable():

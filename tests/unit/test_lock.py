@@ -6,9 +6,10 @@ from dataclasses import replace
 
 import pytest
 
+from libshim.commands import fix as fix_command
 from libshim.commands.lock import lock
-from libshim.commands.reproduce import fix_as_project, reproduce
 from libshim.model.errors import LibshimError
+from libshim.repair.mode import RepairMode
 from tests.support.indexes import serve, sha256
 from tests.support.ordinary import NAME, cog, gadget, imported
 from tests.support.world import World, codes, cudnn, put, snapshot, toolkit, toy, xla_tools
@@ -68,7 +69,9 @@ def copy_package(first, mirror):
 
 def follow(world, path, yes=True, **flags):
     consent = (lambda plan: True) if yes else None
-    return reproduce(world.request(), path, consent=consent, **flags).report
+    return fix_command.fix_from_lock(
+        world.request(), path, RepairMode(consent=consent, **flags)
+    ).report
 
 
 def test_it_names_nothing_of_the_machine(first):
@@ -142,7 +145,9 @@ def test_another_lock_is_refused_with_the_difference(first, world, right, wrong,
 
 def test_plain_fix_follows_the_projects_lock_while_it_fits(first, second, mirror):
     def fix(**flags):
-        return fix_as_project(second.request(**flags), consent=lambda plan: True).report
+        return fix_command.fix(
+            second.request(**flags), RepairMode(consent=lambda plan: True)
+        ).report
 
     copy_package(first, mirror)
     shutil.copy(first.lock, second.env.parent)
@@ -193,7 +198,7 @@ def test_a_toolkit_is_held_to_the_lock_and_gets_no_extras(tmp_path):
     cudnn(other.home / "b", "7.6.5")
 
     request = other.request(host=replace(other.host, cwd=project))
-    links = fix_as_project(request, offline=True, consent=None).report.links
+    links = fix_command.fix(request, RepairMode(offline=True)).report.links
 
     assert other.loaded()["libcudnn.so.7"].parent == other.home / "b"
     assert {link.name for link in links} == {link.name for link in one.fix().links}

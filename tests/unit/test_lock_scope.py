@@ -5,8 +5,9 @@ from dataclasses import replace
 
 import pytest
 
+from libshim.commands.fix import fix
 from libshim.commands.lock import lock
-from libshim.commands.reproduce import fix_as_project
+from libshim.repair.mode import RepairMode
 from tests.support.ordinary import cog, fixed_gadget, gadget, imported
 from tests.support.world import World
 
@@ -42,7 +43,7 @@ def environment(directory, name):
 def fix_from(folder, world, **flags):
     """Fix the environment from a shell in this folder, and return the findings about locks."""
     request = world.request(host=replace(world.host, cwd=folder), **flags)
-    report = fix_as_project(request, offline=True, consent=None).report
+    report = fix(request, RepairMode(offline=True)).report
     assert report.ok
     return [finding for finding in report.findings if finding.code == "stale-lock"]
 

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 
 import pytest
 
-from libshim.shims import layout
+from libshim.formats.receipt import RECEIPT_FILE
 from tests.support.mishaps import VITAL, App
 from tests.support.world import codes, cudnn, put, snapshot, toolkit
 
@@ -207,7 +207,7 @@ def test_prune_keeps_the_fix_that_a_job_started_with(app, job):
         assert app.cure(link_mode="symlink", **flags).changed
         pruning = app.prune()
         (earlier,) = pruning.in_use
-        assert (pruning.generations, (earlier / layout.RECEIPT_FILE).exists()) == ((), True)
+        assert (pruning.generations, (earlier / RECEIPT_FILE).exists()) == ((), True)
     assert app.prune().generations == (earlier,)
 
 

@@ -1,6 +1,6 @@
 """Any plan, once applied, loads under the real loader, and `undo` restores the tree.
 
-`LIBSHIM_TEST_PLANS` raises the number of seeds.
+`LIBSHIM_TEST_PLANS` raises the number of seeds above 12.
 """
 
 import os
@@ -8,7 +8,7 @@ import random
 
 import pytest
 
-from tests.support.world import BUILDS, TOOLKITS, cudnn, snapshot, toolkit
+from tests.support.world import BUILDS, TOOLKITS, World, cudnn, snapshot, toolkit
 
 pytestmark = pytest.mark.slow
 
@@ -32,8 +32,17 @@ def scatter(world, chance, cuda):
                 )
 
 
-@pytest.mark.parametrize("seed", range(int(os.environ.get("LIBSHIM_TEST_PLANS", 12))))
-def test_a_random_machine(world, seed):
+def test_random_machines(tmp_path):
+    seeds = range(int(os.environ.get("LIBSHIM_TEST_PLANS", 12)))
+    reports = [fix_a_random_machine(World(tmp_path / str(seed)), seed) for seed in seeds]
+    cured = [report for report in reports if report.ok and report.links]
+    assert len(cured) >= 3  # Of the first 12. Each of the others lacks a library that fits.
+    assert min(len(report.links) for report in reports[:12]) >= 4  # Those get what can be had.
+
+
+def fix_a_random_machine(world, seed):
+    """Fix and undo one machine, check each promise, and return the fix's report."""
+    print(f"Seed {seed}")  # pytest shows this if the test fails.
     chance = random.Random(seed)
     release = chance.choice(sorted(BUILDS))
     world.install_tensorflow(release)
@@ -59,3 +68,4 @@ def test_a_random_machine(world, seed):
     assert not world.fix().changed
     world.undo()
     assert snapshot(world.env) == before
+    return report

@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 
-from libshim.commands.run import activation_script
+from libshim.commands.activate import activation_script
 from libshim.model.errors import InputError
 from libshim.shims.loader_library import build_loader_library
 from tests.support import toys

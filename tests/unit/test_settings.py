@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from libshim.diagnosis.driver import HardwareOverrides
-from libshim.host.settings import Settings
+from libshim.formats.configuration import Settings
 from libshim.model.errors import InputError
 from tests.support.hosts import KNOWLEDGE, isolated_host
 from tests.support.world import codes, cudnn, toolkit

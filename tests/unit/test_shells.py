@@ -186,7 +186,9 @@ def test_other_packages_and_line_ends_make_no_difference(dash, shim):
 
 def test_an_environment_with_no_gpu_packages(dash, shim):
     shutil.rmtree(shim.site)
-    write_files(shim.root / "g1", shells.generation_files(replace(shim.activation, installed=())))
+    write_files(
+        shim.root / "g1", shells.generation_files(replace(shim.activation, installed_packages=()))
+    )
     assert dash.paths(dash.on(shim), "LOOK") == [shim.exported]
 
 

@@ -9,9 +9,9 @@ import time
 
 import pytest
 
-from libshim.commands.all_targets import fix_all
+from libshim.commands.fix_all import fix_all
 from libshim.commands.status import status
-from libshim.model.progress import NULL_PROGRESS
+from libshim.repair.mode import RepairMode
 from tests.fixtures.formats.record import FOLDER, add_libraries, furnish, replay
 from tests.support import toys
 from tests.support.indexes import serve
@@ -102,13 +102,10 @@ def test_one_consent_covers_every_target(world, agrees):
         server.add_conda("ncurses", "5.9", {f"lib/{names['a']}": toy(names["a"]).read_bytes()})
         server.add_conda("libffi", "3.2.1", {f"lib/{names['b']}": toy(names["b"]).read_bytes()})
         world.variables |= {**server.variables, "LIBSHIM_DISTRIBUTION": "off"}
-        repairs = fix_all(
-            world.request(target=None),
-            offline=False,
-            dry_run=False,
-            consent=lambda plan: asked.append([d.package for d in plan.downloads]) or agrees,
-            progress=NULL_PROGRESS,
+        mode = RepairMode(
+            consent=lambda plan: asked.append([d.package for d in plan.downloads]) or agrees
         )
+        repairs = fix_all(world.request(target=None), mode)
     assert asked == [["ncurses", "libffi"]]
     assert [r.errors[0].code for r in repairs if r.errors] == ["consent-needed"] * 2 * (not agrees)
     assert set(states(world).values()) == {"ok" if agrees else "broken"}

@@ -10,10 +10,11 @@ import sys
 
 import pytest
 
+from libshim.formats.store_entry import StoredFile
 from libshim.model.errors import LibshimError
 from libshim.model.package import Package
 from libshim.model.progress import NULL_PROGRESS
-from libshim.store import PrunedFiles, Store, StoredFile, entry_containing, entry_folders_by_store
+from libshim.store import PrunedFiles, Store, entry_containing, entry_folders_by_store
 from tests.support import archives
 from tests.support.archives import unpack
 

@@ -1,0 +1,1 @@
+"""Every format that libshim stores: its records, its number and its migrations."""

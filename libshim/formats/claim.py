@@ -1,0 +1,58 @@
+"""A claim: the store entries that one generation uses, and where that generation is."""
+
+import os
+from pathlib import Path
+from urllib.parse import quote, unquote_to_bytes
+
+import msgspec
+
+from libshim.formats.version import NewerFormatError, require_known_format
+
+FORMAT = 1
+
+
+class FolderIdentity(msgspec.Struct, frozen=True):
+    path: str
+    inode: int
+    volume: int
+
+
+class Claim(msgspec.Struct, frozen=True):
+    format: int
+    user: str  # Paths are percent-encoded, since they need not be UTF-8.
+    target: str
+    entries: tuple[str, ...]
+    account: int
+    machine: str | None  # None if it is on the store's file system, which every machine here sees.
+    landmarks: tuple[FolderIdentity, ...]
+
+    @property
+    def target_path(self) -> Path:
+        return _decode_path(self.target)
+
+    @property
+    def generation_path(self) -> Path:
+        return _decode_path(self.user)
+
+
+def encode_claim(claim: Claim) -> bytes:
+    """Return the contents of a claim's file."""
+    return msgspec.json.format(msgspec.json.encode(claim))
+
+
+def read_claim(path: Path) -> Claim | None:
+    """Return the claim in a file, or None if it is unreadable, damaged or from a newer libshim."""
+    try:
+        document = msgspec.json.decode(path.read_bytes())
+        require_known_format(document, FORMAT, path)
+        return msgspec.convert(document, Claim)
+    except (NewerFormatError, OSError, ValueError, RecursionError):
+        return None
+
+
+def encode_path(path: Path) -> str:
+    return quote(os.fsencode(path), safe="/\\: ")
+
+
+def _decode_path(text: str) -> Path:
+    return Path(os.fsdecode(unquote_to_bytes(text)))

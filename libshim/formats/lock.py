@@ -1,0 +1,69 @@
+"""A lock: the files of a fix, by hash, with no folder, account or address of any machine."""
+
+import re
+from pathlib import Path
+
+import msgspec
+
+from libshim.formats.version import require_known_format
+from libshim.host.text import parse_toml, read_text, read_text_or_empty
+from libshim.model.errors import InputError
+from libshim.model.pins import LockTable, Pin
+from libshim.model.platform import Platform
+
+FORMAT = 1
+LOCKFILE_NAME = "libshim.lock"
+_HEADING = "# Written by `libshim lock`. `libshim fix --from FILE` provides exactly these files.\n"
+
+
+class LockedConsumer(LockTable, frozen=True):
+    """A package or program, and the file behind each name that it asks for."""
+
+    distribution: str | None = None  # None for a program or a script.
+    version: str | None = None
+    files: dict[str, Pin] = msgspec.field(default_factory=dict)
+
+
+class Lock(LockTable, frozen=True):
+    format: int
+    platform: str
+    consumers: dict[str, LockedConsumer]
+    features: tuple[str, ...] = ()
+    needs: tuple[str, ...] = ()
+    aliases: dict[str, str] = msgspec.field(default_factory=dict)
+
+
+def platform_name(platform: Platform) -> str:
+    """Return a platform as a lock names it, such as `linux-x86_64`."""
+    return f"{platform.system}-{platform.machine}"
+
+
+def encode_lock(lock: Lock) -> bytes:
+    import tomli_w
+
+    return f"{_HEADING}\n{tomli_w.dumps(msgspec.to_builtins(lock))}".encode()
+
+
+def is_lockfile(path: Path) -> bool:
+    """Whole or not. Other tools' files end in `.lock` too."""
+    signs = r"^# Written by `libshim lock`|^\[consumers\b"
+    return path.name == LOCKFILE_NAME or bool(
+        re.search(signs, read_text_or_empty(path), re.MULTILINE)
+    )
+
+
+def read_lock(path: Path) -> Lock:
+    try:
+        text = read_text(path)
+        if re.search(r"^<{7} ", text, re.MULTILINE):
+            raise ValueError("it holds a merge conflict")
+        document = parse_toml(text)
+        require_known_format(document, FORMAT, path)
+        return msgspec.convert(document, Lock)
+    except (OSError, ValueError, RecursionError) as error:
+        raise InputError(
+            "bad-input",
+            f"cannot read the lock `{path}`",
+            cause=error.strerror if isinstance(error, OSError) else str(error).replace("$.", ""),
+            hint="restore that file, or run `libshim fix --no-lock` and then `libshim lock`.",
+        ) from None

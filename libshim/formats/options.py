@@ -1,0 +1,93 @@
+"""Needs and options as text: on the command line, and in receipts, locks and bundles."""
+
+from dataclasses import replace
+
+import msgspec
+
+from libshim.model.errors import InputError
+from libshim.model.need import Need
+from libshim.model.options import LinkMode, Options
+
+
+class StoredOptions(msgspec.Struct, frozen=True, omit_defaults=True):
+    """`Options` as a receipt or a bundle holds them. Each need is `PACKAGE:NAME`, or `NAME`."""
+
+    search: tuple[str, ...] = ()
+    features: tuple[str, ...] = ()
+    needs: tuple[str, ...] = ()
+    # Those of `needs` that their package could be seen to ask for. Format 1 does not say.
+    evident: tuple[str, ...] | None = None
+    observed: tuple[str, ...] = ()  # Those of `needs` that a run has shown.
+    programs: tuple[str, ...] = ()  # `CONSUMER:PROGRAM`: a child that needs that one's libraries.
+    parents: tuple[str, ...] = ()  # Consumers with such a child that no command line names.
+    aliases: dict[str, str] = {}
+    link_mode: LinkMode | None = None
+
+
+def parse_need(text: str) -> Need:
+    """Return the need that `PACKAGE:NAME` names. With `NAME` alone, it has no owner yet."""
+    owner, _, name = text.rpartition(":")
+    return Need(name, origin="named", owner=owner)
+
+
+def format_need(need: Need) -> str:
+    """Return a need as `--need` takes it."""
+    if need.owner:
+        return f"{need.owner}:{need.name}"
+    return need.name
+
+
+def parse_alias(text: str) -> tuple[str, str]:
+    """Return the two names of `WANTED=ACTUAL`."""
+    wanted, _, actual = text.partition("=")
+    if not actual:
+        raise InputError(
+            "bad-usage",
+            f"`--alias {text}` does not say which file stands in",
+            hint="write WANTED=ACTUAL, such as `--alias libcusolver.so.10=libcusolver.so.11`.",
+        )
+    return wanted, actual
+
+
+def decode_options(stored: StoredOptions) -> Options:
+    """Return stored options, with each need as a record."""
+    return Options(
+        search=stored.search,
+        features=stored.features,
+        needs=tuple(_decode_need(text, stored) for text in stored.needs),
+        aliases=stored.aliases,
+        link_mode=stored.link_mode,
+    )
+
+
+def _decode_need(text: str, stored: StoredOptions) -> Need:
+    need = parse_need(text)
+    prefix = f"{need.owner}:"
+    programs = [each.removeprefix(prefix) for each in stored.programs if each.startswith(prefix)]
+    return replace(
+        need,
+        origin="observed" if text in stored.observed else "named",
+        is_evident=None if stored.evident is None else text in stored.evident,
+        child_programs=tuple(programs),
+        is_for_all_children=need.owner in stored.parents,
+    )
+
+
+def encode_options(options: Options) -> StoredOptions:
+    """Return options as a receipt holds them."""
+    needs = options.needs
+    programs = []
+    for need in needs:
+        programs += [f"{need.owner}:{program}" for program in need.child_programs]
+    parents = [need.owner for need in needs if need.is_for_all_children]
+    return StoredOptions(
+        search=options.search,
+        features=options.features,
+        needs=tuple(map(format_need, needs)),
+        evident=tuple(format_need(need) for need in needs if need.is_evident),
+        observed=tuple(format_need(need) for need in needs if need.origin == "observed"),
+        programs=tuple(dict.fromkeys(programs)),
+        parents=tuple(dict.fromkeys(parents)),
+        aliases=dict(options.aliases),
+        link_mode=options.link_mode,
+    )

@@ -1,0 +1,156 @@
+"""What a generation holds and why. The import hook reads the same file with plain `json`."""
+
+import json
+import re
+from pathlib import Path
+from typing import Literal
+
+import msgspec
+
+from libshim.formats.options import StoredOptions
+from libshim.formats.receipt_migration import migrate_receipt
+from libshim.formats.version import require_known_format
+from libshim.host.text import read_text
+from libshim.model.package import Package
+
+FORMAT = 3
+RECEIPT_FILE = "receipt.json"
+RECEIPT_FILES = (RECEIPT_FILE, "spare.json")
+UPGRADE_HINT = "upgrade libshim. The environment keeps working meanwhile."
+_MAX_RECEIPT_BYTES = 16 << 20
+
+LinkMethod = Literal["symlink", "hardlink", "copy"]
+
+
+class Link(msgspec.Struct, frozen=True):
+    path: str  # In the consumer's folder: `libcudnn.so.8`, `bin/ptxas`.
+    source: str
+    size: int
+    group: str
+    method: LinkMethod  # What is tried first. A file system may allow only another.
+    alias_of: str | None = None
+    origin: str = ""
+    package: Package | None = None
+    version: tuple[int, ...] = ()
+    toolkit: tuple[int, ...] = ()
+    is_mended: bool = False  # A copy that no longer asks for an executable stack.
+
+    @property
+    def content_key(self) -> tuple[str, int, bool]:
+        return self.source, self.size, self.is_mended
+
+
+class Group(msgspec.Struct, frozen=True):
+    """Libraries that are loaded together, or not at all."""
+
+    id: str
+    loader: str
+    names: tuple[str, ...]
+    after: tuple[str, ...]
+    can_repeat: bool = False  # Another package's copy can be loaded beside it.
+    is_carried: bool = False  # From the last fix, since this one failed. It is not tested again.
+    is_needed: bool = False  # By a later group, which may define symbols that this one uses.
+    is_dependency: bool = False  # Only other links ask for it, and the consumer does not.
+
+
+class ConflictingPackage(msgspec.Struct, frozen=True):
+    """Another package that links other files under some of a section's names."""
+
+    module: str
+    distribution: str
+    files: tuple[str, ...]  # Each after those that it links.
+
+
+class Variable(msgspec.Struct, frozen=True):
+    """It is set when the consumer is imported, and never in place of the user's own value."""
+
+    name: str
+    value: str
+    # If there are any, `value` is a path in the consumer's folder, and is set while one is there.
+    links: tuple[str, ...] = ()
+    flag: str = ""  # The variable holds flags, and the value is added as this one's.
+    prepend: bool = False  # The variable is a search path.
+    # If given, it tells this link where its data is. It is set only once that is loaded, and child
+    # programs do not inherit it.
+    library: str = ""
+
+
+class ShortName(msgspec.Struct, frozen=True):
+    """What `ctypes.util.find_library` answers once the consumer is imported."""
+
+    library: str
+    is_fallback: bool  # The consumer is not known to ask, so the system's own answer comes first.
+
+
+class Section(msgspec.Struct, frozen=True):
+    consumer: str
+    title: str
+    folder: str
+    modules: tuple[str, ...]
+    site: str
+    distribution: str | None
+    evidence: tuple[str, ...]
+    fingerprint: str
+    links: tuple[Link, ...]
+    groups: tuple[Group, ...]
+    forwarders: dict[str, str]  # Bare names, and the library that each stands for.
+    variables: tuple[Variable, ...]
+    guests: tuple[ConflictingPackage, ...] = ()
+    # The consumer's own, with their sizes. They show a new build that has the old one's version.
+    binaries: dict[str, int] = msgspec.field(default_factory=dict)
+    short_names: dict[str, ShortName] = {}
+    data: tuple[Link, ...] = ()  # Files that its libraries look for.
+    texts: dict[str, str] = msgspec.field(default_factory=dict)  # Others, to be written. By path.
+    glibc: tuple[int, ...] = ()  # The oldest that can load its links.
+    # A system that has these libraries needs none of the links. `libz.so.` stands for any version.
+    lacked: tuple[str, ...] = ()
+    defers_to_system: bool = False  # Such a system's own are used, as these are a distribution's.
+    programs: tuple[str, ...] = ()  # The child programs that get its links.
+    is_parent: bool = False  # Every program that the consumer starts gets them.
+
+
+class Receipt(msgspec.Struct, frozen=True):
+    """Paths inside the environment are relative to the shim's root."""
+
+    format: int
+    options: StoredOptions
+    sites: tuple[str, ...]
+    watched: tuple[str, ...]
+    installed: tuple[str, ...]
+    sections: tuple[Section, ...]
+    exported: dict[str, str]  # Each name, and the folder of the section whose file it is.
+    driver: tuple[
+        str, ...
+    ]  # How its files' names begin. A login node lacks them, and that is fine.
+    wheels: tuple[str, ...]  # How the `.dist-info` of each toolkit's own wheels begins.
+    # How the `.dist-info` of each package that links its own wheels begins, and its import.
+    linkers: dict[str, str] = msgspec.field(default_factory=dict)
+    on_request: dict[str, str] = {}  # As `exported`, for what only `run` and `activate` add.
+    sums: tuple[str, ...] = ()  # The SHA-256 of each Python file of the hook.
+
+
+def read_receipt(generation: Path) -> Receipt | None:
+    """None if it is absent or damaged, and so is its spare."""
+    return next(
+        filter(None, (read_receipt_file(generation / name) for name in RECEIPT_FILES)), None
+    )
+
+
+def read_receipt_file(path: Path) -> Receipt | None:
+    try:
+        document = json.loads(read_text(path, _MAX_RECEIPT_BYTES))
+        require_known_format(document, FORMAT, path, UPGRADE_HINT)
+        document = migrate_receipt(document)
+        return msgspec.convert(document, Receipt) if _has_valid_paths(document) else None
+    except (OSError, ValueError, LookupError, TypeError, AttributeError, RecursionError):
+        return None
+
+
+def _has_valid_paths(value: object) -> bool:
+    """Its texts become paths, and the system takes none with a NUL or an overlong name."""
+    if isinstance(value, str):
+        return "\0" not in value and all(len(name) <= 255 for name in re.split(r"[/\\]", value))
+    if isinstance(value, dict):
+        # The contents of `texts` are never paths.
+        value = [*value, *(list(v) if key == "texts" else v for key, v in value.items())]
+    return not isinstance(value, list) or all(map(_has_valid_paths, value))

@@ -1,0 +1,78 @@
+"""The record of a store entry: its package, and each file with its size and hash."""
+
+import re
+from pathlib import Path
+
+import msgspec
+
+from libshim.formats.version import NewerFormatError, require_known_format
+from libshim.model.package import Package
+
+FORMAT = 2  # In format 1 every file lay at the entry's top, so those read as they are.
+RECORD_FILENAME = "entry.json"
+LICENCE_FILENAME = "LICENSE.txt"
+_MAX_RECORD_BYTES = 30 * 10**6
+# A name that means the same to Linux, to Windows and in a search path.
+_PORTABLE_NAME = re.compile(
+    r"(?!(con|prn|aux|nul|com\d|lpt\d)(\.|$))[^\x00-\x1f\ud800-\udfff\\:;$*?\"<>|]{1,150}(?<![. ])",
+    re.IGNORECASE,
+)
+
+
+class StoredFile(msgspec.Struct, frozen=True, omit_defaults=True):
+    size: int
+    sha256: str | None = None  # Absent for a hard link to a file from outside.
+    link: str | None = None  # The path in the entry that this is another name for.
+    modified: int | None = None  # In seconds. Stands in for an absent hash.
+
+
+class EntryRecord(msgspec.Struct, frozen=True):
+    """What `entry.json` holds."""
+
+    format: int
+    family: str
+    package: Package | None
+    files: dict[str, StoredFile]
+
+
+def is_safe_entry_path(path: str) -> bool:
+    """Whether a file may have this path in an entry. No other path reaches the disk."""
+    names = path.split("/")
+    is_ours = names[0].lower() in (RECORD_FILENAME, LICENCE_FILENAME.lower())
+    is_short = len(path.encode(errors="replace")) <= 255
+    return is_short and not is_ours and all(map(_PORTABLE_NAME.fullmatch, names))
+
+
+def encode_entry_record(record: EntryRecord) -> bytes:
+    """Return the contents of `entry.json`."""
+    return msgspec.json.format(msgspec.json.encode(record))
+
+
+def read_entry_record(directory: Path) -> EntryRecord | None:
+    """Return an entry's record, or None if it is absent, damaged or from a newer libshim."""
+    try:
+        record = msgspec.convert(_read_document(directory), EntryRecord)
+    except (NewerFormatError, OSError, ValueError, RecursionError):
+        return None
+    if record.format < 1 or not all(map(is_safe_entry_path, record.files)):
+        return None
+    return record
+
+
+def has_newer_format(directory: Path) -> bool:
+    """Say whether a newer libshim wrote an entry. Such an entry is never replaced or pruned."""
+    try:
+        _read_document(directory)
+    except NewerFormatError:
+        return True
+    except (OSError, ValueError, RecursionError):
+        return False
+    return False
+
+
+def _read_document(directory: Path) -> object:
+    path = directory / RECORD_FILENAME
+    with path.open("rb") as file:
+        document = msgspec.json.decode(file.read(_MAX_RECORD_BYTES))
+    require_known_format(document, FORMAT, path)
+    return document

@@ -1,0 +1,26 @@
+"""The one check that a stored file is not from a newer libshim."""
+
+from pathlib import Path
+
+from libshim.model.errors import InputError
+
+
+class NewerFormatError(InputError):
+    """A file has a format that this libshim does not know yet."""
+
+
+def require_known_format(
+    document: object, newest: int, path: Path, hint: str = "upgrade libshim."
+) -> None:
+    """Raise `NewerFormatError` if a parsed file's `format` is above `newest`.
+
+    Call it before any other validation, since a newer format may have any shape.
+    """
+    number = document.get("format") if isinstance(document, dict) else None
+    if isinstance(number, int) and number > newest:
+        raise NewerFormatError(
+            "newer-format",
+            f"`{path}` was written by a newer libshim",
+            cause=f"its format is {number}, and this libshim reads up to {newest}",
+            hint=hint,
+        )

@@ -1,0 +1,36 @@
+"""A pin: the one file, by hash, that a lock or a bundle allows under a name."""
+
+from typing import Annotated
+
+import msgspec
+
+from libshim.model.package import Package, PackageKind
+
+Sha256Hex = Annotated[str, msgspec.Meta(pattern="^[0-9a-f]{64}$")]
+
+
+class LockTable(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
+    pass
+
+
+class LockedPackage(LockTable, frozen=True):
+    kind: PackageKind
+    name: str
+    version: str
+    filename: str | None = None
+    sha256: Sha256Hex | None = None
+
+    @classmethod
+    def from_package(cls, package: Package) -> "LockedPackage":
+        return cls(package.kind, package.name, package.version, package.filename, package.sha256)
+
+    def is_release_of(self, package: Package | None) -> bool:
+        if not package or (self.kind, self.name) != (package.kind, package.name):
+            return False
+        return self.version == package.version and self.filename in (None, package.filename)
+
+
+class Pin(LockTable, frozen=True):
+    sha256: Sha256Hex
+    size: int
+    package: LockedPackage | None = None  # None for a file that lay in some folder.

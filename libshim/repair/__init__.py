@@ -1,0 +1,1 @@
+"""Repairs a target. `engine.py` has the loop, and the other modules are its steps."""

@@ -1,0 +1,204 @@
+"""The repair loop. Every `fix` runs it, and nothing else plans twice.
+
+    target -> needs -> plan -> consent -> fetch -> stage -> check -> commit
+                        ^                                     |
+                        +---- a rejection, or a new need -----+
+
+A plan goes through the steps in order. A step returns None to let it pass, or `Feedback` to send
+it back, and the next plan takes that feedback into account. A fetch sends it back too, since only
+real files are staged. The loop ends because each turn rules something out, brings in a package or
+widens the search, and because imports and commands are tried only so many times.
+"""
+
+from collections.abc import Callable
+
+from libshim.diagnosis.python_version import is_empty_after_python_change, python_version_findings
+from libshim.model.plan import Plan
+from libshim.repair.changes import describe_proposal, describe_result
+from libshim.repair.checks.imports import ImportCheck
+from libshim.repair.checks.loading import check_libraries_load
+from libshim.repair.checks.lookups import check_index_lookups
+from libshim.repair.checks.mounts import require_executable_mounts
+from libshim.repair.checks.optional_needs import confirm_optional_needs
+from libshim.repair.checks.pins import require_pinned_files
+from libshim.repair.checks.symbols import check_symbols
+from libshim.repair.consent import ask_consent
+from libshim.repair.feedback import Feedback, StopRepair
+from libshim.repair.fetch import download_packages, list_downloads, unpack_archives
+from libshim.repair.findings import diagnose
+from libshim.repair.install import build_receipt, finish_commit, needs_writing
+from libshim.repair.mode import RepairMode
+from libshim.repair.outcome import Outcome
+from libshim.repair.pins import PinSet
+from libshim.repair.search import widen_search
+from libshim.repair.state import RepairState, Setbacks
+from libshim.repair.target_state import TargetState
+from libshim.repair.watch.rounds import CommandCheck
+from libshim.shims import writer
+from libshim.shims.placement import choose_writable_placement
+
+QUICK_WALK_SECONDS = 0.4  # How long `check` searches the home folder.
+
+
+def repair(
+    target_state: TargetState,
+    mode: RepairMode,
+    *,
+    pins: PinSet | None = None,
+    command: CommandCheck | None = None,
+) -> Outcome:
+    """Fix a target, and return what was done or why nothing could be.
+
+    `pins` are the files of a lock or a bundle, which the plan has to use. `command` is the one
+    after `--`, which has failed once. The caller holds the target's lock, unless it is a dry run.
+    """
+    if _has_changed_python(target_state):
+        # Another machine may still run the earlier Python, with its fix.
+        return check_target(target_state)
+    try:
+        first_feedback = None
+        if command:
+            first_feedback = command.start_round()
+        elif not pins:
+            first_feedback = confirm_optional_needs(target_state)
+        if first_feedback and first_feedback.needs is not None:
+            target_state = target_state.with_discovered_needs(first_feedback.needs)
+        state = RepairState.for_fix(target_state, mode, pins)
+        return _Repair(state, command).run()
+    except StopRepair as stop:
+        return stop.outcome or check_target(command.before if command else target_state)
+
+
+def plan_until_accepted(state: RepairState, try_plan: Callable[[Plan], Feedback | None]) -> Plan:
+    """Make plans until one passes `try_plan`, and return that one. This is the loop."""
+    while True:
+        plan = state.make_plan()
+        feedback = try_plan(plan)
+        if feedback is None:
+            return plan
+        state.apply_feedback(feedback)
+
+
+class _Repair:
+    """The steps of one fix."""
+
+    def __init__(self, state: RepairState, command: CommandCheck | None) -> None:
+        self._state = state
+        self._command = command
+        self._imports = ImportCheck(state)
+        target_state = state.target_state
+        self._place = choose_writable_placement(target_state.target, target_state.request.host)
+        self._outcome: Outcome | None = None  # Of the last plan that was committed.
+
+    def run(self) -> Outcome:
+        """Run the loop, and return the report on the plan that passed."""
+        plan_until_accepted(self._state, self._try_plan)
+        assert self._outcome
+        if self._command:
+            return self._command.keep_fix(self._outcome)
+        return self._outcome
+
+    def _try_plan(self, plan: Plan) -> Feedback | None:
+        """Take a plan as far as it gets, and return the feedback of the step that stopped it."""
+        return (
+            self._review(plan)
+            or self._consent_and_fetch(plan)
+            or self._stage_check_and_commit(plan)
+            or self._run_command()
+        )
+
+    def _review(self, plan: Plan) -> Feedback | None:
+        """Check a plan on paper, before anything is fetched or written."""
+        # First, whether its files fit together, and whether there are more places to look in.
+        feedback = check_symbols(plan, self._state) or widen_search(plan, self._state)
+        # After a failed import, only a whole plan with other files is worth trying.
+        feedback = feedback or self._imports.review_retry(plan)
+        # Of the libraries that a command has missed, the plan shows which can be had.
+        if not feedback and self._command:
+            feedback = self._command.review_plan(plan, self._state)
+        if not feedback:
+            require_pinned_files(plan, self._state)
+        return feedback
+
+    def _consent_and_fetch(self, plan: Plan) -> Feedback | None:
+        """Bring the plan's packages into the store, asking first if any must be downloaded.
+
+        A dry run stops here, with the plan as its report.
+        """
+        state = self._state
+        if not state.mode.dry_run and any(plan.choices_with_form("archive")):
+            return unpack_archives(plan, state)
+        if feedback := check_index_lookups(plan, state):
+            return feedback
+        downloads = list_downloads(plan, state)
+        require_executable_mounts(plan, state.target_state, self._place)
+        if state.mode.dry_run:
+            raise StopRepair(describe_proposal(plan, downloads, state))
+        if not downloads:
+            return None
+        refusal = ask_consent(plan, downloads, state)
+        return refusal or download_packages(plan, downloads, state)
+
+    def _stage_check_and_commit(self, plan: Plan) -> Feedback | None:
+        """Write a new generation, try it in child processes, and only then put it in use.
+
+        Leaving the `with` block without a commit discards the generation, so the target stays as
+        it was. With a command, the commit goes to a trial pointer that only the command follows.
+        """
+        target_state = self._state.target_state
+        host = target_state.request.host
+        receipt = build_receipt(plan, self._state, self._place)
+        changed = False
+        if needs_writing(receipt, self._place, target_state):
+            with writer.stage(self._place, receipt) as staged:
+                if feedback := self._check_staged(plan, staged):
+                    return feedback
+                changed = writer.commit(staged, host)
+            changed |= finish_commit(self._place, target_state)
+        self._outcome = describe_result(plan, receipt, self._place, self._state, changed=changed)
+        return None
+
+    def _check_staged(self, plan: Plan, staged: writer.StagedGeneration) -> Feedback | None:
+        """Load each staged library, and then import each package that was broken."""
+        if staged.is_in_use:
+            return None
+        if feedback := check_libraries_load(plan, staged, self._state):
+            return feedback
+        if self._command:  # It takes the imports' place, and may have further needs to show.
+            return None
+        return self._imports.import_packages(plan, staged)
+
+    def _run_command(self) -> Feedback | None:
+        """Run the user's command, if there is one, with the fix on trial."""
+        if not self._command:
+            return None
+        assert self._outcome
+        return self._command.run_with_fix(self._outcome)
+
+
+def preview_plan(state: RepairState) -> Plan:
+    """Return the plan that `fix` would begin with. Nothing is fetched, written or run."""
+    return plan_until_accepted(state, lambda plan: check_symbols(plan, state))
+
+
+def check_target(target_state: TargetState) -> Outcome:
+    """Say what is wrong with a target. It plans only if something is lacking, for the hints."""
+    lacking = []
+    for answers in target_state.answers.values():
+        lacking += [answer for answer in answers.values() if answer.status != "ok"]
+    features = target_state.options.features
+    is_urgent = any(answer.need.required or answer.family.id in features for answer in lacking)
+    if not is_urgent and all(answer.need.kind == "library" for answer in lacking):
+        return diagnose(target_state, Plan(()), Setbacks())
+
+    walk_seconds = QUICK_WALK_SECONDS if is_urgent else 0
+    state = RepairState.for_preview(target_state, walk_seconds, is_thorough=False)
+    plan = preview_plan(state)
+    return diagnose(target_state, plan, state.setbacks if is_urgent else Setbacks())
+
+
+def _has_changed_python(target_state: TargetState) -> bool:
+    """Say whether the environment's Python is now another version, which has no packages."""
+    if not is_empty_after_python_change(target_state.target):
+        return False
+    return any(python_version_findings(target_state.target, target_state.shim))

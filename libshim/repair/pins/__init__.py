@@ -1,0 +1,24 @@
+"""Locks and bundles. Each becomes a `PinSet`, which the resolver holds its choices to."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+
+from libshim.model.errors import LibshimError
+from libshim.model.pins import Pin
+from libshim.model.plan import ConsumerPlan
+from libshim.providers import Provider
+
+
+@dataclass(frozen=True)
+class PinSet:
+    """The only files that will do for some names. A pinned fix is all or nothing."""
+
+    files: Mapping[str, Mapping[str, Pin]]  # By consumer, then by name.
+    # Returns the error for a consumer whose plan lacks these pinned names.
+    explain_unmet: Callable[[ConsumerPlan, Sequence[str]], LibshimError]
+    offline_hint: str  # How to get a library that is not pinned, if nothing may be downloaded.
+    providers: Sequence[Provider] = ()  # Those that come with the pins.
+
+    def for_consumer(self, consumer: str) -> Mapping[str, Pin]:
+        """Return one consumer's pins, by name."""
+        return self.files.get(consumer, {})

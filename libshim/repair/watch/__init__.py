@@ -1,0 +1,1 @@
+"""Runs the command after `--`, and sees what it fails to load."""

@@ -1,10 +1,10 @@
-"""Downloads several packages at once, and unpacks each as it comes."""
+"""Download several packages at once, and unpack each as it comes."""
 
 import re
 import threading
 from collections.abc import Sequence
-from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
-from contextlib import suppress
+from concurrent.futures import FIRST_EXCEPTION, Future, ThreadPoolExecutor, wait
+from typing import NamedTuple
 
 from libshim.host.disk import remove
 from libshim.host.privacy import redact_in_text
@@ -25,7 +25,16 @@ from libshim.store.unpacking import UnpackJob
 _MAX_PARALLEL_DOWNLOADS = 4
 
 
+class _Fetch(NamedTuple):
+    """Pair a download with the job that unpacks it."""
+
+    download: Download
+    job: UnpackJob
+
+
 class PackageFetcher:
+    """Bring packages into the store. One failure stops the other downloads."""
+
     def __init__(
         self,
         layout: StoreLayout,
@@ -34,42 +43,57 @@ class PackageFetcher:
         progress: Progress,
         patience: RetryPolicy | None,
     ) -> None:
-        self._layout, self._system, self._network = layout, system, network
-        self._progress, self._retry_policy = progress, patience or RetryPolicy()
+        self._layout = layout
+        self._system = system
+        self._network = network
+        self._progress = progress
+        self._retry_policy = patience or RetryPolicy()
         self._stop_event = threading.Event()
 
     def run(self, downloads: Sequence[Download]) -> list[StoreEntry]:
-        orders = [(download, self._create_unpack_job(download)) for download in downloads]
-        jobs = [(download, order) for download, order in orders if order.missing_families()]
-        jobs.sort(key=lambda job: -(job[0].size or 0))  # The longest starts first.
-        # Unpacked files outweigh their archive, which stays until they are all out.
-        sizes = [download.size or 0 for download, _ in jobs]
-        needed = sum(sizes) + max(sizes, default=0) - self._partial_download_bytes(jobs)
+        """Return the entries of all `downloads`, after fetching those that the store lacks."""
+        fetches = [_Fetch(download, self._create_unpack_job(download)) for download in downloads]
+        pending = [fetch for fetch in fetches if fetch.job.missing_families()]
+        pending.sort(key=lambda fetch: -(fetch.download.size or 0))  # The longest starts first.
+        self._require_space(pending)
+        self._fetch_all(pending)
+
+        stored = []
+        for download, job in fetches:
+            entries = job.stored_entries()
+            if not entries:
+                raise _download_error(download, f"it holds no {' or '.join(download.families)}")
+            stored += entries
+        return list(dict.fromkeys(stored))
+
+    def _require_space(self, fetches: list[_Fetch]) -> None:
+        """Raise if the store plainly has no room for these packages.
+
+        Unpacked files outweigh their archive, which stays until they are all out.
+        """
+        sizes = [fetch.download.size or 0 for fetch in fetches]
+        needed = sum(sizes) + max(sizes, default=0) - self._partial_download_bytes(fetches)
         files.require_space(self._layout.root, needed)
 
+    def _fetch_all(self, fetches: list[_Fetch]) -> None:
+        """Fetch the packages in parallel, and raise the first failure once all have stopped."""
         with ThreadPoolExecutor(_MAX_PARALLEL_DOWNLOADS, "fetch") as pool:
             try:
-                futures = [pool.submit(self._fetch_package, *job) for job in jobs]
-                while True:  # On Windows only a wait with a time limit hears Ctrl-C.
-                    done, running = wait(futures, 0.2, FIRST_EXCEPTION)
-                    if not running or any(future.exception() for future in done):
-                        break
+                futures = [pool.submit(self._fetch_package, *fetch) for fetch in fetches]
+                _wait_for_all_or_a_failure(futures)
             finally:
                 self._stop_event.set()
-        for (download, _), future in zip(jobs, futures, strict=True):
+        for fetch, future in zip(fetches, futures, strict=True):
             try:
-                with suppress(TransferCancelled):
-                    future.result()
+                future.result()
+            except TransferCancelled:
+                continue
             except (TransferFailed, BadArchive) as error:
-                raise _download_error(
-                    download, str(error), self._partial_download_bytes(jobs)
-                ) from None
-        for download, order in orders:
-            if not order.stored_entries():
-                raise _download_error(download, f"it holds no {' or '.join(download.families)}")
-        return list(dict.fromkeys(entry for _, order in orders for entry in order.stored_entries()))
+                kept_bytes = self._partial_download_bytes(fetches)
+                raise _download_error(fetch.download, str(error), kept_bytes) from None
 
     def _create_unpack_job(self, download: Download) -> UnpackJob:
+        """Return the job for a download, or raise if it has no hash or is too large."""
         sha256 = (download.package.sha256 or "").lower()
         if not re.fullmatch(r"[0-9a-f]{64}", sha256):
             raise _download_error(download, f"{download.source} gives no SHA-256 to check it by")
@@ -91,31 +115,38 @@ class PackageFetcher:
         if self._stop_event.is_set():
             raise TransferCancelled
 
-    def _fetch_package(self, download: Download, order: UnpackJob) -> None:
+    def _fetch_package(self, download: Download, job: UnpackJob) -> None:
+        """Download and unpack one package, unless another process has done so meanwhile."""
         self._raise_if_stopped()
-        with order.lock():
-            if order.missing_families() and not self._try_download_and_unpack(
-                download, order, last=False
-            ):
+        with job.lock():
+            if not job.missing_families():
+                return
+            if not self._try_download_and_unpack(download, job, is_last_try=False):
                 self._progress.note(f"The resumed {download.package} is wrong. Starting afresh.")
-                self._try_download_and_unpack(download, order, last=True)
+                self._try_download_and_unpack(download, job, is_last_try=True)
 
-    def _try_download_and_unpack(self, download: Download, order: UnpackJob, *, last: bool) -> bool:
-        """False if the hash was wrong, and bytes from an earlier answer may be to blame."""
-        path = self._layout.partial_download_path(order.sha256)
+    def _try_download_and_unpack(
+        self, download: Download, job: UnpackJob, *, is_last_try: bool
+    ) -> bool:
+        """Download and unpack a package, and say whether that worked.
+
+        False means that the hash was wrong, and bytes from an earlier answer may be to blame.
+        Every other failure is raised.
+        """
+        path = self._layout.partial_download_path(job.sha256)
         transfer = Transfer(
             download, path, self._network, self._progress, self._retry_policy, self._stop_event
         )
         try:
             with transfer:
                 try:
-                    order.unpack_missing_families(transfer, hash_is_checked=True)
+                    job.unpack_missing_families(transfer, hash_is_checked=True)
                 except BadArchive:
                     transfer.complete_file()  # A wrong hash is the better explanation.
                     raise
         except (WrongContent, BadArchive) as error:
             remove(path)
-            if isinstance(error, WrongContent) and transfer.was_resumed and not last:
+            if isinstance(error, WrongContent) and transfer.was_resumed and not is_last_try:
                 return False
             raise
         except OSError as error:
@@ -125,20 +156,30 @@ class PackageFetcher:
         remove(path)
         return True
 
-    def _partial_download_bytes(self, jobs: list[tuple[Download, UnpackJob]]) -> int:
-        return sum(
-            files.bytes_freed_by(self._layout.partial_download_path(order.sha256))
-            for _, order in jobs
-        )
+    def _partial_download_bytes(self, fetches: list[_Fetch]) -> int:
+        """Return how much of these packages is already on disk."""
+        paths = [self._layout.partial_download_path(fetch.job.sha256) for fetch in fetches]
+        return sum(map(files.bytes_freed_by, paths))
 
 
-def _download_error(download: Download, cause: str, kept: int = 0) -> LibshimError:
+def _wait_for_all_or_a_failure(futures: list[Future[None]]) -> None:
+    """Wait in short steps, because on Windows only a wait with a time limit hears Ctrl-C."""
+    while True:
+        done, running = wait(futures, 0.2, FIRST_EXCEPTION)
+        if not running or any(future.exception() for future in done):
+            return
+
+
+def _download_error(download: Download, cause: str, kept_bytes: int = 0) -> LibshimError:
+    """Return the error that tells the user why a download failed, and what to do."""
     filename = download.package.filename or download.package
-    so_far = f"{format_size(kept)} are kept for next time, so run" if kept else "run"
+    opening = "run"
+    if kept_bytes:
+        opening = f"{format_size(kept_bytes)} are kept for next time, so run"
     return LibshimError(
         "download-failed",
         f"could not download `{download.package}`",
         cause=redact_in_text(cause),
-        hint=f"{so_far} `libshim fix` again later. Or copy `{filename}` to this machine, and run"
+        hint=f"{opening} `libshim fix` again later. Or copy `{filename}` to this machine, and run"
         " `libshim fix --search FILE`.",
     )

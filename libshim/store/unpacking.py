@@ -1,11 +1,11 @@
-"""From an archive to entries."""
+"""Turn an archive into entries of the store."""
 
 import hashlib
 import shutil
 import sys
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -18,8 +18,10 @@ from libshim.model.progress import Progress
 from libshim.store import entries, files
 from libshim.store.archives.contents import ArchiveMetadata, cannot_unpack_error, check_archive_file
 from libshim.store.archives.extraction import ExtractionResult, extract_members
+from libshim.store.archives.formats import open_archive
 from libshim.store.archives.limits import BadArchive
-from libshim.store.archives.members import ArchiveSource, LocalArchive
+from libshim.store.archives.local_conda import open_local_conda_package
+from libshim.store.archives.members import ArchiveMember, ArchiveSource, LocalArchive
 from libshim.store.archives.names import platform_from_name
 from libshim.store.entries import StoreEntry
 from libshim.store.layout import StoreLayout
@@ -30,7 +32,7 @@ _MAX_PATH_LENGTH = 259 if sys.platform == "win32" else 4095
 
 @dataclass(frozen=True)
 class UnpackJob:
-    """Some families of one archive."""
+    """Unpack some families of one archive, each into an entry of its own."""
 
     layout: StoreLayout
     package: Package
@@ -41,113 +43,160 @@ class UnpackJob:
     check_stop: Callable[[], None] = lambda: None  # Raises to stop the work.
 
     def stored_entries(self) -> list[StoreEntry]:
-        """A family that the archive lacks has an empty entry, so that it is not sought again."""
+        """Return the entries that exist and hold files.
+
+        A family that the archive lacks has an empty entry, so that it is not sought again.
+        """
         return [entry for entry in map(self._find_entry, self.families) if entry and entry.files]
 
     def missing_families(self) -> list[str]:
+        """Return the families that have no entry yet."""
         return [family for family in self.families if not self._find_entry(family)]
 
     @contextmanager
     def lock(self) -> Iterator[None]:
+        """Hold this archive's lock, and clear away what a killed holder left."""
         text = f"Waiting for another libshim that is getting {self.package}"
-        say = locks.call_once(lambda: self.progress.note(text))
+        note_once = locks.call_once(lambda: self.progress.note(text))
 
-        def waiting() -> None:
+        def while_waiting() -> None:
             self.check_stop()
-            say()
+            note_once()
 
-        with locks.file_lock(self.layout.work_folder / f"{self.sha256}.lock", waiting):
+        with locks.file_lock(self.layout.work_folder / f"{self.sha256}.lock", while_waiting):
             entries.clear_drafts(self.layout, self.sha256)
             yield
 
     def unpack_missing_families(self, source: ArchiveSource, *, hash_is_checked: bool) -> None:
-        """Publishes the families that are lacking. The caller holds the lock."""
-        wanted = {f: MemberSelector(self.families[f], self.system) for f in self.missing_families()}
+        """Publish an entry for each family that has none. The caller holds the lock."""
+        selectors = {family: self._selector(family) for family in self.missing_families()}
         metadata = ArchiveMetadata(self.package.filename or "")
+
+        def is_wanted(path: str) -> bool:
+            return any(selector.matches(path) for selector in selectors.values())
+
         with entries.open_draft(self.layout, self.sha256) as scratch:
-            with self._report_progress() as wrote:
+            with (
+                self._report_progress() as on_write,
+                self._open_members(source, scratch.directory, on_write) as members,
+            ):
                 extraction = extract_members(
-                    source,
+                    members,
                     scratch.directory,
-                    lambda path: any(selection.matches(path) for selection in wanted.values()),
+                    is_wanted,
                     metadata,
-                    wrote=wrote,
+                    on_write=on_write,
                     stop_early=hash_is_checked,
                 )
-            source.complete_file()
-            inside = metadata.package or self.package
-            package = msgspec.structs.replace(
-                self.package,
-                sha256=self.sha256,
-                licence=self.package.licence or inside.licence,
-                depends=inside.depends or self.package.depends,
-            )
-            platform = metadata.platform or platform_from_name(package.filename or "")
-            machine = platform.machine if platform else None
-            chosen = {
-                family: selection.choose_members(extraction.files, extraction.links, machine)
-                for family, selection in wanted.items()
-            }
-            while chosen:
-                family, ends = chosen.popitem()
-                shared = {end for others in chosen.values() for end in others.values()}
-                self._publish_family(family, package, extraction, ends, shared)
+            source.complete_file()  # This raises if it is not the file that was expected.
+            self._publish_families(selectors, metadata, extraction)
+
+    def _selector(self, family: str) -> MemberSelector:
+        return MemberSelector(self.families[family], self.system)
+
+    def _open_members(
+        self, source: ArchiveSource, scratch: Path, on_write: Callable[[int], None]
+    ) -> AbstractContextManager[Iterator[ArchiveMember]]:
+        """Open a conda package on disk with conda-package-handling, and stream anything else."""
+        if isinstance(source, LocalArchive) and self.package.kind == "conda":
+            return open_local_conda_package(source, scratch, lambda: on_write(0))
+        return open_archive(source)
 
     @contextmanager
     def _report_progress(self) -> Iterator[Callable[[int], None]]:
-        """Shows a task only once there is something to show: a zip first has to arrive."""
-        lock, done, meter = threading.Lock(), 0, None
+        """Give a function that counts written bytes, from any thread.
 
-        def wrote(size: int) -> None:
-            nonlocal done, meter
+        The task is shown only once there is something to show: a zip first has to arrive.
+        """
+        lock = threading.Lock()
+        total = 0
+        meter = None
+
+        def on_write(size: int) -> None:
+            nonlocal total, meter
             self.check_stop()
             with lock:
-                label = f"Unpacking {self.package}"
-                meter = meter or tasks.enter_context(self.progress.task(label, None))
-                done += size
-                meter(done)
+                if meter is None:
+                    task = self.progress.task(f"Unpacking {self.package}", None)
+                    meter = tasks.enter_context(task)
+                total += size
+                meter(total)
 
         with ExitStack() as tasks:
-            yield wrote
+            yield on_write
+
+    def _publish_families(
+        self,
+        selectors: dict[str, MemberSelector],
+        metadata: ArchiveMetadata,
+        extraction: ExtractionResult,
+    ) -> None:
+        """Share out the extracted files among the families, and publish each."""
+        declared = metadata.package or self.package
+        package = msgspec.structs.replace(
+            self.package,
+            sha256=self.sha256,
+            licence=self.package.licence or declared.licence,
+            depends=declared.depends or self.package.depends,
+        )
+        platform = metadata.platform or platform_from_name(package.filename or "")
+        machine = platform.machine if platform else None
+        pending = {}
+        for family, selector in selectors.items():
+            pending[family] = selector.choose_members(extraction.files, extraction.links, machine)
+        while pending:
+            family, targets = pending.popitem()
+            still_needed: set[str] = set()
+            for other_targets in pending.values():
+                still_needed.update(other_targets.values())
+            self._publish_family(family, package, extraction, targets, still_needed)
 
     def _publish_family(
         self,
         family: str,
         package: Package,
         extraction: ExtractionResult,
-        ends: dict[str, str],
-        shared: set[str],  # Files that another family is still to take.
+        targets: dict[str, str],
+        still_needed: set[str],
     ) -> None:
+        """Publish one family's entry.
+
+        `targets` maps each chosen path to the file that it leads to, which may be itself. Files in
+        `still_needed` are copied, not moved, because another family is still to take them.
+        """
         name = self._entry_name(family)
         with entries.open_draft(self.layout, self.sha256) as draft:
             folders = (draft.directory, self.layout.entries_folder / name)
-            room = _MAX_PATH_LENGTH - 1 - max(len(str(folder.absolute())) for folder in folders)
-            places = MemberSelector(self.families[family], self.system).assign_entry_paths(
-                ends, room
-            )
-            for path, place in places.items():  # The files come before the links.
-                if (end := ends[path]) == path:
+            longest_folder = max(len(str(folder.absolute())) for folder in folders)
+            room = _MAX_PATH_LENGTH - 1 - longest_folder
+            entry_paths = self._selector(family).assign_entry_paths(targets, room)
+            for path, entry_path in entry_paths.items():  # The files come before the links.
+                target = targets[path]
+                if target == path:
                     file = extraction.files[path]
-                    move = shutil.copyfile if path in shared else Path.rename
-                    move(file.path, draft.prepare_path(place))
-                    draft.add_file(place, file.size, file.sha256)
-                elif end in places:
-                    draft.add_link(place, places[end])
+                    destination = draft.prepare_path(entry_path)
+                    if path in still_needed:
+                        shutil.copyfile(file.path, destination)
+                    else:
+                        file.path.rename(destination)
+                    draft.add_file(entry_path, file.size, file.sha256)
+                elif target in entry_paths:
+                    draft.add_link(entry_path, entry_paths[target])
             draft.publish(name, family, package, extraction.licence)
 
     def _entry_name(self, family: str) -> str:
-        return entries.make_entry_name(
-            family, (self.sha256, self.system, sorted({*self.families[family]}))
-        )
+        """Return the name of a family's entry, which changes when its patterns do."""
+        patterns = sorted(set(self.families[family]))
+        return entries.make_entry_name(family, (self.sha256, self.system, patterns))
 
     def _find_entry(self, family: str) -> StoreEntry | None:
+        """Return a family's entry, or one of the older format that serves as well."""
         entry = entries.find_entry(self.layout, self._entry_name(family))
         if entry or any("/" in pattern for pattern in self.families[family]):
             return entry
         # An entry of format 1 was named without its patterns, and has no tree.
-        return entries.find_entry(
-            self.layout, entries.make_entry_name(family, (self.sha256, self.system))
-        )
+        old_name = entries.make_entry_name(family, (self.sha256, self.system))
+        return entries.find_entry(self.layout, old_name)
 
 
 def unpack_local_archive(
@@ -158,30 +207,39 @@ def unpack_local_archive(
     system: System,
     progress: Progress,
 ) -> list[StoreEntry]:
-    source, digest = LocalArchive(path), hashlib.sha256()
+    """Return an entry for each of `families` that an archive on disk holds."""
     try:
-        size, done = check_archive_file(path), 0
-        version = path.stat().st_mtime_ns
+        size = check_archive_file(path)
+        source = _UnmodifiedFile(path, path.stat().st_mtime_ns)
         with progress.task(f"Reading {package}", size) as meter:
-            for chunk in source.iter_chunks():
-                digest.update(chunk)
-                meter(done := done + len(chunk))
+            sha256 = _hash_archive(source, meter)
     except (BadArchive, OSError) as error:
         raise cannot_unpack_error(path, error) from None
-    order = UnpackJob(layout, package, digest.hexdigest(), families, system, progress)
-    with order.lock():
-        if order.missing_families():
+    job = UnpackJob(layout, package, sha256, families, system, progress)
+    with job.lock():
+        if job.missing_families():
             files.require_space(layout.root, size // 2)  # A vendor's may be half static libraries.
             try:
-                order.unpack_missing_families(_UnmodifiedFile(path, version), hash_is_checked=False)
+                job.unpack_missing_families(source, hash_is_checked=False)
             except BadArchive as error:
                 raise cannot_unpack_error(path, error) from None
-    return order.stored_entries()
+    return job.stored_entries()
+
+
+def _hash_archive(source: ArchiveSource, meter: Callable[[int], None]) -> str:
+    """Return the archive's SHA-256, and tell `meter` how many bytes have been read."""
+    digest = hashlib.sha256()
+    bytes_read = 0
+    for chunk in source.iter_chunks():
+        digest.update(chunk)
+        bytes_read += len(chunk)
+        meter(bytes_read)
+    return digest.hexdigest()
 
 
 @dataclass(frozen=True)
 class _UnmodifiedFile(LocalArchive):
-    """A file that must still be the one that was hashed. It may be in the middle of a copy."""
+    """Refuse a file that is no longer the one that was hashed. It may be in mid-copy."""
 
     mtime_ns: int
 

@@ -1,4 +1,4 @@
-"""Toy packages, laid out as the real ones are.
+"""Build toy packages, laid out as the real ones are.
 
 `files` maps a path in the archive to its content: bytes, the `Path` of a file, a `Symlink` or a
 `HardLink`. Each builder returns the archive's path.
@@ -8,6 +8,7 @@ import hashlib
 import io
 import json
 import stat
+import struct
 import sys
 import tarfile
 import zipfile
@@ -31,19 +32,25 @@ LICENCE = b"A toy licence.\n"
 
 @dataclass(frozen=True)
 class Symlink:
+    """Stand for a symbolic link in `files`."""
+
     target: str
 
 
 @dataclass(frozen=True)
 class HardLink:
+    """Stand for a hard link in `files`."""
+
     target: str  # From the archive's root.
 
 
 def tar_bytes(files, compression=""):
+    """Return a tar archive of `files`."""
     buffer = io.BytesIO()
     with tarfile.open(fileobj=buffer, mode=f"w:{compression}") as tar:
         for name, content in files.items():
-            info, data = tarfile.TarInfo(name), b""
+            info = tarfile.TarInfo(name)
+            data = b""
             info.mode = 0o755
             if isinstance(content, Symlink | HardLink):
                 info.type = tarfile.SYMTYPE if isinstance(content, Symlink) else tarfile.LNKTYPE
@@ -56,14 +63,16 @@ def tar_bytes(files, compression=""):
 
 
 def archive(path, files):
-    """A tar or zip file, by the extension of `path`."""
+    """Write a tar or zip file, by the extension of `path`."""
     path.parent.mkdir(parents=True, exist_ok=True)
     if path.suffix in (".zip", ".whl", ".conda"):
         method = zipfile.ZIP_STORED if path.suffix == ".conda" else zipfile.ZIP_DEFLATED
         with zipfile.ZipFile(path, "w") as output:
             for name, content in files.items():
-                info, is_link = zipfile.ZipInfo(name), isinstance(content, Symlink)
-                info.external_attr = ((stat.S_IFLNK if is_link else stat.S_IFREG) | 0o644) << 16
+                info = zipfile.ZipInfo(name)
+                is_link = isinstance(content, Symlink)
+                file_type = stat.S_IFLNK if is_link else stat.S_IFREG
+                info.external_attr = (file_type | 0o644) << 16
                 output.writestr(info, content.target if is_link else _bytes(content), method)
     else:
         compression = {".tar": "", ".xz": "xz", ".bz2": "bz2"}.get(path.suffix, "gz")
@@ -72,6 +81,7 @@ def archive(path, files):
 
 
 def wheel(folder, name, version, files, *, platform="manylinux1_x86_64"):
+    """Write a wheel with its metadata and a licence."""
     stem = f"{name.replace('-', '_')}-{version}"
     metadata = {
         "METADATA": f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n".encode(),
@@ -79,14 +89,16 @@ def wheel(folder, name, version, files, *, platform="manylinux1_x86_64"):
         "License.txt": LICENCE,
         "RECORD": "".join(f"{path},,\n" for path in files).encode(),
     }
-    everything = {**files, **{f"{stem}.dist-info/{key}": text for key, text in metadata.items()}}
+    everything = dict(files)
+    for filename, text in metadata.items():
+        everything[f"{stem}.dist-info/{filename}"] = text
     return archive(folder / f"{stem}-py3-none-{platform}.whl", everything)
 
 
 def conda_package(
     folder, name, version, files, *, suffix=".conda", build="h0_0", subdir="linux-64", depends=()
 ):
-    """`suffix` is `.conda` or `.tar.bz2`."""
+    """Write a conda package. `suffix` is `.conda` or `.tar.bz2`."""
     index = {"name": name, "version": version, "build": build, "build_number": 0}
     index |= {"subdir": subdir, "depends": list(depends), "license": "Toy"}
     info = {
@@ -106,13 +118,19 @@ def conda_package(
 
 
 def cudnn_archive(folder, version, cuda, libraries, *, suffix=".tgz"):
-    """As NVIDIA names and lays out a `.tgz`, `.tar.xz` or `.zip`. `libraries` is by base name."""
+    """Write a `.tgz`, `.tar.xz` or `.zip`, named and laid out as NVIDIA does.
+
+    `libraries` is by base name.
+    """
     if suffix == ".tar.xz":
-        stem = top = f"cudnn-linux-x86_64-{version}_cuda{cuda}-archive"
+        stem = f"cudnn-linux-x86_64-{version}_cuda{cuda}-archive"
+        top = stem
         place = "lib"
     else:
-        system, place = ("windows10", "bin") if suffix == ".zip" else ("linux", "lib64")
-        stem, top = f"cudnn-{cuda}-{system}-x64-v{version}", "cuda"
+        system = "windows10" if suffix == ".zip" else "linux"
+        place = "bin" if suffix == ".zip" else "lib64"
+        stem = f"cudnn-{cuda}-{system}-x64-v{version}"
+        top = "cuda"
     numbers = zip(("MAJOR", "MINOR", "PATCHLEVEL"), version.split("."), strict=False)
     header = "".join(f"#define CUDNN_{part} {number}\n" for part, number in numbers)
     files = {
@@ -123,12 +141,33 @@ def cudnn_archive(folder, version, cuda, libraries, *, suffix=".tgz"):
     return archive(folder / (stem + suffix), files)
 
 
+def zstd_rpm(path, files):
+    """Write the least that reads as an rpm with a zstd payload. `files` holds only bytes."""
+    payload = b""
+    for name, data in {**files, "TRAILER!!!": b""}.items():
+        fields = [0, stat.S_IFREG | 0o644, 0, 0, 1, 0, len(data), 0, 0, 0, 0, len(name) + 1, 0]
+        header = "070701" + "".join(f"{field:08x}" for field in fields)
+        for piece in (f"{header}{name}\0".encode(), data):
+            payload += piece + bytes(-len(piece) % 4)
+    lead = b"\xed\xab\xee\xdb".ljust(96, b"\0")
+    header_magic = b"\x8e\xad\xe8\x01" + bytes(4)
+    signature = header_magic + struct.pack(">2I", 0, 0)
+    compressor_tag = struct.pack(">4I", 1125, 6, 0, 1) + b"zstd\0"
+    tags = header_magic + struct.pack(">2I", 1, 5) + compressor_tag
+    path.write_bytes(lead + signature + tags + zstd.compress(payload))
+    return path
+
+
 def wanted(families, system):
+    """Return the manifests' file patterns for each of `families`."""
     return {family: KNOWLEDGE.families[family].file_patterns(system) for family in families}
 
 
 def unpack(store, path, families, system="linux"):
-    """`families` are the manifests' by id, or a mapping to patterns."""
+    """Unpack an archive into `store`, and return the entries.
+
+    `families` are the manifests' by id, or a mapping to patterns.
+    """
     taken = families if isinstance(families, dict) else wanted(families, system)
     return store.unpack(
         path, identify_archive(path, KNOWLEDGE).package, taken, system, NULL_PROGRESS
@@ -136,10 +175,10 @@ def unpack(store, path, families, system="linux"):
 
 
 def download_of(path, url, families, system="linux"):
-    """What an index would say about the archive at `path`."""
+    """Return what an index would say about the archive at `path`."""
     with path.open("rb") as file:
         digest = hashlib.sha256()
-        while chunk := file.read(1 << 20):
+        for chunk in iter(lambda: file.read(1 << 20), b""):
             digest.update(chunk)
     package = msgspec.structs.replace(
         identify_archive_by_name(path, KNOWLEDGE).package, sha256=digest.hexdigest()

@@ -1,10 +1,11 @@
-"""Recognising archives, and taking members out of them."""
+"""Test recognising archives, and taking members out of them."""
 
 import bz2
 import gzip
 import io
 import os
 import random
+import shutil
 import struct
 import subprocess
 import sys
@@ -14,20 +15,23 @@ from contextlib import suppress
 from pathlib import Path
 
 import pytest
+from conda_package_handling import api as conda_api
 
 from libshim.model.errors import InputError
+from libshim.model.package import Package
 from libshim.model.platform import Platform
 from libshim.model.progress import NULL_PROGRESS
 from libshim.providers.archive_names import identify_archive, identify_archive_by_name
 from libshim.store import Store
 from libshim.store import archives as reading
-from libshim.store.archives import is_archive_name
+from libshim.store.archives import is_archive_name, limits
 from libshim.store.archives.bzip2 import parallel_bunzip2
 from tests.support import archives
 from tests.support.archives import HardLink, Symlink
 from tests.support.hosts import KNOWLEDGE
 
-LINUX, WINDOWS = Platform("linux", "x86_64"), Platform("windows", "x86_64")
+LINUX = Platform("linux", "x86_64")
+WINDOWS = Platform("windows", "x86_64")
 CODE = random.Random(0).randbytes(50_000)
 CUDNN = {
     "libcudnn.so": Symlink("libcudnn.so.7"),
@@ -49,10 +53,12 @@ BUILDERS = {
 
 
 def unpack(tmp_path, path, *families, system="linux"):
+    """Unpack `families`, or else cuDNN, into a store under `tmp_path`."""
     return archives.unpack(Store(tmp_path / "store"), path, families or ["cudnn"], system)
 
 
 def contents(entry):
+    """Return the bytes of each file in an entry, by name."""
     return {name: path.read_bytes() for name, path in entry.paths_by_name.items()}
 
 
@@ -130,7 +136,8 @@ def test_a_renamed_archive_is_known_by_its_content(tmp_path, kind):
 )
 def test_a_conda_package_tells_its_cuda_inside(tmp_path, depends, cuda):
     path = archives.conda_package(tmp_path, "cudnn", "8.0", IN_LIB, depends=[depends])
-    package, store = identify_archive(path, KNOWLEDGE).package, Store(tmp_path / "store")
+    package = identify_archive(path, KNOWLEDGE).package
+    store = Store(tmp_path / "store")
     (entry,) = store.unpack(path, package, {"cudnn": ["libcudnn.so*"]}, "linux", NULL_PROGRESS)
     assert (entry.package.toolkit, entry.package.licence) == (cuda, "Toy")
     assert entry.package.depends == (depends,)
@@ -295,7 +302,8 @@ def test_a_missing_file_and_a_pipe_are_refused(tmp_path):
 )
 def test_a_huge_member_is_refused_from_its_header(tmp_path, kind, limit):
     header = tarfile.TarInfo("libcudnn.so.7")
-    header.size, header.type = 10**11, kind
+    header.size = 10**11
+    header.type = kind
     (tmp_path / "x.tgz").write_bytes(gzip.compress(header.tobuf(tarfile.GNU_FORMAT)))
     with pytest.raises(InputError, match=f"limit of {limit}"):
         identify_archive(tmp_path / "x.tgz", KNOWLEDGE)
@@ -303,7 +311,8 @@ def test_a_huge_member_is_refused_from_its_header(tmp_path, kind, limit):
 
 def test_a_huge_header_in_a_conda_package_is_refused(tmp_path):
     header = tarfile.TarInfo("info/index.json")
-    header.size, header.type = 10**9, tarfile.XHDTYPE
+    header.size = 10**9
+    header.type = tarfile.XHDTYPE
     part = archives.zstd.compress(header.tobuf(tarfile.GNU_FORMAT))
     path = archives.archive(tmp_path / "x.conda", {"info-x.tar.zst": part, "pkg-x.tar.zst": part})
     with pytest.raises(InputError, match=r"limit of 8\.0 MB"):
@@ -376,3 +385,125 @@ Store(Path(sys.argv[1])).unpack(*what, "linux", NULL_PROGRESS)
     command = [sys.executable, "-c", script, tmp_path / "store", BUILDERS[kind](tmp_path)]
     subprocess.run(command, check=True)
     assert contents(Store(tmp_path / "store").entries()[0])["libcudnn.so.7"] == CODE
+
+
+@pytest.fixture
+def conda_extractions(monkeypatch):
+    """Return a list that gains each folder that conda-package-handling unpacks into."""
+    folders = []
+    extract = conda_api.extract
+
+    def record(path, folder):
+        folders.append(Path(folder))
+        extract(path, folder)
+
+    monkeypatch.setattr(conda_api, "extract", record)
+    return folders
+
+
+@pytest.mark.parametrize("kind", ["conda", "bz2"])
+def test_a_local_conda_package_is_read_by_conda_package_handling(tmp_path, monkeypatch, kind):
+    extract = conda_api.extract
+
+    def extract_and_mark(path, folder):
+        extract(path, folder)
+        library = Path(folder, "lib/libcudnn.so.7.6.5")
+        library.write_bytes(library.read_bytes() + b"marked")
+
+    monkeypatch.setattr(conda_api, "extract", extract_and_mark)
+    (entry,) = unpack(tmp_path, BUILDERS[kind](tmp_path))
+    assert contents(entry)["libcudnn.so.7"] == CODE + b"marked"
+    assert set(os.listdir(entry.directory.parent)) == {".keep", entry.directory.name}
+
+
+@pytest.mark.parametrize("kind", ["conda", "bz2"])
+def test_looking_at_a_conda_package_unpacks_nothing(tmp_path, conda_extractions, kind):
+    assert identify_archive(BUILDERS[kind](tmp_path), KNOWLEDGE).families == ("cudnn",)
+    assert conda_extractions == []
+
+
+@pytest.mark.parametrize("suffix", [".conda", ".tar.bz2"])
+@pytest.mark.parametrize("case", ["symlink", "through a link", "over a link", "hard link", "up"])
+def test_a_conda_package_reaches_nothing_outside(tmp_path, conda_extractions, suffix, case):
+    outside = tmp_path / "outside"
+    outside.mkdir()
+    secret = outside / "secret"
+    secret.write_text("secret")
+    before = secret.stat()
+    odd_files = {
+        "symlink": {"lib/libcudnn.so.4": Symlink(str(secret)), "door": Symlink(str(outside))},
+        "through a link": {"door": Symlink(str(outside)), "door/secret": b"changed"},
+        "over a link": {"door": Symlink(str(secret)), "./door": b"changed"},
+        "hard link": {"lib/libcudnn.so.4": HardLink(str(secret))},
+        "up": {"../../../../outside/secret": b"changed"},
+    }
+    files = {**odd_files[case], "lib/libcudnn.so.7": CODE}
+    path = archives.conda_package(tmp_path, "cudnn", "7", files, suffix=suffix)
+    (entry,) = unpack(tmp_path, path)
+    assert contents(entry) == {"libcudnn.so.7": CODE}
+    assert (secret.stat(), os.listdir(outside)) == (before, ["secret"])
+    assert bool(conda_extractions) == (case == "symlink")
+    assert not any(path.is_symlink() for path in (tmp_path / "store").rglob("*"))
+
+
+@pytest.mark.parametrize("kind", ["conda", "bz2"])
+def test_a_conda_package_over_a_limit_is_not_unpacked(
+    tmp_path, monkeypatch, conda_extractions, kind
+):
+    path = BUILDERS[kind](tmp_path)
+    monkeypatch.setattr(limits, "MAX_MEMBERS", 3)
+    with pytest.raises(InputError, match="limit of 3 members"):
+        unpack(tmp_path, path)
+    assert conda_extractions == []
+
+
+@pytest.mark.parametrize("kind", ["conda", "bz2"])
+def test_a_conda_package_unpacks_on_a_file_system_with_no_links(tmp_path, monkeypatch, kind):
+    def refuse(*arguments, **options):
+        raise PermissionError(1, "Operation not permitted")
+
+    monkeypatch.setattr(os, "symlink", refuse)
+    (entry,) = unpack(tmp_path, BUILDERS[kind](tmp_path))
+    assert contents(entry)["libcudnn.so.7"] == CODE
+
+
+def test_a_conda_package_needs_room_only_for_what_is_kept(tmp_path, monkeypatch, conda_extractions):
+    path = archives.conda_package(tmp_path, "cudnn", "7", {**IN_LIB, "lib/big.a": bytes(10**6)})
+    usage = shutil.disk_usage(tmp_path)._replace(free=500_000)
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: usage)
+    assert contents(unpack(tmp_path, path)[0])["libcudnn.so.7"] == CODE
+    assert conda_extractions == []
+
+
+@pytest.mark.parametrize("next_step", ["unpack", "prune"])
+def test_a_kill_while_a_conda_package_is_unpacked_is_cleared_up(tmp_path, next_step):
+    script = """
+import os, sys
+from pathlib import Path
+from libshim.store import Store
+from tests.support import archives
+def kill_at_link(event, arguments):
+    if event == "os.symlink" and arguments[1].endswith("libcudnn.so.7"):
+        os.kill(os.getpid(), 9)
+sys.addaudithook(kill_at_link)
+archives.unpack(Store(Path(sys.argv[1])), Path(sys.argv[2]), ["cudnn"])
+"""
+    files = {"door": Symlink(str(tmp_path)), **IN_LIB}
+    path = archives.conda_package(tmp_path, "cudnn", "7", files)
+    command = [sys.executable, "-c", script, tmp_path / "store", path]
+    assert subprocess.run(command, cwd=Path(__file__).parents[2]).returncode == -9
+    assert list(tmp_path.glob("store/entries/.tmp-*/package/door"))
+    if next_step == "unpack":
+        unpack(tmp_path, path)
+    else:
+        Store(tmp_path / "store").prune(dry_run=False, wait=0)
+    assert not list(tmp_path.glob("store/entries/.tmp-*"))
+    assert path.exists()
+
+
+def test_an_rpm_with_a_zstd_payload_is_read(tmp_path):
+    path = archives.zstd_rpm(tmp_path / "x.rpm", {"./usr/lib64/libcudnn.so.7": CODE})
+    store = Store(tmp_path / "store")
+    wanted = {"cudnn": ["libcudnn.so*"]}
+    (entry,) = store.unpack(path, Package("archive", "x", "1"), wanted, "linux", NULL_PROGRESS)
+    assert contents(entry) == {"libcudnn.so.7": CODE}

@@ -1,4 +1,4 @@
-"""What an archive's members say about it."""
+"""Look into an archive, and write nothing."""
 
 import re
 from collections.abc import Callable, Iterator, Sequence
@@ -17,9 +17,13 @@ from libshim.store.archives.limits import BadArchive
 from libshim.store.archives.members import ArchiveMember, LocalArchive
 from libshim.store.archives.names import platform_from_name
 
+_WHEEL_METADATA_PATH = re.compile(r"(?P<name>[^/-]+)-(?P<version>[^/]+)\.dist-info/WHEEL")
+
 
 @dataclass(frozen=True)
 class ArchiveContents:
+    """Hold what an archive's members say about it."""
+
     package: Package | None  # None unless it is a wheel or a conda package.
     platform: Platform | None
     names: frozenset[str]  # Of its files and links, without their folders.
@@ -27,6 +31,8 @@ class ArchiveContents:
 
 
 class _CondaIndexJson(msgspec.Struct):
+    """Hold the fields that we use of a conda package's `info/index.json`."""
+
     name: str
     version: str
     subdir: str = ""
@@ -35,7 +41,7 @@ class _CondaIndexJson(msgspec.Struct):
 
 
 class ArchiveMetadata:
-    """Gathered as the members pass by."""
+    """Gather a package's identity as its members pass by."""
 
     def __init__(self, filename: str) -> None:
         self._filename = filename.encode(errors="replace").decode()
@@ -44,24 +50,29 @@ class ArchiveMetadata:
         self.listed_paths: list[str] | None = None  # Every path, if the archive lists them.
 
     def try_read_member(self, member: ArchiveMember) -> bool:
-        """Whether the member was metadata, and has now been read."""
+        """Read the member if it is metadata, and say whether it was."""
         if member.link_target is not None:
             return False
+        wheel = _WHEEL_METADATA_PATH.fullmatch(member.path)
         if member.path == "info/index.json":
             self._parse_conda_index(member.read())
         elif member.path == "info/files":
             self.listed_paths = member.read_text().replace("\\", "/").splitlines()
-        elif wheel := re.fullmatch(r"([^/-]+)-([^/]+)\.dist-info/WHEEL", member.path):
-            self.package = Package(
-                "wheel", normalize_package_name(wheel[1]), wheel[2], filename=self._filename
-            )
-            tag = re.search(r"^Tag: .*-(\S+)", member.read_text(), re.MULTILINE)
-            self.platform = platform_from_name(tag[1]) if tag else None
+        elif wheel:
+            self._parse_wheel(wheel["name"], wheel["version"], member.read_text())
         else:
             return False
         return True
 
+    def _parse_wheel(self, name: str, version: str, text: str) -> None:
+        """Set the package, and take the platform from the text of a `WHEEL` file."""
+        name = normalize_package_name(name)
+        self.package = Package("wheel", name, version, filename=self._filename)
+        tag = re.search(r"^Tag: .*-(\S+)", text, re.MULTILINE)
+        self.platform = platform_from_name(tag[1]) if tag else None
+
     def _parse_conda_index(self, text: bytes) -> None:
+        """Set the package and platform from `info/index.json`, unless it is malformed."""
         with suppress(msgspec.DecodeError, UnicodeError, RecursionError):
             index = msgspec.json.decode(text, type=_CondaIndexJson)
             self.platform = platform_from_name(index.subdir)
@@ -78,15 +89,21 @@ class ArchiveMetadata:
 def read_contents(
     path: Path, read: Sequence[str] = (), enough: Callable[[Package], bool] = lambda _: False
 ) -> ArchiveContents:
-    """With the text of the small members whose names match `read`. Once the package is known and
-    is `enough`, the rest is not read. Raises `InputError` if it is damaged, or no archive."""
-    metadata, is_asked_for = ArchiveMetadata(path.name), compile_globs(read).match
-    names, texts = set(), {}
+    """Return what an archive holds, with the text of the small members whose names match `read`.
+
+    Once the package is known and is `enough`, the rest is not read. Raises `InputError` if the
+    file is damaged, or is no archive.
+    """
+    metadata = ArchiveMetadata(path.name)
+    is_asked_for = compile_globs(read).match
+    names = set()
+    texts = {}
     with _open_local_archive(path) as members:
         for member in members:
             names.add(member.name)
             is_small = 0 < member.size <= limits.MAX_HEADER_BYTES
-            if not metadata.try_read_member(member) and is_small and is_asked_for(member.name):
+            is_metadata = metadata.try_read_member(member)
+            if not is_metadata and is_small and is_asked_for(member.name):
                 texts[member.name] = member.read_text()
                 limits.check_header_size(sum(map(len, texts.values())))
             if metadata.package and enough(metadata.package):
@@ -95,13 +112,14 @@ def read_contents(
 
 
 def check_opens(path: Path) -> None:
-    """Raises as `examine` does, but reads only the start. Unpacking finds later damage."""
+    """Raise as `read_contents` does, but read only the start. Unpacking finds later damage."""
     with _open_local_archive(path) as members:
         next(members, None)
 
 
 @contextmanager
 def _open_local_archive(path: Path) -> Iterator[Iterator[ArchiveMember]]:
+    """Give an archive's members, and turn any failure into an `InputError`."""
     from libshim.store.archives.formats import open_archive  # A search needs no decompressors.
 
     try:
@@ -113,7 +131,10 @@ def _open_local_archive(path: Path) -> Iterator[Iterator[ArchiveMember]]:
 
 
 def check_archive_file(path: Path) -> int:
-    """Its size. Opening a pipe would wait for ever."""
+    """Return the archive's size, or raise if it is too large or not a regular file.
+
+    Opening a pipe would wait for ever.
+    """
     size = path.stat().st_size
     if not path.is_file():
         raise BadArchive("it is not a file")
@@ -122,8 +143,10 @@ def check_archive_file(path: Path) -> int:
 
 
 def cannot_unpack_error(path: Path, error: BadArchive | OSError) -> InputError:
+    """Return the error that tells the user why an archive is of no use, and what to do."""
     if isinstance(error, OSError):
-        cause, hint = describe_os_error(error), "check the path, and that you may read the file."
+        cause = describe_os_error(error)
+        hint = "check the path, and that you may read the file."
     else:
         cause = str(error)
         hint = "download or copy it again, or unpack it yourself and give `--search` the folder."

@@ -1,4 +1,7 @@
-"""What an archive may hold. Each limit is several times what the largest real package needs."""
+"""Limit what an archive may hold.
+
+Each limit is several times what the largest real package needs.
+"""
 
 import os
 import sys
@@ -14,11 +17,11 @@ CHUNK_BYTES = 1 << 19  # Small enough to stay in the processor's cache from infl
 
 
 class BadArchive(Exception):
-    """The text completes "cannot unpack X: ..."."""
+    """Report an archive that cannot be used. The text completes "cannot unpack X: ..."."""
 
 
 def worker_count() -> int:
-    """How many threads to decompress with. A login node's other users get the rest."""
+    """Return how many threads to decompress with. A login node's other users get the rest."""
     usable = os.cpu_count()
     if sys.platform == "linux":
         usable = len(os.sched_getaffinity(0))
@@ -26,12 +29,14 @@ def worker_count() -> int:
 
 
 def check_archive_size(size: int) -> None:
+    """Raise `BadArchive` if the archive itself is too large."""
     if size > MAX_ARCHIVE_BYTES:
         limit = format_size(MAX_ARCHIVE_BYTES)
         raise BadArchive(f"it is {format_size(size)}, and the limit is {limit}")
 
 
 def check_member_count_and_size(members: int, size: int) -> None:
+    """Raise `BadArchive` if there are too many members, or they unpack to too much."""
     if members > MAX_MEMBERS:
         raise BadArchive(f"it has more than the limit of {MAX_MEMBERS:,} members")
     if size > MAX_UNPACKED_BYTES:
@@ -39,6 +44,7 @@ def check_member_count_and_size(members: int, size: int) -> None:
 
 
 def check_header_size(size: int) -> None:
+    """Raise `BadArchive` if something that is read into memory whole is too large."""
     if size > MAX_HEADER_BYTES:
         raise BadArchive(
             f"its metadata is larger than the limit of {format_size(MAX_HEADER_BYTES)}"

@@ -1,4 +1,4 @@
-"""An archive, and a member of one, whatever the format."""
+"""Describe an archive, and a member of one, whatever the format."""
 
 import io
 import posixpath
@@ -11,18 +11,27 @@ from typing import Any, Protocol
 from libshim.store.archives import limits
 
 
+class Readable(Protocol):
+    """Give bytes in order, as a binary file does."""
+
+    def read(self, size: int, /) -> bytes:
+        """Return the next `size` bytes, or fewer at the end."""
+
+
 class ArchiveSource(Protocol):
-    """An archive, which may still be arriving."""
+    """Give the bytes of an archive, which may still be arriving."""
 
     def iter_chunks(self) -> Iterator[bytes]:
-        """Its bytes from the start, waiting for those that have not come yet."""
+        """Yield its bytes from the start, waiting for those that have not come yet."""
 
     def complete_file(self) -> Path:
-        """The file, once all of it is there."""
+        """Return the file, once all of it is there."""
 
 
 @dataclass(frozen=True)
 class LocalArchive:
+    """Give the bytes of an archive that is on disk."""
+
     path: Path
 
     def iter_chunks(self) -> Iterator[bytes]:
@@ -35,6 +44,8 @@ class LocalArchive:
 
 @dataclass(frozen=True)
 class ArchiveMember:
+    """Describe a file or a link in an archive."""
+
     path: str  # With forward slashes, and otherwise as the archive has it: it may lead anywhere.
     size: int
     link_target: str | None  # The path, from the archive's top, that a symbolic or hard link names.
@@ -42,11 +53,18 @@ class ArchiveMember:
     # It can be read from any thread while the archive is open. Otherwise it is now or never.
     is_random_access: bool = False
 
+    @classmethod
+    def link(cls, path: str, target: str) -> "ArchiveMember":
+        """Return a member that is a link, and has no content."""
+        return cls(path, 0, target, lambda: iter(()))
+
     @property
     def name(self) -> str:
+        """Return the last part of the path."""
         return self.path.rpartition("/")[2]
 
     def read(self) -> bytes:
+        """Return the whole content, which must be small."""
         limits.check_header_size(self.size)
         return b"".join(self.chunks())
 
@@ -55,27 +73,35 @@ class ArchiveMember:
 
 
 def normalize_member_path(path: str) -> str:
+    """Return the path with forward slashes and no leading `./`."""
     return path.replace("\\", "/").removeprefix("./")
 
 
 def resolve_link_target(path: str, target: str) -> str:
-    """An absolute target counts from the archive's top."""
-    return posixpath.normpath(
-        posixpath.join(posixpath.dirname(path), normalize_member_path(target))
-    ).lstrip("/")
+    """Return the path, from the archive's top, that the symbolic link at `path` names.
+
+    An absolute target counts from the archive's top.
+    """
+    joined = posixpath.join(posixpath.dirname(path), normalize_member_path(target))
+    return posixpath.normpath(joined).lstrip("/")
 
 
 def read_chunks(file: Any) -> Iterator[bytes]:
+    """Yield the rest of a file, a chunk at a time."""
     return iter(partial(file.read, limits.CHUNK_BYTES), b"")
 
 
 def open_chunks(chunks: Iterable[bytes]) -> io.BufferedReader:
+    """Return a file that reads from `chunks`."""
     return io.BufferedReader(_ChunkReader(chunks))
 
 
 class _ChunkReader(io.RawIOBase):
+    """Present chunks of bytes as a raw file."""
+
     def __init__(self, chunks: Iterable[bytes]) -> None:
-        self._chunks, self._rest = filter(None, chunks), memoryview(b"")
+        self._chunks = filter(None, chunks)
+        self._rest = memoryview(b"")
 
     def readable(self) -> bool:
         return True
@@ -83,5 +109,6 @@ class _ChunkReader(io.RawIOBase):
     def readinto(self, buffer: Any) -> int:
         rest = self._rest or memoryview(next(self._chunks, b""))
         size = min(len(buffer), len(rest))
-        buffer[:size], self._rest = rest[:size], rest[size:]
+        buffer[:size] = rest[:size]
+        self._rest = rest[size:]
         return size

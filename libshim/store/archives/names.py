@@ -1,4 +1,4 @@
-"""What the name of an archive, or of a folder in one, says about it."""
+"""Tell what the name of an archive, or of a folder in one, says about it."""
 
 import re
 
@@ -17,10 +17,12 @@ _ARCHITECTURE_SPELLINGS = {
 
 
 def split_archive_name(name: str) -> tuple[str, str] | None:
-    """An archive's stem and extension, without the ` (1)` that a browser adds."""
+    """Return an archive's stem and extension, without the ` (1)` that a browser adds."""
     name = _BROWSER_COPY_SUFFIX.sub("", name)
     extension = _EXTENSION.search(name)
-    return (name[: extension.start()], extension[0]) if extension else None
+    if not extension:
+        return None
+    return name[: extension.start()], extension[0]
 
 
 def is_archive_name(name: str) -> bool:
@@ -28,7 +30,7 @@ def is_archive_name(name: str) -> bool:
 
 
 def platform_from_name(text: str) -> Platform | None:
-    """Reads a wheel's tag, a conda subdir, or a vendor's file name."""
+    """Return the platform that a wheel's tag, a conda subdir or a vendor's file name states."""
     machine = architecture_from_name(text)
     if machine and "linux" in text:
         return Platform("linux", machine)
@@ -38,6 +40,7 @@ def platform_from_name(text: str) -> Platform | None:
 
 
 def architecture_from_name(text: str) -> str | None:
+    """Return the architecture that `text` mentions, in any of its spellings."""
     for machine, spellings in _ARCHITECTURE_SPELLINGS.items():
         if re.search(rf"(?<![a-z\d.])({spellings})(?![a-z\d])", text, re.IGNORECASE):
             return machine

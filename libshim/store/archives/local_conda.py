@@ -15,6 +15,7 @@ from contextlib import contextmanager
 from functools import partial
 from pathlib import Path, PurePosixPath
 
+from libshim.formats.store_entry import is_safe_entry_path
 from libshim.host.disk import remove
 from libshim.store.archives import conda_format, zip_format
 from libshim.store.archives.compression import open_decompressed, read_start, translate_errors
@@ -22,7 +23,6 @@ from libshim.store.archives.formats import open_archive
 from libshim.store.archives.limits import BadArchive
 from libshim.store.archives.members import ArchiveMember, LocalArchive
 from libshim.store.archives.tar_format import member_from_header, tar_headers
-from libshim.store.entries import is_safe_entry_path
 
 
 @contextmanager

@@ -49,6 +49,7 @@ def refuse_optional_downloads(state: RepairState) -> Feedback:
 def _consent_needed_finding(
     downloads: Sequence[Download], state: RepairState, titles: Sequence[str] = ()
 ) -> Finding:
+    """Return the error for downloads that nobody agreed to. `titles` name whose they are."""
     size = format_size(sum(download.size or 0 for download in downloads))
     whose = f" for {join_with_and(titles)}" if titles else ""
     command = state.target_state.request.as_fix_command()

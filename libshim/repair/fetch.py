@@ -109,6 +109,7 @@ def _downloads_for(choice: Candidate, state: RepairState) -> list[Download]:
 
 
 def _group_by_source(choices: Iterable[Candidate]) -> Iterable[list[Candidate]]:
+    """Return the choices in groups, one for each package."""
     groups: dict[str, list[Candidate]] = {}
     for choice in choices:
         groups.setdefault(choice.source, []).append(choice)
@@ -118,7 +119,7 @@ def _group_by_source(choices: Iterable[Candidate]) -> Iterable[list[Candidate]]:
 def _patterns_to_take(
     package: str, choices: Sequence[Candidate], plan: Plan, state: RepairState
 ) -> dict[str, tuple[str, ...]]:
-    """Return the file patterns of the chosen families, and of any unmet need in the same package."""
+    """Return the file patterns of the chosen families, and of any unmet need in that package."""
     knowledge = state.target_state.loader.knowledge
     system = state.target_state.target.platform.system
     in_package = knowledge.families_in_package(package)

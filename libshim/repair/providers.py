@@ -18,7 +18,7 @@ from libshim.repair.target_state import TargetState
 def create_local_providers(
     target_state: TargetState, walk_seconds: float
 ) -> tuple[list[Provider], Sequence[SearchGap]]:
-    """Return the places on this machine, and a list to which they add what they could not search."""
+    """Return the places on this machine, and a list to which they add their search's gaps."""
     request = target_state.request
     search = LocalSearch(target_state.provenance, request.host, target_state.store)
     named = request.options().search

@@ -173,6 +173,7 @@ class RepairState:
         self._suspected: dict[str, Mapping[Candidate, Objection]] = defaultdict(dict)
 
     def _apply_rejection(self, rejection: Rejection) -> None:
+        """Record one rejection. A pinned fix is all or nothing, so it loses no consumer."""
         match rejection:
             case RejectedFiles(candidates, objection):
                 for candidate in candidates:

@@ -128,6 +128,7 @@ class ImportCheck:
         return Feedback([SuspectedFiles(name, objections)])
 
     def _import_failed_finding(self, retries: _Retries) -> Finding:
+        """Return the error for a consumer that no plan made importable."""
         consumer = retries.consumer
         first = retries.failures[0]
         count = len(retries.failures)

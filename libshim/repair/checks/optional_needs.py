@@ -23,6 +23,7 @@ def confirm_optional_needs(target_state: TargetState) -> Feedback | None:
 
 
 def _find_needs_named_in_error(consumer: Consumer, target_state: TargetState) -> list[Need]:
+    """Import a package, and return a need for each missing library that its error names."""
     python = target_state.target.interpreter
     answers = target_state.answers[consumer.name]
     missing = [name for name, answer in answers.items() if not answer.candidate]

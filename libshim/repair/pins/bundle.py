@@ -85,6 +85,7 @@ def pins_from_bundle(bundle: Bundle, target_state: TargetState, progress: Progre
 
 
 def _describe_mismatch(bundle: Bundle, target_state: TargetState) -> str | None:
+    """Return how a target differs from the one that a bundle was made for, if it does."""
     manifest = bundle.manifest
     platform = target_state.target.platform
     if (manifest.system, manifest.machine) != (platform.system, platform.machine):

@@ -1,6 +1,7 @@
 """Chooses what to try for a command that fails without saying which library stopped it."""
 
 from collections.abc import Sequence
+from itertools import chain
 
 from libshim.needs.observed import MissedLibrary
 
@@ -22,7 +23,7 @@ class Guesses:
         """Return those of the command's misses that are still worth a run of their own."""
         if self._were_tried_together or len(self._fruitless) >= _MAX_FRUITLESS_GUESSES:
             return []
-        tried = [miss for guess in self._fruitless for miss in guess]
+        tried = list(chain.from_iterable(self._fruitless))
         return [miss for miss in misses if miss not in tried]
 
     def choose(
@@ -42,7 +43,7 @@ class Guesses:
         if len(still_missed) < (1 if has_other_needs else 2):
             return []
         self._were_tried_together = True
-        return [miss for guess in still_missed for miss in guess]
+        return list(chain.from_iterable(still_missed))
 
     def record_no_progress(self, guess: Sequence[MissedLibrary]) -> None:
         """Note that the command failed in the same way with a guess."""

@@ -34,7 +34,10 @@ def choose_one_version_each(misses: Iterable[MissedLibrary]) -> list[MissedLibra
 
 def add_predicted_misses(misses: Iterable[MissedLibrary]) -> list[MissedLibrary]:
     """Return each miss, followed by the others that the same file would have next."""
-    return [each for miss in misses for each in miss.expand_predicted()]
+    expanded = []
+    for miss in misses:
+        expanded += miss.expand_predicted()
+    return expanded
 
 
 def widen_scope(miss: MissedLibrary, provided: MissedLibrary) -> MissedLibrary:

@@ -92,7 +92,9 @@ class CommandCheck:
             raise StopRepair(diagnose(state.target_state, plan, state.setbacks))
         if self._purpose is not _Purpose.SHORTLIST:
             return None
-        unmet = {name for each in plan.consumer_plans for name in each.unmet_needs}
+        unmet: set[str] = set()
+        for consumer_plan in plan.consumer_plans:
+            unmet.update(consumer_plan.unmet_needs)
         met = [miss for miss in self._shortlist if miss.name not in unmet]
         available = [miss for miss in choose_one_version_each(met) if miss.name not in unmet]
         planned_needs = self._planned_needs

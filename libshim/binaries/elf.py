@@ -10,7 +10,7 @@ from collections.abc import Iterable, Iterator
 from functools import cache, cached_property
 from itertools import islice
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, NamedTuple
 
 from elftools.common.exceptions import ELFError
 from elftools.common.utils import parse_cstring_from_stream, roundup, struct_parse
@@ -26,17 +26,31 @@ from libshim.model.platform import Platform
 PARSE_ERRORS = (ELFError, ConstructError, ValueError, OverflowError, LookupError, struct.error)
 
 _MACHINES = {"EM_X86_64": "x86_64", "EM_AARCH64": "aarch64", "EM_386": "x86", "EM_PPC64": "ppc64le"}
-_STB_LOCAL, _STB_GLOBAL = 0, 1
+_STB_LOCAL = 0
+_STB_GLOBAL = 1
+_VERSION_INDEX_MASK = 0x7FFF
 _DLOPEN_NOTE = 0x407C0C0A
+_ENDBR64 = b"\xf3\x0f\x1e\xfa"
 # Far above any real file, so that a damaged count cannot keep us reading.
 _MAX_RECORDS = 10_000
 _MAX_NOTES = 100
 _MAX_TABLE_BYTES = 256 << 20
 
 
+class _WantedVersion(NamedTuple):
+    """A symbol version that a file asks of one library."""
+
+    library: str
+    version: str
+    is_weak: bool  # It may be absent.
+
+
 @cache
 def _shared_structs(little_endian: bool, bits: int) -> Any:
-    """Building pyelftools' parsers takes longer than reading a file, so files share them."""
+    """Return pyelftools' parsers for one byte order and word size.
+
+    Building them takes longer than reading a file, so files share them.
+    """
     structs = ELFStructs(little_endian, bits)
     structs.create_basic_structs()
     structs.create_advanced_structs()
@@ -44,124 +58,177 @@ def _shared_structs(little_endian: bool, bits: int) -> Any:
 
 
 class ElfReader:
+    """A reader of one open ELF file."""
+
     def __init__(self, path: Path, stream: BinaryIO, size: int) -> None:
-        self._path, self._stream, self._size = path, stream, size
+        """Read the headers, and raise `BadBinary` if the file is cut short or has no code."""
+        self._path = path
+        self._stream = stream
+        self._size = size
         stream.seek(4)
         identity = stream.read(2)
-        self._bits, little_endian = {1: 32, 2: 64}[identity[0]], {1: True, 2: False}[identity[1]]
+        self._bits = {1: 32, 2: 64}[identity[0]]
+        little_endian = {1: True, 2: False}[identity[1]]
         self._byte_order = "<" if little_endian else ">"
         self._structs = _shared_structs(little_endian, self._bits)
         self._header = self._parse_struct("Elf_Ehdr", 0)
-        start, step = self._header["e_phoff"], self._header["e_phentsize"]
-        count = min(self._header["e_phnum"], _MAX_RECORDS)
-        end = start + step * count
-        self._segments: dict[str, list[Any]] = {}
-        for index in range(count if end <= size else 0):
-            segment = self._parse_struct("Elf_Phdr", start + step * index)
-            self._segments.setdefault(segment.p_type, []).append(segment)
-        end = max(
-            [
-                end,
-                *(s.p_offset + s.p_filesz for s in self._segments_of_type("PT_LOAD") if s.p_filesz),
-            ]
-        )
-        if end > size:
-            detail = f"is cut short: it has {size:,} of at least {end:,} bytes"
-            raise BadBinary(path, "truncated", detail)
-        # An object file, or debugging symbols split from a library and named like it.
-        dynamic = any(segment.p_filesz for segment in self._segments_of_type("PT_DYNAMIC"))
-        if not (self._header["e_type"] == "ET_EXEC" or dynamic):
-            raise BadBinary(path, "not-binary", "is an ELF file with no code to load")
+        self._segments = self._read_segments()
+        self._require_whole_segments()
+        self._require_code()
 
     def read_binary(self) -> Binary:
-        machine = _MACHINES.get(self._header["e_machine"], str(self._header["e_machine"]))
-        if self._bits == 32 and machine != "x86":
-            machine += " (32-bit)"
-        interpreters = [self._string_at(s.p_offset) for s in self._segments_of_type("PT_INTERP")]
-        wanted: dict[str, set[str]] = {}
-        for library, version, weak in self._wanted_versions.values():
-            if not weak:
-                wanted.setdefault(library, set()).add(version)
+        """Return the record of the file."""
+        interpreter = self._interpreter()
+        wanted_versions = self._required_versions_by_library()
+        has_runpath = "DT_RUNPATH" in self._dynamic_tags
         return Binary(
             path=self._path,
-            platform=Platform("linux", machine),
+            platform=Platform("linux", self._machine()),
             size=self._size,
             soname=self._tag_string("DT_SONAME"),
             needed=tuple(map(self._dynamic_string, self._dynamic_tags.get("DT_NEEDED", ()))),
             deferred_needs=dict(self._dlopen_notes()),
             rpath=self._tag_folders("DT_RPATH"),
-            runpath=self._tag_folders("DT_RUNPATH") if "DT_RUNPATH" in self._dynamic_tags else None,
+            runpath=self._tag_folders("DT_RUNPATH") if has_runpath else None,
             no_default_paths=bool(self._tag_value("DT_FLAGS_1") & ENUM_DT_FLAGS_1["DF_1_NODEFLIB"]),
             executable_stack=self._has_executable_stack(),
-            interpreter=next(iter(interpreters), None),
-            wanted_versions={library: frozenset(names) for library, names in wanted.items()},
+            interpreter=interpreter,
+            wanted_versions=wanted_versions,
             defined_versions=frozenset(self._defined_versions()),
         )
 
     def exports(self) -> frozenset[str]:
-        return self._symbol_names_at(
-            name
-            for name, info, section, _ in self._symbols()
-            if section and info >> 4 != _STB_LOCAL
-        )
+        """Return the symbols that the file defines for others to use."""
+        name_offsets = []
+        for name_offset, info, section, _ in self._symbols():
+            if section and info >> 4 != _STB_LOCAL:
+                name_offsets.append(name_offset)
+        return self._symbol_names_at(name_offsets)
 
     def undefined_symbols(self) -> frozenset[str]:
-        return self._symbol_names_at(
-            name
-            for name, info, section, _ in self._symbols()
-            if not section and info >> 4 == _STB_GLOBAL
-        )
+        """Return the symbols that another file must define. Weak ones are left out."""
+        name_offsets = []
+        for name_offset, info, section, _ in self._symbols():
+            if not section and info >> 4 == _STB_GLOBAL:
+                name_offsets.append(name_offset)
+        return self._symbol_names_at(name_offsets)
 
     def imports(self) -> dict[str, frozenset[str]]:
-        """Undefined symbols by the library that must define them. Only versioned ones say."""
+        """Return the undefined symbols, by the library that must define them.
+
+        Only a versioned symbol says which library that is, so the others are left out.
+        """
         if not self._tag_value("DT_VERSYM"):
             return {}
-        found: dict[str, set[str]] = {}
-        symbols = zip(self._symbols(), self._version_indexes(), strict=False)
-        for (name, info, section, _), (index,) in symbols:
-            wanted = None if section else self._wanted_versions.get(index & 0x7FFF)
+        by_library: dict[str, set[str]] = {}
+        rows = zip(self._symbols(), self._version_indexes(), strict=False)
+        for (name_offset, info, section, _), (version_index,) in rows:
+            if section:
+                continue
+            wanted = self._wanted_versions.get(version_index & _VERSION_INDEX_MASK)
             if wanted and info >> 4 == _STB_GLOBAL:
-                found.setdefault(wanted[0], set()).add(self._symbol_name_at(name))
-        return {library: frozenset(names) for library, names in found.items()}
+                by_library.setdefault(wanted.library, set()).add(self._symbol_name_at(name_offset))
+        return {library: frozenset(names) for library, names in by_library.items()}
 
     def constant_returned_by(self, function: str) -> int | None:
-        """What an x86-64 function returns, if all that it does is `mov eax, N; ret`."""
-        for name, _, section, address in self._symbols():
-            if section and self._symbol_name_at(name) == function:
+        """Return an x86-64 function's result, if all that it does is `mov eax, N; ret`."""
+        for name_offset, _, section, address in self._symbols():
+            if section and self._symbol_name_at(name_offset) == function:
                 self._stream.seek(self._file_offset(address))
-                code = self._stream.read(10).removeprefix(b"\xf3\x0f\x1e\xfa")  # endbr64
+                code = self._stream.read(10).removeprefix(_ENDBR64)
                 if code[:1] == b"\xb8" and code[5:6] == b"\xc3":
                     return int.from_bytes(code[1:5], "little")
         return None
 
     def find_section(self, name: str) -> tuple[int, int]:
-        """Its offset and size, or zeros. The loader needs none, so they may be lost or wrong."""
-        start, step = self._header["e_shoff"], self._header["e_shentsize"]
+        """Return a section's offset and size, or zeros if there is none of that name.
+
+        The loader needs no sections, so they may be lost or wrong.
+        """
+        start = self._header["e_shoff"]
+        step = self._header["e_shentsize"]
         count = min(self._header["e_shnum"], _MAX_RECORDS)
-        sections = [self._parse_struct("Elf_Shdr", start + step * index) for index in range(count)]
+        sections = []
+        for index in range(count):
+            sections.append(self._parse_struct("Elf_Shdr", start + step * index))
         for section in sections:
-            names = sections[self._header["e_shstrndx"]].sh_offset
-            if self._string_at(names + section.sh_name) == name:
+            names_offset = sections[self._header["e_shstrndx"]].sh_offset
+            if self._string_at(names_offset + section.sh_name) == name:
                 return section.sh_offset, section.sh_size
         return 0, 0
 
     @cached_property
     def symbol_names(self) -> bytes:
+        """The dynamic string table, in which a zero byte follows each name."""
         return self._read_table("DT_STRTAB", self._tag_value("DT_STRSZ"))
 
     def clear_executable_stack(self) -> None:
-        """The stream must be open for writing. A file with no such segment is left as it is."""
-        start, step = self._header["e_phoff"], self._header["e_phentsize"]
-        for at in range(start, start + step * min(self._header["e_phnum"], _MAX_RECORDS), step):
-            if (segment := self._parse_struct("Elf_Phdr", at)).p_type == "PT_GNU_STACK":
+        """Rewrite the file so that it does not ask for an executable stack.
+
+        The stream must be open for writing. A file with no `PT_GNU_STACK` segment is left as it is.
+        """
+        start = self._header["e_phoff"]
+        step = self._header["e_phentsize"]
+        count = min(self._header["e_phnum"], _MAX_RECORDS)
+        for offset in range(start, start + step * count, step):
+            segment = self._parse_struct("Elf_Phdr", offset)
+            if segment.p_type == "PT_GNU_STACK":
                 segment.p_flags &= ~P_FLAGS.PF_X
-                self._stream.seek(at)
+                self._stream.seek(offset)
                 self._stream.write(self._structs.Elf_Phdr.build(segment))
 
+    def _read_segments(self) -> dict[str, list[Any]]:
+        """Return the program headers, by segment type."""
+        start = self._header["e_phoff"]
+        step = self._header["e_phentsize"]
+        count = min(self._header["e_phnum"], _MAX_RECORDS)
+        self._require_size(start + step * count)
+        segments: dict[str, list[Any]] = {}
+        for index in range(count):
+            segment = self._parse_struct("Elf_Phdr", start + step * index)
+            segments.setdefault(segment.p_type, []).append(segment)
+        return segments
+
+    def _require_whole_segments(self) -> None:
+        """Raise `BadBinary` if the file ends before a segment that is to be loaded does."""
+        end = 0
+        for segment in self._segments_of_type("PT_LOAD"):
+            if segment.p_filesz:
+                end = max(end, segment.p_offset + segment.p_filesz)
+        self._require_size(end)
+
+    def _require_size(self, least: int) -> None:
+        if least > self._size:
+            detail = f"is cut short: it has {self._size:,} of at least {least:,} bytes"
+            raise BadBinary(self._path, "truncated", detail)
+
+    def _require_code(self) -> None:
+        """Raise `BadBinary` if the file is neither a program nor a shared library.
+
+        That is an object file, or debugging symbols split from a library and named like it.
+        """
+        is_dynamic = any(segment.p_filesz for segment in self._segments_of_type("PT_DYNAMIC"))
+        if not (self._header["e_type"] == "ET_EXEC" or is_dynamic):
+            raise BadBinary(self._path, "not-binary", "is an ELF file with no code to load")
+
+    def _machine(self) -> str:
+        """Return the name of the processor that the file is built for."""
+        machine = _MACHINES.get(self._header["e_machine"], str(self._header["e_machine"]))
+        if self._bits == 32 and machine != "x86":
+            machine += " (32-bit)"
+        return machine
+
+    def _interpreter(self) -> str | None:
+        """Return the path of the loader that a program names, if it names one."""
+        segments = self._segments_of_type("PT_INTERP")
+        paths = [self._string_at(segment.p_offset) for segment in segments]
+        return next(iter(paths), None)
+
     def _has_executable_stack(self) -> bool:
+        """Say whether the file asks for an executable stack, or gets one by glibc's default."""
         if segments := self._segments_of_type("PT_GNU_STACK"):
             return bool(segments[-1].p_flags & P_FLAGS.PF_X)
-        return self._header["e_machine"] not in ("EM_AARCH64", "EM_PPC64")  # glibc's default.
+        return self._header["e_machine"] not in ("EM_AARCH64", "EM_PPC64")
 
     def _segments_of_type(self, kind: str) -> list[Any]:
         return self._segments.get(kind, [])
@@ -170,6 +237,7 @@ class ElfReader:
         return struct_parse(getattr(self._structs, record), self._stream, offset)
 
     def _file_offset(self, address: int) -> int:
+        """Return where in the file a virtual address is."""
         for segment in self._segments_of_type("PT_LOAD"):
             if segment.p_vaddr <= address < segment.p_vaddr + segment.p_filesz:
                 return int(address - segment.p_vaddr + segment.p_offset)
@@ -177,6 +245,7 @@ class ElfReader:
 
     @cached_property
     def _dynamic_tags(self) -> dict[str, list[int]]:
+        """The values in the dynamic segment, by tag."""
         tags: dict[str, list[int]] = {}
         step = self._structs.Elf_Dyn.sizeof()
         for segment in self._segments_of_type("PT_DYNAMIC"):
@@ -188,7 +257,8 @@ class ElfReader:
         return tags
 
     def _tag_value(self, tag: str) -> int:
-        return self._dynamic_tags.get(tag, [0])[-1]  # Of a repeated tag, the loader keeps the last.
+        """Return a dynamic tag's value, or 0. Of a repeated tag, the loader keeps the last."""
+        return self._dynamic_tags.get(tag, [0])[-1]
 
     def _string_at(self, offset: int) -> str:
         text = parse_cstring_from_stream(self._stream, offset) or b""
@@ -202,64 +272,85 @@ class ElfReader:
         return self._string_at(self._strings_offset + index)
 
     def _tag_string(self, tag: str) -> str | None:
-        return self._dynamic_string(self._tag_value(tag)) if tag in self._dynamic_tags else None
+        """Return the string that a dynamic tag points to, or None if the tag is absent."""
+        if tag not in self._dynamic_tags:
+            return None
+        return self._dynamic_string(self._tag_value(tag))
 
     def _tag_folders(self, tag: str) -> tuple[str, ...]:
         text = self._tag_string(tag)
         return tuple(text.split(":")) if text else ()
 
-    def _walk_version_chain(self, record: str, offset: int, link: str) -> Iterator[tuple[int, Any]]:
+    def _walk_version_chain(
+        self, record: str, offset: int, next_field: str
+    ) -> Iterator[tuple[int, Any]]:
+        """Yield the offset and contents of each record in a linked list of version records."""
         for _ in range(_MAX_RECORDS):
             entry = self._parse_struct(record, offset)
             yield offset, entry
-            if not entry[link]:
+            if not entry[next_field]:
                 return
-            offset += entry[link]
+            offset += entry[next_field]
         raise ELFError("a version table has no end")
 
     @cached_property
-    def _wanted_versions(self) -> dict[int, tuple[str, str, bool]]:
-        """By version index: the library asked, the version, and whether it may be absent."""
-        wanted: dict[int, tuple[str, str, bool]] = {}
-        if address := self._tag_value("DT_VERNEED"):
-            for offset, need in self._walk_version_chain(
-                "Elf_Verneed", self._file_offset(address), "vn_next"
-            ):
-                library = self._dynamic_string(need.vn_file)
-                for _, item in self._walk_version_chain(
-                    "Elf_Vernaux", offset + need.vn_aux, "vna_next"
-                ):
-                    if item.vna_other in wanted:
-                        raise ELFError("a version index is used twice")
-                    weak = bool(item.vna_flags & VER_FLAGS.VER_FLG_WEAK)
-                    wanted[item.vna_other] = (library, self._dynamic_string(item.vna_name), weak)
+    def _wanted_versions(self) -> dict[int, _WantedVersion]:
+        """The versions that the file asks of its libraries, by version index."""
+        address = self._tag_value("DT_VERNEED")
+        if not address:
+            return {}
+        wanted: dict[int, _WantedVersion] = {}
+        start = self._file_offset(address)
+        for offset, need in self._walk_version_chain("Elf_Verneed", start, "vn_next"):
+            library = self._dynamic_string(need.vn_file)
+            entries = self._walk_version_chain("Elf_Vernaux", offset + need.vn_aux, "vna_next")
+            for _, entry in entries:
+                if entry.vna_other in wanted:
+                    raise ELFError("a version index is used twice")
+                version = self._dynamic_string(entry.vna_name)
+                is_weak = bool(entry.vna_flags & VER_FLAGS.VER_FLG_WEAK)
+                wanted[entry.vna_other] = _WantedVersion(library, version, is_weak)
         return wanted
 
+    def _required_versions_by_library(self) -> dict[str, frozenset[str]]:
+        """Return the versions that each library must define. Weak ones are left out."""
+        by_library: dict[str, set[str]] = {}
+        for wanted in self._wanted_versions.values():
+            if not wanted.is_weak:
+                by_library.setdefault(wanted.library, set()).add(wanted.version)
+        return {library: frozenset(versions) for library, versions in by_library.items()}
+
     def _defined_versions(self) -> Iterator[str]:
-        if address := self._tag_value("DT_VERDEF"):
-            for offset, entry in self._walk_version_chain(
-                "Elf_Verdef", self._file_offset(address), "vd_next"
-            ):
-                yield self._dynamic_string(
-                    self._parse_struct("Elf_Verdaux", offset + entry.vd_aux).vda_name
-                )
+        """Yield the symbol versions that the file defines."""
+        address = self._tag_value("DT_VERDEF")
+        if not address:
+            return
+        start = self._file_offset(address)
+        for offset, definition in self._walk_version_chain("Elf_Verdef", start, "vd_next"):
+            entry = self._parse_struct("Elf_Verdaux", offset + definition.vd_aux)
+            yield self._dynamic_string(entry.vda_name)
 
     def _dlopen_notes(self) -> Iterator[tuple[str, bool]]:
-        for at, note in islice(self._notes(), _MAX_NOTES):
-            if note.n_type == _DLOPEN_NOTE and self._string_at(at) == "FDO":
-                yield from _parse_dlopen_note(self._string_at(at + roundup(note.n_namesz, 2)))
+        """Yield each library that `.note.dlopen` names, and whether it is required."""
+        for name_offset, note in islice(self._notes(), _MAX_NOTES):
+            if note.n_type == _DLOPEN_NOTE and self._string_at(name_offset) == "FDO":
+                contents = self._string_at(name_offset + roundup(note.n_namesz, 2))
+                yield from _parse_dlopen_note(contents)
 
     def _notes(self) -> Iterator[tuple[int, Any]]:
-        """Where each one's name is, and its header. Name and contents fill whole words."""
-        step = self._structs.Elf_Nhdr.sizeof()
+        """Yield the offset of each note's name, and the note's header."""
+        header_size = self._structs.Elf_Nhdr.sizeof()
         for segment in self._segments_of_type("PT_NOTE"):
-            at, end = segment.p_offset, min(segment.p_offset + segment.p_filesz, self._size)
-            while at + step <= end:
-                note = self._parse_struct("Elf_Nhdr", at)
-                yield at + step, note
-                at += step + roundup(note.n_namesz, 2) + roundup(note.n_descsz, 2)
+            offset = segment.p_offset
+            end = min(segment.p_offset + segment.p_filesz, self._size)
+            while offset + header_size <= end:
+                note = self._parse_struct("Elf_Nhdr", offset)
+                yield offset + header_size, note
+                # The name and the contents each fill whole words.
+                offset += header_size + roundup(note.n_namesz, 2) + roundup(note.n_descsz, 2)
 
     def _read_table(self, tag: str, size: int) -> bytes:
+        """Return the first `size` bytes of the table that a dynamic tag points to."""
         if not size:
             return b""
         if size > _MAX_TABLE_BYTES:
@@ -268,55 +359,77 @@ class ElfReader:
         return self._stream.read(size)
 
     def _symbol_count(self) -> int:
-        """Each kind of hash table implies it. Fast path: pyelftools parses the whole table, in
-        8 ms for libtensorflow_framework where this takes 1."""
-        word = struct.Struct(self._byte_order + "I")
+        """Return the number of dynamic symbols, which each kind of hash table implies.
+
+        This is a fast path: pyelftools parses the whole table, in 8 ms for libtensorflow_framework
+        where this takes 1.
+        """
         if self._tag_value("DT_HASH"):
-            return int(word.unpack_from(self._read_table("DT_HASH", 8), 4)[0])
-        if not self._tag_value("DT_GNU_HASH"):
-            return 0
-        buckets, first, bloom, _ = struct.unpack(
-            self._byte_order + "4I", self._read_table("DT_GNU_HASH", 16)
-        )
-        start = 16 + bloom * self._bits // 8
-        table = self._read_table("DT_GNU_HASH", start + 4 * buckets)[start:]
-        last: int = max((index for (index,) in word.iter_unpack(table)), default=0)
-        if last < first:  # Nothing is exported, and then GNU ld writes 1 whatever is imported.
+            _, count = struct.unpack(self._byte_order + "2I", self._read_table("DT_HASH", 8))
+            return int(count)
+        if self._tag_value("DT_GNU_HASH"):
+            return self._symbol_count_from_gnu_hash()
+        return 0
+
+    def _symbol_count_from_gnu_hash(self) -> int:
+        """Count the dynamic symbols by following the GNU hash table's last chain to its end."""
+        word = struct.Struct(self._byte_order + "I")
+        header = self._read_table("DT_GNU_HASH", 16)
+        bucket_count, first_symbol, bloom_words, _ = struct.unpack(self._byte_order + "4I", header)
+        buckets_start = 16 + bloom_words * self._bits // 8
+        buckets = self._read_table("DT_GNU_HASH", buckets_start + 4 * bucket_count)[buckets_start:]
+        last_symbol: int = max((index for (index,) in word.iter_unpack(buckets)), default=0)
+        if last_symbol < first_symbol:
+            # Nothing is exported, and then GNU ld writes 1 whatever is imported.
             return self._max_symbol_count()
-        self._stream.seek(4 * (last - first), 1)
+        # The stream is at the chains, which follow the buckets. An odd word ends a chain.
+        self._stream.seek(4 * (last_symbol - first_symbol), 1)
         while not word.unpack(self._stream.read(4))[0] & 1:
-            last += 1
-        return last + 1
+            last_symbol += 1
+        return last_symbol + 1
 
     def _max_symbol_count(self) -> int:
-        """How many fit before the next table."""
+        """Return how many symbols fit before the next table."""
         start = self._tag_value("DT_SYMTAB")
-        others = map(self._tag_value, ("DT_STRTAB", "DT_VERSYM", "DT_GNU_HASH"))
-        end = min((address for address in others if address > start), default=start)
+        other_tables = map(self._tag_value, ("DT_STRTAB", "DT_VERSYM", "DT_GNU_HASH"))
+        later_tables = [address for address in other_tables if address > start]
+        end = min(later_tables, default=start)
         return int((end - start) // self._structs.Elf_Sym.sizeof())
 
     def _symbols(self) -> Iterator[tuple[int, int, int, int]]:
-        """Name, binding, section and address. Fast path: libtensorflow_framework's 61,000 take
-        0.07 s with their names, and 2.1 s through pyelftools."""
-        wide = self._bits == 64
-        layout = struct.Struct(self._byte_order + ("IBxHQ8x" if wide else "II4xBxH"))
-        rows = layout.iter_unpack(self._read_table("DT_SYMTAB", layout.size * self._symbol_count()))
-        return rows if wide else ((name, info, index, at) for name, at, info, index in rows)
+        """Return the name's offset, `st_info`, section and address of each dynamic symbol.
+
+        The binding is `st_info >> 4`, and the section of an undefined symbol is 0.
+
+        This is a fast path: libtensorflow_framework's 61,000 symbols take 0.07 s with their names,
+        and 2.1 s through pyelftools.
+        """
+        if self._bits == 64:
+            return self._symbol_rows("IBxHQ8x")
+        rows = self._symbol_rows("II4xBxH")
+        return ((name, info, section, address) for name, address, info, section in rows)
+
+    def _symbol_rows(self, row_format: str) -> Iterator[tuple[int, int, int, int]]:
+        layout = struct.Struct(self._byte_order + row_format)
+        table = self._read_table("DT_SYMTAB", layout.size * self._symbol_count())
+        return layout.iter_unpack(table)
 
     def _version_indexes(self) -> Iterator[tuple[int]]:
-        """A further column of the symbols, which is read in the same way."""
+        """Return each symbol's version index: a further column, which is read in the same way."""
         table = self._read_table("DT_VERSYM", 2 * self._symbol_count())
         return struct.iter_unpack(self._byte_order + "H", table)
 
-    def _symbol_names_at(self, indexes: Iterable[int]) -> frozenset[str]:
+    def _symbol_names_at(self, offsets: Iterable[int]) -> frozenset[str]:
         names = self.symbol_names.decode("latin-1")  # Once, and not for each of many thousands.
-        return frozenset(names[index : names.find("\0", index)] for index in indexes)
+        return frozenset(names[offset : names.find("\0", offset)] for offset in offsets)
 
-    def _symbol_name_at(self, index: int) -> str:
-        return self.symbol_names[index : self.symbol_names.find(0, index)].decode("latin-1")
+    def _symbol_name_at(self, offset: int) -> str:
+        end = self.symbol_names.find(0, offset)
+        return self.symbol_names[offset:end].decode("latin-1")
 
 
 def _parse_dlopen_note(note: str) -> Iterator[tuple[str, bool]]:
+    """Yield the first soname of each entry in a note's JSON, and whether it is required."""
     try:
         for entry in json.loads(note):
             if isinstance(entry["soname"], list):

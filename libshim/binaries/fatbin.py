@@ -18,38 +18,62 @@ FATBIN_SECTION = ".nv_fatbin"
 _CONTAINER_HEADER = struct.Struct("<I2xHQ")  # Magic, and the sizes of its header and its images.
 _IMAGE_HEADER = struct.Struct("<H2xIQ12xI8xQ")  # Kind, the same two sizes, capability and flags.
 _MAGIC = 0xBA55ED50
-_PTX, _MACHINE_CODE = 1, 2
-_ARCH_SPECIFIC_FLAG, _FAMILY_SPECIFIC_FLAG = 1 << 20, 1 << 21  # `sm_90a` and `sm_100f`.
-# Each costs a seek for each image, and a library's own come before those that it links statically.
-_MAX_CONTAINERS, _MAX_IMAGES = 32, 100
+# Kinds of image.
+_PTX = 1
+_MACHINE_CODE = 2
+
+_ARCH_SPECIFIC_FLAG = 1 << 20  # As in `sm_90a`.
+_FAMILY_SPECIFIC_FLAG = 1 << 21  # As in `sm_100f`.
+# A container costs a seek for each image. A library's own containers come before those of the
+# libraries that it links statically.
+_MAX_CONTAINERS = 32
+_MAX_IMAGES = 100
 
 
 def read_kernels(stream: BinaryIO, start: int, size: int) -> Kernels:
-    """What most of its source files were compiled for. A few are for the newest GPUs alone."""
-    counts = Counter(islice(_read_containers(stream, start, start + size), _MAX_CONTAINERS))
+    """Return the GPUs that most of a binary's source files were compiled for.
+
+    A few source files are for the newest GPUs alone.
+    """
+    containers = _read_containers(stream, start, start + size)
+    counts = Counter(islice(containers, _MAX_CONTAINERS))
     return max(counts, key=counts.__getitem__, default=Kernels())
 
 
-def _read_containers(stream: BinaryIO, at: int, end: int) -> Iterator[Kernels]:
-    while at + _CONTAINER_HEADER.size <= end:
-        stream.seek(at)
-        magic, header, size = _CONTAINER_HEADER.unpack(stream.read(_CONTAINER_HEADER.size))
+def _read_containers(stream: BinaryIO, offset: int, end: int) -> Iterator[Kernels]:
+    """Yield the GPUs that each container has code for."""
+    while offset + _CONTAINER_HEADER.size <= end:
+        stream.seek(offset)
+        header = stream.read(_CONTAINER_HEADER.size)
+        magic, header_size, images_size = _CONTAINER_HEADER.unpack(header)
         if magic != _MAGIC:
             return
-        yield _read_images(stream, at + header, at + header + size)
-        at += header + size + -size % 8
+        images_start = offset + header_size
+        images_end = images_start + images_size
+        yield _read_images(stream, images_start, images_end)
+        padding = -images_size % 8
+        offset = images_end + padding
 
 
-def _read_images(stream: BinaryIO, at: int, end: int) -> Kernels:
-    machine_code, ptx, exact = set[Version](), set[Version](), set[Version]()
+def _read_images(stream: BinaryIO, offset: int, end: int) -> Kernels:
+    """Return the GPUs that the images of one container are for."""
+    machine_code: set[Version] = set()
+    ptx: set[Version] = set()
+    exact: set[Version] = set()
     for _ in range(_MAX_IMAGES):
-        if at >= end:
+        if offset >= end:
             break
-        stream.seek(at)
-        kind, header, size, number, flags = _IMAGE_HEADER.unpack(stream.read(_IMAGE_HEADER.size))
-        if kind in (_PTX, _MACHINE_CODE):
-            is_portable = kind == _PTX and not flags & _FAMILY_SPECIFIC_FLAG
-            group = exact if flags & _ARCH_SPECIFIC_FLAG else ptx if is_portable else machine_code
-            group.add(divmod(number, 10))
-        at += header + size
+        stream.seek(offset)
+        header = stream.read(_IMAGE_HEADER.size)
+        kind, header_size, code_size, sm_number, flags = _IMAGE_HEADER.unpack(header)
+        offset += header_size + code_size
+        if kind not in (_PTX, _MACHINE_CODE):
+            continue
+        capability = divmod(sm_number, 10)
+        if flags & _ARCH_SPECIFIC_FLAG:
+            exact.add(capability)
+        elif kind == _PTX and not flags & _FAMILY_SPECIFIC_FLAG:
+            ptx.add(capability)
+        else:
+            machine_code.add(capability)
     return Kernels(tuple(sorted(machine_code)), tuple(sorted(ptx)), tuple(sorted(exact)))

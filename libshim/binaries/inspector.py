@@ -15,8 +15,13 @@ from libshim.binaries.record import BadBinary, Binary
 from libshim.host.folders import real_path
 from libshim.model.kernels import Kernels
 
+_SCAN_CHUNK_BYTES = 1 << 20
+_SCAN_OVERLAP_BYTES = 256  # So that a match which spans two chunks is found.
+
 
 class BinaryReader(Protocol):
+    """The questions that the reader of each format answers about one open file."""
+
     def read_binary(self) -> Binary: ...
 
     def exports(self) -> frozenset[str]: ...
@@ -34,7 +39,10 @@ class BinaryReader(Protocol):
 
 
 class Inspector:
-    """Every method raises `BadBinary`, and nothing else, for a file that it cannot read."""
+    """A reader of ELF and PE files that remembers its answers.
+
+    Every method raises `BadBinary`, and nothing else, for a file that it cannot read.
+    """
 
     def __init__(self) -> None:
         self._recorded_paths: set[Path] = set()
@@ -45,89 +53,100 @@ class Inspector:
 
     @contextmanager
     def record_reads(self) -> Iterator[set[Path]]:
-        """The paths that are read, or tried in vain, inside the block."""
+        """Collect the paths that are read, or tried in vain, inside the block."""
         self._recorded_paths = set()
         yield self._recorded_paths
 
     def read(self, path: Path) -> Binary:
+        """Return the record of a file. A failure is remembered too, and raised again."""
         self._recorded_paths.add(path)
         if path not in self._binaries:
             try:
                 self._binaries[path] = self._read_uncached(path)
             except BadBinary as problem:
                 self._binaries[path] = problem
-        known = self._binaries[path]
-        if isinstance(known, BadBinary):
-            raise known.with_traceback(None)
-        return known
+        result = self._binaries[path]
+        if isinstance(result, BadBinary):
+            raise result.with_traceback(None)
+        return result
 
     def forget_failures(self) -> None:
-        """Files that were absent may be there now."""
-        self._binaries = {p: b for p, b in self._binaries.items() if isinstance(b, Binary)}
+        """Forget the files that could not be read, since an absent one may have arrived."""
+        for path, result in list(self._binaries.items()):
+            if isinstance(result, BadBinary):
+                del self._binaries[path]
 
     def exports(self, binary: Binary) -> frozenset[str]:
+        """Return the symbols that `binary` defines for others to use."""
         if binary.path not in self._exports:
             with _open_reader(binary.path) as reader:
                 self._exports[binary.path] = reader.exports()
         return self._exports[binary.path]
 
     def imports(self, binary: Binary) -> Mapping[str, frozenset[str]]:
-        """The symbols that `binary` asks of each library that it links."""
+        """Return the symbols that `binary` asks of each library that it links."""
         if binary.path not in self._imports:
             with _open_reader(binary.path) as reader:
                 self._imports[binary.path] = reader.imports()
         return self._imports[binary.path]
 
     def undefined_symbols(self, binary: Binary) -> frozenset[str]:
-        """Every symbol that another file must define, whether or not `imports` can say which."""
+        """Return every symbol that another file must define, even if `imports` cannot say which."""
         if binary.path not in self._undefined_symbols:
             with _open_reader(binary.path) as reader:
                 self._undefined_symbols[binary.path] = reader.undefined_symbols()
         return self._undefined_symbols[binary.path]
 
     def constant_returned_by(self, binary: Binary, function: str) -> int | None:
-        """What a function such as `cudnnGetVersion` returns, where its code shows that."""
+        """Return the result of a function such as `cudnnGetVersion`, where its code shows that."""
         with _open_reader(binary.path) as reader:
             return reader.constant_returned_by(function)
 
     def kernels(self, binary: Binary) -> Kernels:
-        """The GPUs that it has code for."""
+        """Return the GPUs that `binary` has code for."""
         with _open_reader(binary.path) as reader, binary.path.open("rb", buffering=0) as stream:
-            return fatbin.read_kernels(stream, *reader.find_section(fatbin.FATBIN_SECTION))
+            start, size = reader.find_section(fatbin.FATBIN_SECTION)
+            return fatbin.read_kernels(stream, start, size)
 
     def find_symbols(self, binary: Binary, pattern: str) -> set[str]:
-        """The matches of `pattern` among the names of its symbols."""
+        """Return the matches of `pattern` among the names of a binary's symbols."""
         with _open_reader(binary.path) as reader:
             names = reader.symbol_names
         return {match.decode("latin-1") for match in re.findall(pattern.encode(), names)}
 
     def _read_uncached(self, path: Path) -> Binary:
+        """Read a file's record. Every link to one file gets the same record."""
         _require_file(path)
-        if (file := real_path(path)) != path:
+        file = real_path(path)
+        if file != path:
             return self.read(file)
         with _open_reader(path) as reader:
             return reader.read_binary()
 
 
 def find_strings(path: Path, pattern: str) -> frozenset[str]:
-    """The matches of `pattern` anywhere in a file."""
+    """Return the matches of `pattern` anywhere in a file."""
     try:
         status = path.stat()
-        return _scan_file(path, pattern, (status.st_ino, status.st_size, status.st_mtime_ns))
+        fingerprint = (status.st_ino, status.st_size, status.st_mtime_ns)
+        return _scan_file(path, pattern, fingerprint)
     except OSError as error:
         raise _unreadable_error(path, error) from None
 
 
 @lru_cache
-def _scan_file(path: Path, pattern: str, state: object) -> frozenset[str]:
-    """A piece at a time. `state` only tells the cache when the file has changed."""
-    expression, overlap = re.compile(pattern.encode()), 256
+def _scan_file(path: Path, pattern: str, fingerprint: object) -> frozenset[str]:
+    """Search a file for `pattern`, a chunk at a time.
+
+    `fingerprint` only tells the cache when the file has changed.
+    """
+    expression = re.compile(pattern.encode())
     found: set[bytes] = set()
     with path.open("rb") as stream:
         tail = b""
-        while piece := stream.read(1 << 20):
-            found.update(expression.findall(tail + piece))
-            tail = piece[-overlap:]
+        while chunk := stream.read(_SCAN_CHUNK_BYTES):
+            found.update(expression.findall(tail + chunk))
+            tail = chunk[-_SCAN_OVERLAP_BYTES:]
     return frozenset(match.decode("latin-1") for match in found)
 
 
@@ -136,6 +155,7 @@ def _unreadable_error(path: Path, error: OSError) -> BadBinary:
 
 
 def _require_file(path: Path) -> None:
+    """Raise `BadBinary` if a path does not lead to a regular file."""
     try:
         mode = os.stat(path).st_mode
     except (FileNotFoundError, NotADirectoryError, ValueError):
@@ -153,6 +173,10 @@ def _require_file(path: Path) -> None:
 
 @contextmanager
 def _open_reader(path: Path) -> Iterator[BinaryReader]:
+    """Open a file with the reader for its format.
+
+    An error in reading or parsing it, inside the block too, is raised as `BadBinary`.
+    """
     parse_errors: tuple[type[Exception], ...] = ()
     try:
         with path.open("rb") as stream:
@@ -177,6 +201,7 @@ def _open_reader(path: Path) -> Iterator[BinaryReader]:
 
 
 def _not_binary_error(path: Path, start: bytes, size: int) -> BadBinary:
+    """Return the error for a file that is neither ELF nor PE, given its first bytes."""
     if not size:
         return BadBinary(path, "truncated", "is empty")
     if re.fullmatch(rb"[\w./+-]+\.so[\d.]*\s*", start):

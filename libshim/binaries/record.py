@@ -23,6 +23,8 @@ class BadBinary(Exception):
 
 @dataclass(frozen=True, eq=False)
 class Binary:
+    """The facts about one program or library that decide how it is loaded."""
+
     path: Path  # With every link resolved.
     platform: Platform
     size: int

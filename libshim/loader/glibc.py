@@ -30,11 +30,13 @@ _LIBRARY_PATH_VARIABLE = "LD_LIBRARY_PATH"
 
 
 class _RelativeLocation(SearchLocation):
-    """From an entry such as `lib` or `.`, which the loader always takes for a real folder."""
+    """A location from an entry such as `lib` or `.`, which glibc always takes for a real folder."""
 
 
 @dataclass(frozen=True)
 class GlibcSearch:
+    """glibc's search rules on one machine, in one shell."""
+
     platform: Platform
     library_path: tuple[str, ...]
     ld_cache: Mapping[str, list[Path]]
@@ -44,23 +46,26 @@ class GlibcSearch:
 
     @classmethod
     def for_host(cls, host: Host, platform: Platform) -> "GlibcSearch":
-        # The default folders are fixed when glibc is built, in one of two styles.
-        triplet = f"{platform.machine.replace('ppc', 'powerpc')}-linux-gnu"
+        """Return the rules that a program for `platform` runs under on this host."""
         if platform.machine == "x86":
             triplet = "i386-linux-gnu"
-        if (host.root / "usr/lib" / triplet).is_dir():
-            lib, defaults = f"lib/{triplet}", [f"lib/{triplet}", f"usr/lib/{triplet}"]
-            defaults += ["lib", "usr/lib"]
         else:
-            lib = "lib" if platform.machine == "x86" else "lib64"
-            defaults = [lib, f"usr/{lib}"]
+            triplet = f"{platform.machine.replace('ppc', 'powerpc')}-linux-gnu"
+        # The default folders are fixed when glibc is built, in one of two styles.
+        if (host.root / "usr/lib" / triplet).is_dir():
+            lib_token = f"lib/{triplet}"
+            defaults = [f"lib/{triplet}", f"usr/lib/{triplet}", "lib", "usr/lib"]
+        else:
+            lib_token = "lib" if platform.machine == "x86" else "lib64"
+            defaults = [lib_token, f"usr/{lib_token}"]
         value = host.variables.get(_LIBRARY_PATH_VARIABLE)
+        library_path = re.split("[:;]", value) if value else []
         return cls(
             platform=platform,
-            library_path=tuple(re.split("[:;]", value)) if value else (),
+            library_path=tuple(library_path),
             ld_cache=read_ld_cache(host.root / "etc/ld.so.cache", platform.machine),
             default_directories=tuple(host.root / directory for directory in defaults),
-            lib_token=lib,
+            lib_token=lib_token,
             cwd=host.cwd,
         )
 
@@ -83,12 +88,14 @@ class GlibcSearch:
         self,
         name: str,
         requester: LoadedFile | None,
-        manner: LoadMethod,
+        load_method: LoadMethod,
         program: LoadedFile | None,
     ) -> Iterator[SearchLocation]:
+        """Yield the files that glibc tries for a name, in order."""
         if "/" in name:  # uv's Pythons, for one, link `$ORIGIN/../lib/libpython3.so`.
             yield SearchLocation(self.cwd / self._expand_tokens(name, requester), "its path")
             return
+
         runpath = requester.binary.runpath if requester else None
         if runpath is None:
             owners = list(requester.ancestry()) if requester else []
@@ -104,41 +111,48 @@ class GlibcSearch:
         if requester and runpath:
             via = f"RUNPATH of {requester.place.path.name}"
             yield from self._locations_in_path_list(name, runpath, requester, via)
+
         defaults_allowed = not (requester and requester.binary.no_default_paths)
-        for path in self.ld_cache.get(name, [])[
-            :1
-        ]:  # If the best entry is gone, no other is tried.
-            if defaults_allowed or not any(map(path.is_relative_to, self.default_directories)):
-                yield SearchLocation(path, "ld.so.cache")
+        if cached_files := self.ld_cache.get(name):
+            best = cached_files[0]  # If the best entry is gone, no other is tried.
+            if defaults_allowed or not any(map(best.is_relative_to, self.default_directories)):
+                yield SearchLocation(best, "ld.so.cache")
         if defaults_allowed:
             for directory in self.default_directories:
                 yield SearchLocation(directory / name, "the default folders")
 
     def action_after(self, attempt: SearchAttempt) -> SearchAction:
+        """Return what the search does after a file that it cannot use."""
         if attempt.foreign_platform:
             return "skip" if attempt.foreign_platform.system == "linux" else "stop"
         defect = attempt.problem.defect if attempt.problem else None
         if defect not in ("absent", "dangling", "unreadable", "loop"):
             return "stop"
         path = attempt.place.path
-        if isinstance(attempt.place, _RelativeLocation) or (
-            defect != "absent" and os.path.isdir(path.parent)
-        ):
-            return "skip-list" if _has_unexpected_stat_error(path) else "skip"
+        is_relative = isinstance(attempt.place, _RelativeLocation)
+        is_in_real_folder = is_relative or (defect != "absent" and os.path.isdir(path.parent))
+        if is_in_real_folder and _has_unexpected_stat_error(path):
+            return "skip-list"
         return "skip"
 
     def _locations_in_path_list(
         self, name: str, entries: Iterable[str], owner: LoadedFile | None, via: str
     ) -> Iterator[SearchLocation]:
+        """Yield `name` in each folder of a list. `owner` is the file that `$ORIGIN` refers to."""
+        from_shell = via == _LIBRARY_PATH_VARIABLE
         for entry in dict.fromkeys(entries):
             folder = self._expand_tokens(entry, owner)
-            kind = SearchLocation if os.path.isabs(folder) else _RelativeLocation
-            yield kind(self.cwd / folder / name, via, from_shell=via == _LIBRARY_PATH_VARIABLE)
+            location_type = SearchLocation if os.path.isabs(folder) else _RelativeLocation
+            yield location_type(self.cwd / folder / name, via, from_shell=from_shell)
 
     def _expand_tokens(self, text: str, owner: LoadedFile | None) -> str:
-        """`$ORIGIN` is the folder of the link that was opened, not of the file behind it."""
+        """Return `text` with `$ORIGIN`, `$LIB` and `$PLATFORM` filled in.
+
+        `$ORIGIN` is the folder of the link that was opened, not of the file behind it.
+        """
+        origin = owner.place.path.parent if owner else self.cwd
         values = {
-            "ORIGIN": str(owner.place.path.parent if owner else self.cwd),
+            "ORIGIN": str(origin),
             "LIB": self.lib_token,
             "PLATFORM": self.platform.machine,
         }
@@ -146,7 +160,10 @@ class GlibcSearch:
 
 
 def _has_unexpected_stat_error(path: Path) -> bool:
-    """In a real folder, any error but these two makes the loader give up on the rest of a list."""
+    """Say whether `stat` fails for another reason than absence or permissions.
+
+    In a real folder, such an error makes the loader give up on the rest of a list.
+    """
     try:
         os.stat(path)
     except OSError as error:

@@ -1,4 +1,4 @@
-"""The words that both loader models speak."""
+"""The records and the protocol that the glibc and Windows loader models share."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -20,20 +20,24 @@ VIA_IMPORT_HOOK = "libshim's import hook"
 
 @dataclass(frozen=True)
 class SearchLocation:
-    path: Path  # The file that the loader tries.
+    """One file that the loader tries, and what leads it there."""
+
+    path: Path
     via: str  # For people: "LD_LIBRARY_PATH", "RUNPATH of libfoo.so", "ld.so.cache".
     from_shell: bool = False  # Tried only because of this shell's variables.
 
 
 @dataclass(frozen=True, eq=False)
 class LoadedFile:
+    """A binary in a simulated process, and how it got there."""
+
     binary: Binary
     place: SearchLocation
     load_method: LoadMethod
     parent: "LoadedFile | None"  # What linked it.
 
     def ancestry(self) -> Iterator["LoadedFile"]:
-        """Itself, then each file up to the one that was started, imported or opened."""
+        """Yield this file, then each parent up to the one that was started, imported or opened."""
         current: LoadedFile | None = self
         while current:
             yield current
@@ -42,14 +46,16 @@ class LoadedFile:
 
 @dataclass(frozen=True)
 class SearchAttempt:
+    """One location that the loader tried, and what was wrong with it, if anything."""
+
     place: SearchLocation
     problem: BadBinary | None = None
-    foreign_platform: Platform | None = (
-        None  # What the file was built for, when that is the problem.
-    )
+    # What the file was built for, when that is the problem.
+    foreign_platform: Platform | None = None
 
     @property
     def outcome(self) -> str:
+        """What was found, in words that complete the sentence "The file ..."."""
         if self.foreign_platform:
             return f"is built for {self.foreign_platform.system} on {self.foreign_platform.machine}"
         return self.problem.detail if self.problem else "is there"
@@ -66,20 +72,17 @@ class Lookup:
     is_blocked: bool = False  # The last attempt was a bad file that ends the search.
     absent_versions: tuple[str, ...] = ()
     absent_symbols: tuple[str, ...] = ()
-    undefined_symbols: tuple[
-        str, ...
-    ] = ()  # What the file itself uses, and none of its libraries seems to owe.
-    is_exec_stack_refused: bool = (
-        False  # The file asks for an executable stack, which it is too late for.
-    )
+    # What the file itself uses, and none of its libraries seems meant to define.
+    undefined_symbols: tuple[str, ...] = ()
+    # The file asks for an executable stack, and it is too late for that.
+    is_exec_stack_refused: bool = False
 
     @property
     def ok(self) -> bool:
-        return (
-            bool(self.found)
-            and not self.is_exec_stack_refused
-            and not (self.absent_versions or self.absent_symbols or self.undefined_symbols)
-        )
+        """Whether a file was found, and nothing keeps it from loading."""
+        if not self.found or self.is_exec_stack_refused:
+            return False
+        return not (self.absent_versions or self.absent_symbols or self.undefined_symbols)
 
 
 @dataclass(frozen=True)
@@ -100,27 +103,28 @@ class SearchRules(Protocol):
     def platform(self) -> Platform: ...
 
     def name_key(self, name: str) -> str:
-        """The form in which names are compared."""
+        """Return a name in the form in which the loader compares names."""
 
     def loaded_names(self, loaded: LoadedFile) -> tuple[str, ...]:
-        """The names that a loaded file answers to, besides the one that it was asked for by."""
+        """Return the names that a loaded file answers to, besides the one that was asked for."""
 
     def is_built_in(self, name: str) -> bool:
-        """Whether the system supplies the name with no file to look at."""
+        """Say whether the system supplies the name with no file to look at."""
 
     def search_locations(
         self,
         name: str,
         requester: LoadedFile | None,
-        manner: LoadMethod,
+        load_method: LoadMethod,
         program: LoadedFile | None,
     ) -> Iterator[SearchLocation]:
-        """The files tried for a name, in order."""
+        """Yield the files that the loader tries for a name, in order."""
 
-    def action_after(self, attempt: SearchAttempt) -> SearchAction: ...
+    def action_after(self, attempt: SearchAttempt) -> SearchAction:
+        """Return what the search does after a file that it cannot use."""
 
     def with_directory(self, directory: Path, via: str = VIA_IMPORT_HOOK) -> "SearchRules":
-        """The same rules once the process has put a folder ahead of the shell's own."""
+        """Return the same rules once the process has put a folder ahead of the shell's own."""
 
     def with_path(self, directories: tuple[Path, ...]) -> "SearchRules":
-        """The same rules in a shell whose `LD_LIBRARY_PATH` or `PATH` is `directories`."""
+        """Return the same rules in a shell whose `LD_LIBRARY_PATH` or `PATH` is `directories`."""

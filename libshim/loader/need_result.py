@@ -13,6 +13,8 @@ from libshim.model.plan import Candidate, Objection
 
 @dataclass(frozen=True)
 class NeedResult:
+    """One need, where the loader looked for it, and whether what it found will do."""
+
     need: Need
     family: Family
     place: SearchLocation | None  # Where it was found.
@@ -28,16 +30,21 @@ class NeedResult:
 
     @property
     def file(self) -> Path | None:
+        """The file that was found, with every link resolved."""
         if self.lookup:
             return self.lookup.found.binary.path if self.lookup.found else None
         return real_path(self.place.path) if self.place else None
 
     @property
     def status(self) -> Literal["ok", "missing", "unusable"]:
+        """Whether the need is met, has no file, or has one that cannot be used."""
         if not self.candidate:
             return "missing"
-        return "ok" if self.can_load and not self.objection else "unusable"
+        if self.objection or not self.can_load:
+            return "unusable"
+        return "ok"
 
     @property
     def is_satisfied(self) -> bool:
+        """Whether the need is met, even without this shell's variables."""
         return self.status == "ok" and not self.depends_on_shell

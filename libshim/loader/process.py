@@ -1,4 +1,4 @@
-"""A process on paper: loads files as the real loader would, and records each decision."""
+"""A simulated process, which loads files as the real loader would and records each decision."""
 
 import os
 from collections import deque
@@ -24,6 +24,8 @@ NO_EXEC_STACK_GLIBC = "GLIBC_2.41"
 
 
 class SimulatedProcess:
+    """The files that one process has loaded, and the rules by which it finds more."""
+
     def __init__(
         self,
         search: SearchRules,
@@ -32,39 +34,49 @@ class SimulatedProcess:
         checks_symbols: Callable[[str], bool] = lambda name: True,
         planned: Mapping[Path, Path] | None = None,
     ) -> None:
-        """`planned` holds links that are not written yet. Reading symbol tables is the costly
-        part, so `checks_symbols` can limit it to some libraries."""
+        """Make a process in which nothing is loaded.
+
+        `planned` holds links that are not written yet. Reading symbol tables is the costly part,
+        so `checks_symbols` can limit it to some libraries.
+        """
         self.search = search
         self.checks_all_symbols = False  # All of them, with a version or without.
         self._inspector = inspector
         self._should_check_symbols = checks_symbols
-        self._planned_links = {self._link_key(link): file for link, file in (planned or {}).items()}
+        self._planned_links: dict[tuple[Path, str], Path] = {}
+        if planned:
+            for link, file in planned.items():
+                self._planned_links[self._link_key(link)] = file
         self._program: LoadedFile | None = None
         self._has_executable_stack = False
         self._loaded_by_name: dict[str, LoadedFile] = {}
         self._loaded_by_path: dict[Path, LoadedFile] = {}
 
     def start(self, program: Path) -> LoadResult:
+        """Load a program and all that it links."""
         load = self._load(os.path.realpath(program), None, "program")
-        self._has_executable_stack = any(
-            f.binary.executable_stack for f in self._loaded_by_path.values()
-        )
+        loaded_files = self._loaded_by_path.values()
+        self._has_executable_stack = any(file.binary.executable_stack for file in loaded_files)
         return load
 
     def import_module(self, path: Path) -> LoadResult:
+        """Load an extension module as Python's `import` does."""
         return self._load(str(path), None, "import")
 
     def open(self, name: str, caller: LoadedFile | None = None) -> LoadResult:
-        """`dlopen` or `LoadLibrary` of a name or a path, called from the code of `caller`."""
+        """Load a name or a path as `dlopen` or `LoadLibrary` does from the code of `caller`."""
         return self._load(name, caller or self._program, "open")
 
     def find(self, name: str) -> LoadedFile | None:
-        """The file that `open` would begin with. Nothing is loaded."""
+        """Return the file that `open` would begin with, and load nothing."""
         if loaded := self.find_loaded(name):
             return loaded
         places = self.search.search_locations(name, self._program, "open", self._program)
         hit = self._find_first_usable(places, Lookup(name, self._program))
-        return LoadedFile(hit[1], hit[0], "open", None) if hit else None
+        if not hit:
+            return None
+        place, binary = hit
+        return LoadedFile(binary, place, "open", None)
 
     def add_directory(self, directory: Path, via: str = VIA_IMPORT_HOOK) -> None:
         self.search = self.search.with_directory(directory, via)
@@ -73,66 +85,94 @@ class SimulatedProcess:
         return self._loaded_by_name.get(self.search.name_key(name))
 
     def is_exec_stack_refused(self, library: Binary) -> bool:
-        """From 2.41 on, glibc makes the stack executable only as a program starts."""
+        """Say whether a library asks for an executable stack that it cannot get.
+
+        From 2.41 on, glibc makes the stack executable only as a program starts.
+        """
         libc = self.find_loaded("libc.so.6")
         is_strict = bool(libc and NO_EXEC_STACK_GLIBC in libc.binary.defined_versions)
         return library.executable_stack and is_strict and not self._has_executable_stack
 
-    def _load(self, name: str, caller: LoadedFile | None, manner: LoadMethod) -> LoadResult:
-        before = dict(self._loaded_by_path)
-        fresh: deque[LoadedFile] = deque()
-        lookups = [self._look_up(name, caller, manner, fresh)]
-        if manner == "program":
+    def _load(self, name: str, caller: LoadedFile | None, load_method: LoadMethod) -> LoadResult:
+        """Load a file and all that it links, breadth first, and check what was found."""
+        is_program = load_method == "program"
+        loaded_before = dict(self._loaded_by_path)
+        queue: deque[LoadedFile] = deque()
+        lookups = [self._look_up(name, caller, load_method, queue)]
+        if is_program:
             self._program = lookups[0].found
-        while fresh:
-            requester = fresh.popleft()
+        while queue:
+            requester = queue.popleft()
             for needed in requester.binary.needed:
                 if not self.search.is_built_in(needed):
-                    lookups.append(self._look_up(needed, requester, "link", fresh))
+                    lookups.append(self._look_up(needed, requester, "link", queue))
+
         for lookup in lookups[1:]:
             self._check_versions_and_symbols(lookup)
-        for lookup in lookups if manner != "program" else ():
-            lookup.is_exec_stack_refused = bool(
-                lookup.found and self.is_exec_stack_refused(lookup.found.binary)
-            )
+        if not is_program:
+            for lookup in lookups:
+                if lookup.found:
+                    lookup.is_exec_stack_refused = self.is_exec_stack_refused(lookup.found.binary)
         load = LoadResult(tuple(lookups))
         if self.checks_all_symbols and load.ok and self.search.platform.system == "linux":
-            self._bind_symbols(load, before.keys())
-        if not load.ok and manner != "program":  # A failed load leaves no file behind.
-            self._loaded_by_path = before
-            self._loaded_by_name = {
-                n: f for n, f in self._loaded_by_name.items() if f.binary.path in before
-            }
+            self._bind_symbols(load, loaded_before.keys())
+        if not load.ok and not is_program:  # A failed load leaves no file behind.
+            self._unload_all_but(loaded_before)
         return load
 
+    def _unload_all_but(self, kept: dict[Path, LoadedFile]) -> None:
+        """Forget every loaded file that is not in `kept`, with the names that it answers to."""
+        self._loaded_by_path = kept
+        for name, file in list(self._loaded_by_name.items()):
+            if file.binary.path not in kept:
+                del self._loaded_by_name[name]
+
     def _look_up(
-        self, name: str, requester: LoadedFile | None, manner: LoadMethod, fresh: deque[LoadedFile]
+        self,
+        name: str,
+        requester: LoadedFile | None,
+        load_method: LoadMethod,
+        queue: deque[LoadedFile],
     ) -> Lookup:
+        """Find one name among the loaded files or on disk. A new file is loaded and queued."""
+        lookup = Lookup(name, requester)
         # What a linked `$ORIGIN/name` means depends on who links it.
-        asked = () if manner == "link" and "/" in name else (name,)
-        lookup = Lookup(name, requester, found=self.find_loaded(name) if asked else None)
+        is_linked_path = load_method == "link" and "/" in name
+        if not is_linked_path:
+            lookup.found = self.find_loaded(name)
         if lookup.found:
             return lookup
-        places: Iterable[SearchLocation] = [SearchLocation(Path(name), "its path")]
-        if not os.path.isabs(name):
-            places = self.search.search_locations(name, requester, manner, self._program)
-        if hit := self._find_first_usable(places, lookup):
-            place, binary = hit
-            if binary.path not in self._loaded_by_path:
-                parent = requester if manner == "link" else None
-                self._loaded_by_path[binary.path] = LoadedFile(binary, place, manner, parent)
-                fresh.append(self._loaded_by_path[binary.path])
-            lookup.found = self._loaded_by_path[binary.path]
-            for known_as in (*asked, *self.search.loaded_names(lookup.found)):
-                self._loaded_by_name.setdefault(self.search.name_key(known_as), lookup.found)
+
+        places: Iterable[SearchLocation]
+        if os.path.isabs(name):
+            places = [SearchLocation(Path(name), "its path")]
+        else:
+            places = self.search.search_locations(name, requester, load_method, self._program)
+        hit = self._find_first_usable(places, lookup)
+        if not hit:
+            return lookup
+
+        place, binary = hit
+        if binary.path not in self._loaded_by_path:
+            parent = requester if load_method == "link" else None
+            new_file = LoadedFile(binary, place, load_method, parent)
+            self._loaded_by_path[binary.path] = new_file
+            queue.append(new_file)
+        lookup.found = self._loaded_by_path[binary.path]
+        names = self.search.loaded_names(lookup.found)
+        if not is_linked_path:
+            names = (name, *names)
+        for known_as in names:
+            self._loaded_by_name.setdefault(self.search.name_key(known_as), lookup.found)
         return lookup
 
     def _find_first_usable(
         self, places: Iterable[SearchLocation], lookup: Lookup
     ) -> tuple[SearchLocation, Binary] | None:
-        abandoned = None
+        """Return the first place with a file that can load, and note each attempt in `lookup`."""
+        abandoned_list = None
         for place in places:
-            if place.via == abandoned:
+            if place.via == abandoned_list:
                 continue
             file = self._planned_links.get(self._link_key(place.path), place.path)
             try:
@@ -145,50 +185,61 @@ class SimulatedProcess:
                     return place, binary
                 attempt = SearchAttempt(place, foreign_platform=binary.platform)
             lookup.attempts.append(attempt)
-            reaction = self.search.action_after(attempt)
-            if reaction == "stop":
+            action = self.search.action_after(attempt)
+            if action == "stop":
                 lookup.is_blocked = True
                 break
-            if reaction == "skip-list":
-                abandoned = place.via
+            if action == "skip-list":
+                abandoned_list = place.via
         return None
 
-    def _bind_symbols(self, load: LoadResult, bound: Collection[Path]) -> None:
-        """The loader defines a few symbols itself, so nothing can be said if it is not found."""
-        names = {name for file in self._loaded_by_path.values() for name in file.binary.needed}
-        own = [self.find(name) for name in names if self.search.is_built_in(name)]
-        if all(own):
-            files = [file.binary for file in (*self._loaded_by_path.values(), *own) if file]
-            is_whole = bool(self._program and self._program.binary.interpreter)
-            bind_symbols(load, files, bound, self._inspector, is_whole=is_whole)
+    def _bind_symbols(self, load: LoadResult, already_bound: Collection[Path]) -> None:
+        """Record the symbols of a load that no file in the process defines.
+
+        The loader defines a few symbols itself, so nothing can be said if its file is not found.
+        """
+        files = [loaded.binary for loaded in self._loaded_by_path.values()]
+        needed: set[str] = set()
+        for file in files:
+            needed.update(file.needed)
+        built_in_files = [self.find(name) for name in needed if self.search.is_built_in(name)]
+        if not all(built_in_files):
+            return
+        files += [loaded.binary for loaded in built_in_files if loaded]
+        is_whole_program = bool(self._program and self._program.binary.interpreter)
+        bind_symbols(load, files, already_bound, self._inspector, is_whole_program=is_whole_program)
 
     def _link_key(self, link: Path) -> tuple[Path, str]:
         return link.parent, self.search.name_key(link.name)
 
     def _check_versions_and_symbols(self, lookup: Lookup) -> None:
-        if lookup.found and lookup.requester:
-            requester, provider = lookup.requester.binary, lookup.found.binary
-            lookup.absent_versions = absent_versions(requester, lookup.name, provider)
-            # A DLL names the file that each import is from. Windows' own forward many of theirs.
-            is_dll = (
-                provider.platform.system == "windows"
-                and lookup.found.place.via != VIA_SYSTEM_FOLDER
-            )
-            is_counted = self._should_check_symbols(lookup.name) or (
-                self.checks_all_symbols and is_dll
-            )
-            if is_counted and not lookup.absent_versions:
-                absent = absent_symbols(requester, lookup.name, provider, self._inspector)
-                # Any file that defines the version will do: libc now has libpthread's functions.
-                versions = requester.wanted_versions.get(lookup.name, frozenset())
-                for other in (file.binary for file in self._loaded_by_path.values()):
-                    if absent and versions & other.defined_versions:
-                        there_too = absent_symbols(requester, lookup.name, other, self._inspector)
-                        absent = tuple(name for name in absent if name in there_too)
-                lookup.absent_symbols = absent
+        """Record the versions and symbols that a linked file is asked for, and lacks."""
+        if not (lookup.found and lookup.requester):
+            return
+        requester = lookup.requester.binary
+        provider = lookup.found.binary
+        lookup.absent_versions = absent_versions(requester, lookup.name, provider)
+
+        # A DLL names the file that each import is from. Windows' own forward many of theirs.
+        is_dll = provider.platform.system == "windows"
+        is_checkable_dll = is_dll and lookup.found.place.via != VIA_SYSTEM_FOLDER
+        is_selected = self._should_check_symbols(lookup.name)
+        should_check = is_selected or (self.checks_all_symbols and is_checkable_dll)
+        if not should_check or lookup.absent_versions:
+            return
+
+        absent = absent_symbols(requester, lookup.name, provider, self._inspector)
+        # Any file that defines the version will do: a recent libc has libpthread's functions.
+        versions = requester.wanted_versions.get(lookup.name, frozenset())
+        for other in self._loaded_by_path.values():
+            if absent and versions & other.binary.defined_versions:
+                also_absent = absent_symbols(requester, lookup.name, other.binary, self._inspector)
+                absent = tuple(symbol for symbol in absent if symbol in also_absent)
+        lookup.absent_symbols = absent
 
 
 def absent_versions(requester: Binary, name: str, provider: Binary) -> tuple[str, ...]:
+    """Return the versions that `requester` asks of the library `name`, and `provider` lacks."""
     if not provider.defined_versions:  # glibc only warns: "no version information available".
         return ()
     wanted = requester.wanted_versions.get(name, frozenset())
@@ -198,8 +249,11 @@ def absent_versions(requester: Binary, name: str, provider: Binary) -> tuple[str
 def absent_symbols(
     requester: Binary, name: str, provider: Binary, inspector: Inspector
 ) -> tuple[str, ...]:
+    """Return the symbols that `requester` asks of the library `name`, and `provider` lacks."""
     try:
         wanted = inspector.imports(requester).get(name)
-        return tuple(sorted(wanted - inspector.exports(provider))) if wanted else ()
+        if not wanted:
+            return ()
+        return tuple(sorted(wanted - inspector.exports(provider)))
     except BadBinary:  # A symbol table that cannot be read refutes nothing.
         return ()

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import chain
 from pathlib import Path
 
 from libshim.binaries.inspector import Inspector
@@ -18,6 +19,8 @@ from libshim.targets.conda import is_conda_prefix
 
 @dataclass(frozen=True)
 class Loader:
+    """A target's search rules and shell variables, with all that is needed to simulate a load."""
+
     target: Target
     inspector: Inspector
     knowledge: Knowledge
@@ -31,67 +34,66 @@ class Loader:
     def for_target(
         cls, target: Target, host: Host, inspector: Inspector, knowledge: Knowledge
     ) -> "Loader":
+        """Return the loader that a target runs under in the host's shell."""
         search: SearchRules
         if target.platform.system == "linux":
             search = GlibcSearch.for_host(host, target.platform)
         else:
-            python = target.interpreter
-            base = python.program.parent if python else None
-            search = WindowsSearch.for_host(
-                host,
-                target.platform,
-                knowledge.windows_dlls,
-                python=python.version if python else (),
-                conda_prefix=base if base and is_conda_prefix(base) else None,
-                program=python.program if python else None,
-            )
-            if python and not python.runs_here and target.kind == "venv":
-                search = search.without_base_python()
+            search = _windows_search(target, host, knowledge)
         if host.system != target.platform.system:
-            return cls(target, inspector, knowledge, search, {}, ())
+            return cls(target, inspector, knowledge, search, variables={}, path=())
         path = tuple(host.paths_in_variable(library_path_variable(target)))
-        lasting = tuple(folder for folder in host.login_path if folder in path)
-        return cls(target, inspector, knowledge, search, host.variables, path, login_path=lasting)
+        login_path = tuple(folder for folder in host.login_path if folder in path)
+        return cls(
+            target, inspector, knowledge, search, host.variables, path, login_path=login_path
+        )
 
     def after_login(self) -> "Loader":
-        """As a notebook, an IDE or a batch job sees it: with none of this shell's variables."""
-        search, variables = self.search.with_path(self.login_path), {}
+        """Return the loader without this shell's variables, as in a notebook, IDE or batch job."""
+        search = self.search.with_path(self.login_path)
+        variables = {}
         if isinstance(search, WindowsSearch):
             search = search.without_current_folder()
             variables["PATH"] = os.pathsep.join(map(str, self.login_path))
         return replace(self, search=search, variables=variables, path=self.login_path)
 
     def for_run_command(self, directory: Path) -> "Loader":
-        """As `libshim run` starts a program, whatever the shell."""
+        """Return the loader under which `libshim run` starts a program, whatever the shell."""
         return replace(self.with_folder_first(directory), login_path=(directory, *self.login_path))
 
     def with_folder_first(
         self, directory: Path, planned: Mapping[str, Path] | None = None
     ) -> "Loader":
-        """With one more folder at the front of the path. Its files need not exist yet."""
+        """Return the loader with one more folder at the front of the path.
+
+        `planned` holds the folder's files by name, and they need not exist yet.
+        """
         path = (directory, *self.path)
         files = {directory / name: file for name, file in (planned or {}).items()}
         return replace(self, search=self.search.with_path(path), path=path, planned_links=files)
 
     def without_folders_under(self, root: Path) -> "Loader":
-        """With nothing under `root` on the path, as before a shim there was activated."""
+        """Return the loader with nothing under `root` on the path.
+
+        That is how it was before a shim there was activated.
+        """
         path = tuple(folder for folder in self.path if not folder.is_relative_to(root))
         if path == self.path:
             return self
         return replace(self, search=self.search.with_path(path), path=path)
 
     def shell_and_login_views(self) -> list["Loader"]:
-        """This shell's and a fresh login's, so that what only the shell provides shows too."""
+        """Return this shell's loader and a fresh login's, to show what only the shell provides."""
         return [self, self.after_login()] if self.path else [self]
 
     def expand_versioned_names(self, names: Sequence[str]) -> list[str]:
-        """With the versions that `find_library` would answer for a name that has none."""
-        cache = self.search.ld_cache if isinstance(self.search, GlibcSearch) else {}
-        starts = tuple(f"{name}." for name in names if name.endswith(".so"))
-        return list(dict.fromkeys([*names, *(name for name in cache if name.startswith(starts))]))
+        """Return `names`, and the versions that `find_library` would give for those with none."""
+        prefixes = tuple(f"{name}." for name in names if name.endswith(".so"))
+        versioned = [name for name in self._ld_cache() if name.startswith(prefixes)]
+        return list(dict.fromkeys([*names, *versioned]))
 
     def new_process(self, *, counts_symbols: bool = False) -> SimulatedProcess:
-        """An empty process, or for an environment one that runs its Python."""
+        """Return an empty process, or for an environment one that runs its Python."""
         process = self._empty_process()
         if self.target.interpreter:
             process.start(self.target.interpreter.program)
@@ -99,15 +101,19 @@ class Loader:
         return process
 
     def find_system_library(self, name: str) -> LoadedFile | None:
-        """What a program with no search paths of its own would get."""
+        """Return the file that a program with no search paths of its own would get."""
         return self._empty_process().find(name)
 
     def ld_cache_folders(self) -> list[Path]:
-        """Those that `ld.so.cache` leads to."""
-        cache = self.search.ld_cache if isinstance(self.search, GlibcSearch) else {}
-        return list(dict.fromkeys(file.parent for files in cache.values() for file in files))
+        """Return the folders that `ld.so.cache` leads to."""
+        files = chain.from_iterable(self._ld_cache().values())
+        return list(dict.fromkeys(file.parent for file in files))
+
+    def _ld_cache(self) -> Mapping[str, list[Path]]:
+        return self.search.ld_cache if isinstance(self.search, GlibcSearch) else {}
 
     def _empty_process(self) -> SimulatedProcess:
+        """Return a process with nothing loaded, which checks only toolkit libraries' symbols."""
         return SimulatedProcess(
             self.search,
             self.inspector,
@@ -118,3 +124,23 @@ class Loader:
 
 def library_path_variable(target: Target) -> str:
     return "LD_LIBRARY_PATH" if target.platform.system == "linux" else "PATH"
+
+
+def _windows_search(target: Target, host: Host, knowledge: Knowledge) -> WindowsSearch:
+    """Return Windows' search rules for a target, which depend on its Python if it has one."""
+    python = target.interpreter
+    if not python:
+        return WindowsSearch.for_host(host, target.platform, knowledge.windows_dlls)
+    base_prefix = python.program.parent
+    conda_prefix = base_prefix if is_conda_prefix(base_prefix) else None
+    search = WindowsSearch.for_host(
+        host,
+        target.platform,
+        knowledge.windows_dlls,
+        python=python.version,
+        conda_prefix=conda_prefix,
+        program=python.program,
+    )
+    if target.kind == "venv" and not python.runs_here:
+        return search.without_base_python()
+    return search

@@ -14,42 +14,67 @@ from libshim.model.need import Consumer, Need
 from libshim.model.stack import Tools
 
 
-def find_tool(need: Need, consumer: Consumer, loader: Loader, hooked: Path | None) -> NeedResult:
-    """`hooked` is the root that the import hook would name."""
+def find_tool(need: Need, consumer: Consumer, loader: Loader, hook_root: Path | None) -> NeedResult:
+    """Look for a program or a data file where the consumer would.
+
+    `hook_root` is the toolkit root that the import hook would name.
+    """
     family = loader.knowledge.family_of(need.name)
-    tried: list[SearchAttempt] = []
-    for place in dict.fromkeys(_tool_locations(family, need.name, consumer, loader, hooked)):
+    attempts: list[SearchAttempt] = []
+    for place in dict.fromkeys(_tool_locations(family, need.name, consumer, loader, hook_root)):
         if os.path.isfile(place.path):
-            return NeedResult(need, family, place, (*tried, SearchAttempt(place)))
-        tried.append(SearchAttempt(place, BadBinary(place.path, "absent", "does not exist")))
-    return NeedResult(need, family, None, tuple(tried), can_load=False)
+            return NeedResult(need, family, place, (*attempts, SearchAttempt(place)))
+        attempts.append(SearchAttempt(place, BadBinary(place.path, "absent", "does not exist")))
+    return NeedResult(need, family, None, tuple(attempts), can_load=False)
 
 
 def _tool_locations(
-    family: Family, name: str, consumer: Consumer, loader: Loader, hooked: Path | None
+    family: Family, name: str, consumer: Consumer, loader: Loader, hook_root: Path | None
 ) -> Iterator[SearchLocation]:
-    file, is_named = Path(family.folder, name), False
+    """Yield the files that are tried for a tool: below toolkit roots, and then on `PATH`."""
+    file = Path(family.folder, name)
+    yield from _locations_in_toolkits(file, consumer, loader, hook_root)
+    if family.need_kind != "program":
+        return
+    if hook_root:
+        yield SearchLocation(hook_root / file, VIA_IMPORT_HOOK)
+    for path in _path_candidates(name, loader):
+        yield SearchLocation(path, "PATH", from_shell=True)
+
+
+def _locations_in_toolkits(
+    file: Path, consumer: Consumer, loader: Loader, hook_root: Path | None
+) -> Iterator[SearchLocation]:
+    """Yield `file` below each root that the consumer's stack tries, then the stacks it uses."""
+    if not consumer.stack:
+        return
     system = loader.target.platform.system
-    for stack in loader.knowledge.stack_with_dependencies(consumer.stack) if consumer.stack else ():
-        if not (tools := stack.tools):
+    is_root_chosen = False  # The first stack hands its own choice to those that it uses.
+    for stack in loader.knowledge.stack_with_dependencies(consumer.stack):
+        tools = stack.tools
+        if not tools:
             continue
-        is_first, roots = stack is consumer.tools, list(map(Path, tools.folders.get(system, ())))
-        root = _parse_toolkit_root(loader.variables.get(tools.variable, ""), tools)
-        if root and not is_named:  # The first stack hands its own choice to those that it uses.
-            yield SearchLocation(root / file, tools.variable, from_shell=True)
-        elif hooked and is_first:  # It never replaces the user's own value.
-            yield SearchLocation(hooked / file, VIA_IMPORT_HOOK)
-        roots = list(consumer.tool_folders) if is_first else roots
-        yield from (SearchLocation(folder / file, f"{stack.title}'s own list") for folder in roots)
-        is_named = is_named or bool(root or hooked or roots)
-        for program in _path_candidates(tools.program, loader) if tools.program else ():
-            if os.path.isfile(program):
-                yield SearchLocation(program.parent.parent / file, f"`{tools.program}` on PATH")
-    if family.need_kind == "program":
-        yield from [SearchLocation(hooked / file, VIA_IMPORT_HOOK)] if hooked else []
-        yield from (
-            SearchLocation(path, "PATH", from_shell=True) for path in _path_candidates(name, loader)
-        )
+        is_first_stack = stack is consumer.tools
+
+        user_root = _parse_toolkit_root(loader.variables.get(tools.variable, ""), tools)
+        if user_root and not is_root_chosen:
+            yield SearchLocation(user_root / file, tools.variable, from_shell=True)
+        elif hook_root and is_first_stack:  # The hook never replaces the user's own value.
+            yield SearchLocation(hook_root / file, VIA_IMPORT_HOOK)
+
+        if is_first_stack:
+            listed_roots = consumer.tool_folders
+        else:
+            listed_roots = tuple(map(Path, tools.folders.get(system, ())))
+        for root in listed_roots:
+            yield SearchLocation(root / file, f"{stack.title}'s own list")
+        if user_root or hook_root or listed_roots:
+            is_root_chosen = True
+
+        if tools.program:
+            for program in _path_candidates(tools.program, loader):
+                if os.path.isfile(program):
+                    yield SearchLocation(program.parent.parent / file, f"`{tools.program}` on PATH")
 
 
 def _path_candidates(name: str, loader: Loader) -> list[Path]:
@@ -58,7 +83,10 @@ def _path_candidates(name: str, loader: Loader) -> list[Path]:
 
 
 def _parse_toolkit_root(value: str, tools: Tools) -> Path | None:
+    """Return the toolkit root that a variable's value names, as a whole or in one of its flags."""
     if not tools.flag:
         return Path(value) if value else None
-    found = re.search(rf"""{re.escape(tools.flag)}=(?:"([^"]*)"|'([^']*)'|(\S*))""", value)
-    return Path(found[1] or found[2] or found[3] or ".") if found else None
+    match = re.search(rf"""{re.escape(tools.flag)}=(?:"([^"]*)"|'([^']*)'|(\S*))""", value)
+    if not match:
+        return None
+    return Path(match[1] or match[2] or match[3] or ".")

@@ -13,7 +13,7 @@ from libshim.loader.need_result import NeedResult
 from libshim.loader.process import SimulatedProcess
 from libshim.loader.target_loader import Loader
 from libshim.loader.tools import find_tool
-from libshim.model.need import Consumer, Need
+from libshim.model.need import Consumer, ConsumerBinary, Need
 
 
 @dataclass(frozen=True)
@@ -26,10 +26,12 @@ class SimulatedHook:
 
 @dataclass(frozen=True)
 class _TracedLookup:
+    """One request for a name, and how much depends on it."""
+
     lookup: Lookup
     is_required: bool
     is_linked: bool
-    can_load: bool
+    can_load: bool  # The file and all that it links are there.
 
     @property
     def requester_name(self) -> str:
@@ -38,157 +40,200 @@ class _TracedLookup:
 
 @dataclass
 class _Tracer:
+    """A record of every request that one consumer makes in a simulated process."""
+
     consumer: Consumer
     loader: Loader
     requests: dict[str, list[_TracedLookup]] = field(default_factory=dict)
-    first_searches: dict[str, Lookup] = field(
-        default_factory=dict
-    )  # The first that tried any place.
+    # For each name, the first lookup that tried any place.
+    first_searches: dict[str, Lookup] = field(default_factory=dict)
     loaded_files: dict[Path, LoadedFile] = field(default_factory=dict)
 
     def run(self, hook: SimulatedHook) -> None:
+        """Load all that the consumer would, in the same order."""
         process = self._new_process()
         self._add_dll_folders(process)
         for load in hook.prepare(process):
             self._index_load(load)
-        for item in self.consumer.needs:
-            if item.first:
-                self._open_need(process, item)
+        for need in self.consumer.needs:
+            if need.first:
+                self._open_need(process, need)
         for entry in self.consumer.entries:
             if not self.loader.target.interpreter:
                 process = self._new_process()  # Each binary has a process of its own.
-            if entry.preloaded:
-                self._index_load(process.open(str(entry.path)))
-            elif not entry.is_module:
-                self._record_requests(process.open(str(entry.path)), entry.required, own=True)
-            elif self.loader.target.interpreter:
-                self._record_requests(process.import_module(entry.path), entry.required, own=True)
-            else:
-                self._record_requests(process.start(entry.path), entry.required, own=True)
-        for item in self.consumer.needs:
-            if item.kind == "library" and not item.first:
-                self._open_need(process, item)
+            self._load_entry(process, entry)
+        for need in self.consumer.needs:
+            if need.kind == "library" and not need.first:
+                self._open_need(process, need)
         for requests in list(self.requests.values()):
             self._open_sub_libraries(process, requests)
 
     def _new_process(self) -> SimulatedProcess:
-        """A stack's own binaries were linked together, and their tables take seconds to read."""
+        """Return a new process, which checks every symbol unless the consumer is a stack.
+
+        A stack's own binaries were linked together, and their tables take seconds to read.
+        """
         return self.loader.new_process(counts_symbols=not self.consumer.stack)
 
     def _add_dll_folders(self, process: SimulatedProcess) -> None:
+        """Add the folders that the consumer's own code adds on Windows."""
         for pattern in self.consumer.dll_folders:
             with suppress(KeyError):  # The variable is not set.
                 folder = Path(Template(pattern).substitute(self.loader.variables))
                 variable = pattern.removeprefix("$").partition("/")[0]
                 process.add_directory(folder, f"{variable}, which {self.consumer.name} adds")
 
-    def _open_need(self, process: SimulatedProcess, item: Need) -> None:
-        caller = self.loaded_files.get(real_path(item.opener)) if item.opener else None
-        load = process.open(item.asked_as or item.name, caller)
-        load.lookups[0].name = item.name
-        for spelling in item.alternatives:
-            if not load.ok and (other := process.open(spelling, caller)).ok:
-                load = LoadResult((Lookup(item.name, caller, [], other.lookups[0].found),))
-        self._record_requests(load, item.required)
+    def _load_entry(self, process: SimulatedProcess, entry: ConsumerBinary) -> None:
+        """Open, import or start one of the consumer's own binaries."""
+        if entry.preloaded:
+            self._index_load(process.open(str(entry.path)))
+            return
+        if not entry.is_module:
+            load = process.open(str(entry.path))
+        elif self.loader.target.interpreter:
+            load = process.import_module(entry.path)
+        else:
+            load = process.start(entry.path)
+        self._record_requests(load, entry.required, is_own_file=True)
+
+    def _open_need(self, process: SimulatedProcess, need: Need) -> None:
+        """Open a library by its name, or else by the first of its other names that loads."""
+        caller = None
+        if need.opener:
+            caller = self.loaded_files.get(real_path(need.opener))
+        load = process.open(need.asked_as or need.name, caller)
+        load.lookups[0].name = need.name
+        for alternative in need.alternatives:
+            if load.ok:
+                break
+            other_load = process.open(alternative, caller)
+            if other_load.ok:
+                lookup = Lookup(need.name, caller, found=other_load.lookups[0].found)
+                load = LoadResult((lookup,))
+        self._record_requests(load, need.required)
 
     def _open_sub_libraries(self, process: SimulatedProcess, requests: list[_TracedLookup]) -> None:
-        """Some libraries open their sub-libraries, and others, only when they are first called."""
-        lookup, required = requests[0].lookup, any(request.is_required for request in requests)
-        if not (caller := lookup.found):
+        """Open the sub-libraries, and others, that a library opens only when it is first called."""
+        lookup = requests[0].lookup
+        library = lookup.found
+        if not library:
             return
-        knowledge, system = self.loader.knowledge, self.loader.target.platform.system
+        knowledge = self.loader.knowledge
+        system = self.loader.target.platform.system
         family = knowledge.family_of(lookup.name)
         version = self.consumer.toolkit_for(family)
-        parts = family.required_sublibraries(caller.binary.soname or lookup.name)
-        loads = [process.open(part, caller) for part in parts]
-        caller = next((load.lookups[0].found for load in loads if load.ok), caller)
-        for use in family.dependencies_for_toolkit(version):
-            if use.opened and use.required:
-                names = knowledge.library_names(use.family, version, system)
-                loads += [process.open(name, caller) for name in names]
+
+        sub_libraries = family.required_sublibraries(library.binary.soname or lookup.name)
+        loads = [process.open(name, library) for name in sub_libraries]
+        # The first sub-library that loads is the one whose code opens the rest.
+        caller = next((load.lookups[0].found for load in loads if load.ok), library)
+        for dependency in family.dependencies_for_toolkit(version):
+            if dependency.opened and dependency.required:
+                for name in knowledge.library_names(dependency.family, version, system):
+                    loads.append(process.open(name, caller))
+
+        is_required = any(request.is_required for request in requests)
         for load in loads:
-            self._record_requests(load, required)
+            self._record_requests(load, is_required)
 
     def _index_load(self, load: LoadResult) -> None:
+        """Remember the searches that a load made and the files that it found."""
         for lookup in load.lookups:
             if lookup.attempts:
                 self.first_searches.setdefault(self.loader.search.name_key(lookup.name), lookup)
             if lookup.found:
                 self.loaded_files.setdefault(lookup.found.binary.path, lookup.found)
 
-    def _record_requests(self, load: LoadResult, required: bool, *, own: bool = False) -> None:
+    def _record_requests(
+        self, load: LoadResult, is_required: bool, *, is_own_file: bool = False
+    ) -> None:
+        """Record each lookup of a load as a request of the consumer's."""
         self._index_load(load)
         failing = _failing_lookups(load, self.loader.knowledge)
         for index, lookup in enumerate(load.lookups):
-            if index or not (own and lookup.ok):  # Its own file is no need, unless it is damaged.
-                request = _TracedLookup(
-                    lookup, required, is_linked=index > 0, can_load=lookup not in failing
-                )
-                self.requests.setdefault(self.loader.search.name_key(lookup.name), []).append(
-                    request
-                )
+            is_linked = index > 0
+            if is_own_file and not is_linked and lookup.ok:
+                continue  # The consumer's own file is no need, unless it is damaged.
+            request = _TracedLookup(lookup, is_required, is_linked, can_load=lookup not in failing)
+            key = self.loader.search.name_key(lookup.name)
+            self.requests.setdefault(key, []).append(request)
 
     def results(self) -> Iterator[NeedResult]:
-        knowledge, key_of = self.loader.knowledge, self.loader.search.name_key
-        declared = {key_of(need.name): need for need in self.consumer.needs}
+        """Yield one result for each name that was asked for."""
+        name_key = self.loader.search.name_key
+        declared_needs = {name_key(need.name): need for need in self.consumer.needs}
         for key, requests in self.requests.items():
-            requests = [request for request in requests if request.is_required] or requests
-            lookup = next((r.lookup for r in requests if not r.lookup.ok), requests[0].lookup)
-            own = [
-                request
-                for request in requests
-                if not knowledge.is_toolkit_library(request.requester_name)
-            ]
-            linkers = (r.lookup.requester.binary for r in own if r.is_linked and r.lookup.requester)
-            need = replace(
-                declared.get(key) or Need(lookup.name, origin="linked"),
-                name=lookup.name,
-                owner=self.consumer.name,
-                required=requests[0].is_required,
-                linked_by=tuple(dict.fromkeys(binary.path for binary in linkers)),
-            )
-            yield NeedResult(
-                need=need,
-                family=knowledge.family_of(need.name),
-                place=lookup.found.place if lookup.found else None,
-                attempts=tuple(lookup.attempts or self.first_searches.get(key, lookup).attempts),
-                lookup=lookup,
-                wanted_by=None if own else requests[0].requester_name,
-                can_load=all(request.can_load for request in requests),
-            )
+            required = [request for request in requests if request.is_required]
+            yield self._result_for(key, required or requests, declared_needs.get(key))
+
+    def _result_for(
+        self, key: str, requests: list[_TracedLookup], declared_need: Need | None
+    ) -> NeedResult:
+        """Return the result of the requests for one name, with the first lookup that failed."""
+        knowledge = self.loader.knowledge
+        failed_lookups = (request.lookup for request in requests if not request.lookup.ok)
+        lookup = next(failed_lookups, requests[0].lookup)
+
+        wanted_by: str | None = requests[0].requester_name
+        linked_by = []
+        for request in requests:
+            if knowledge.is_toolkit_library(request.requester_name):
+                continue
+            wanted_by = None  # The consumer's own code asks.
+            if request.is_linked and request.lookup.requester:
+                linked_by.append(request.lookup.requester.binary.path)
+
+        need = replace(
+            declared_need or Need(lookup.name, origin="linked"),
+            name=lookup.name,
+            owner=self.consumer.name,
+            required=requests[0].is_required,
+            linked_by=tuple(dict.fromkeys(linked_by)),
+        )
+        place = lookup.found.place if lookup.found else None
+        return NeedResult(
+            need=need,
+            family=knowledge.family_of(need.name),
+            place=place,
+            attempts=tuple(lookup.attempts or self.first_searches.get(key, lookup).attempts),
+            lookup=lookup,
+            wanted_by=wanted_by,
+            can_load=all(request.can_load for request in requests),
+        )
 
 
 def trace_consumer(
     consumer: Consumer, loader: Loader, hook: SimulatedHook | None = None
 ) -> dict[str, NeedResult]:
-    """By name, in the order asked. The driver's own files are left out."""
+    """Return what the loader does with each of a consumer's needs, by name, in the order asked.
+
+    The driver's own files are left out.
+    """
     hook = hook or SimulatedHook()
     tracer = _Tracer(consumer, loader)
     tracer.run(hook)
-    tools = [
-        replace(need, owner=consumer.name) for need in consumer.needs if need.kind != "library"
-    ]
-    answers = [
-        *tracer.results(),
-        *(find_tool(n, consumer, loader, hook.toolkit_root) for n in tools),
-    ]
-    return {answer.need.name: answer for answer in answers if answer.family.kind != "driver"}
+    results = list(tracer.results())
+    for need in consumer.needs:
+        if need.kind != "library":
+            owned_need = replace(need, owner=consumer.name)
+            results.append(find_tool(owned_need, consumer, loader, hook.toolkit_root))
+    return {result.need.name: result for result in results if result.family.kind != "driver"}
 
 
 def _failing_lookups(load: LoadResult, knowledge: Knowledge) -> set[Lookup]:
-    """The lookups that fail, and those that lead to one that does."""
-    found_by: dict[LoadedFile | None, list[Lookup]] = {}
+    """Return the lookups that fail, and those that lead to one that does."""
+    lookups_by_file: dict[LoadedFile | None, list[Lookup]] = {}
+    pending = []
     for lookup in load.lookups:
         if lookup.found:
-            found_by.setdefault(lookup.found, []).append(lookup)
-    pending = [
-        lookup
-        for lookup in load.lookups
-        if not lookup.ok and knowledge.family_of(lookup.name).kind != "driver"
-    ]
+            lookups_by_file.setdefault(lookup.found, []).append(lookup)
+        if not lookup.ok and knowledge.family_of(lookup.name).kind != "driver":
+            pending.append(lookup)
     failing = set(pending)
     while pending:
-        above = [up for up in found_by.get(pending.pop().requester, ()) if up not in failing]
-        failing.update(above)
-        pending += above
+        requester = pending.pop().requester
+        for lookup in lookups_by_file.get(requester, ()):
+            if lookup not in failing:
+                failing.add(lookup)
+                pending.append(lookup)
     return failing

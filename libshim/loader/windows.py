@@ -36,15 +36,17 @@ _CONDA_FOLDERS = ("Library/mingw-w64/bin", "Library/usr/bin", "Library/bin", "Sc
 
 @dataclass(frozen=True)
 class WindowsSearch:
-    """Its places are folders: `places` adds the name."""
+    """Windows' search rules for one program.
+
+    The locations in its fields are folders: `search_locations` adds the name.
+    """
 
     platform: Platform
     dlls: WindowsDlls
     imports_ignore_path: bool
     system_folders: tuple[SearchLocation, ...] = ()  # System32.
-    legacy_folders: tuple[
-        SearchLocation, ...
-    ] = ()  # What the standard search tries between System32 and PATH.
+    # What the standard search tries between System32 and PATH.
+    legacy_folders: tuple[SearchLocation, ...] = ()
     path_folders: tuple[SearchLocation, ...] = ()
     added_folders: tuple[SearchLocation, ...] = ()  # Both at the front of PATH and added.
     conda_folders: tuple[SearchLocation, ...] = ()
@@ -63,45 +65,46 @@ class WindowsSearch:
         conda_prefix: Path | None = None,
         program: Path | None = None,
     ) -> "WindowsSearch":
-        """A venv's `python.exe` only starts the base interpreter: that one is the program, and
-        `conda_prefix` is its prefix."""
-        search = cls(
-            platform, dlls, imports_ignore_path=not python or python >= _FIRST_PYTHON_IGNORING_PATH
-        )
+        """Return the rules for a program, with the system's folders if the host is Windows.
+
+        A venv's `python.exe` only starts the base interpreter. So that one is the `program`, and
+        `conda_prefix` is its prefix.
+        """
+        imports_ignore_path = not python or python >= _FIRST_PYTHON_IGNORING_PATH
+        search = cls(platform, dlls, imports_ignore_path)
         if program and "windowsapps" in map(str.lower, program.parts):
             search = replace(search, is_packaged=True)
-        if conda_prefix and any(first <= python < end for first, end in _CONDA_PYTHONS_USING_PATH):
-            search = replace(search, imports_ignore_path=False)
         if conda_prefix:
-            folders = (
-                SearchLocation(conda_prefix / name, "conda's DLL folders")
-                for name in _CONDA_FOLDERS
-            )
-            search = replace(search, conda_folders=tuple(folders))
+            if any(first <= python < end for first, end in _CONDA_PYTHONS_USING_PATH):
+                search = replace(search, imports_ignore_path=False)
+            via = "conda's DLL folders"
+            conda_folders = [SearchLocation(conda_prefix / name, via) for name in _CONDA_FOLDERS]
+            search = replace(search, conda_folders=tuple(conda_folders))
         if host.system != "windows":
             return search
+
         windows = Path(host.variables.get("SYSTEMROOT") or "C:/Windows")
-        emulated = platform.machine == "x86" and _match_case_on_disk(windows / "SysWOW64").is_dir()
+        is_wow64 = platform.machine == "x86" and _match_case_on_disk(windows / "SysWOW64").is_dir()
+        system_folder = "SysWOW64" if is_wow64 else "System32"
         search = replace(
             search,
-            system_folders=(
-                SearchLocation(
-                    windows / ("SysWOW64" if emulated else "System32"), VIA_SYSTEM_FOLDER
-                ),
-            ),
+            system_folders=(SearchLocation(windows / system_folder, VIA_SYSTEM_FOLDER),),
             legacy_folders=(
                 SearchLocation(windows / "System", "the 16-bit system folder"),
                 SearchLocation(windows, "the Windows folder"),
                 SearchLocation(host.cwd, "the current folder", from_shell=True),
             ),
         )
-        # Not `host.paths_in`: cmd takes the quotes off an entry, but the loader does not.
+        # Not `host.paths_in_variable`: cmd takes the quotes off an entry, but the loader does not.
         entries = host.variables.get("PATH", "").split(os.pathsep)
         return search.with_path(tuple(host.cwd / entry for entry in entries if entry))
 
     @property
     def can_see_system(self) -> bool:
-        """False from another system, where System32 and PATH may hold what seems to be missing."""
+        """Whether the system's folders can be searched.
+
+        From another system they cannot, and System32 and PATH may hold what seems to be missing.
+        """
         return bool(self.system_folders)
 
     def name_key(self, name: str) -> str:
@@ -111,93 +114,103 @@ class WindowsSearch:
         return (loaded.place.path.name,)  # The name in its export table plays no part.
 
     def is_built_in(self, name: str) -> bool:
-        key, dlls = self.name_key(name), self.dlls
-        if key.startswith(dlls.api_sets) or key in dlls.known:
+        """Say whether Windows supplies a DLL, or a Python or a system that is out of sight does."""
+        key = self.name_key(name)
+        if key.startswith(self.dlls.api_sets) or key in self.dlls.known:
             return True
-        if not self.can_see_python and compile_globs(dlls.with_python).match(key):
+        if not self.can_see_python and compile_globs(self.dlls.with_python).match(key):
             return True
-        return not self.can_see_system and key in dlls.system
+        return not self.can_see_system and key in self.dlls.system
 
     def without_base_python(self) -> "WindowsSearch":
         return replace(self, can_see_python=False)
 
     def without_current_folder(self) -> "WindowsSearch":
-        """Without the current folder."""
-        return replace(
-            self,
-            legacy_folders=tuple(place for place in self.legacy_folders if not place.from_shell),
-        )
+        folders = tuple(folder for folder in self.legacy_folders if not folder.from_shell)
+        return replace(self, legacy_folders=folders)
 
     def with_path(self, directories: tuple[Path, ...]) -> "WindowsSearch":
-        folders = (
-            SearchLocation(folder, "PATH", from_shell=True) for folder in dict.fromkeys(directories)
-        )
-        return replace(self, path_folders=tuple(folders))
+        """Return the same rules in a shell whose `PATH` is `directories`."""
+        unique = dict.fromkeys(directories)
+        folders = tuple(SearchLocation(folder, "PATH", from_shell=True) for folder in unique)
+        return replace(self, path_folders=folders)
 
     def with_directory(self, directory: Path, via: str = VIA_IMPORT_HOOK) -> "WindowsSearch":
-        """With `directory` first on PATH and in `os.add_dll_directory`."""
+        """Return the same rules with `directory` first on PATH and in `os.add_dll_directory`."""
         return replace(self, added_folders=(SearchLocation(directory, via), *self.added_folders))
 
     def search_locations(
         self,
         name: str,
         requester: LoadedFile | None,
-        manner: LoadMethod,
+        load_method: LoadMethod,
         program: LoadedFile | None,
     ) -> Iterator[SearchLocation]:
-        known = self.name_key(name) in self.dlls.known
-        for folder in (
-            self.system_folders if known else self._search_order(requester, manner, program)
-        ):
+        """Yield the files that Windows tries for a name, in order."""
+        if self.name_key(name) in self.dlls.known:
+            folders = self.system_folders
+        else:
+            folders = self._search_order(requester, load_method, program)
+        for folder in folders:
             yield replace(folder, path=_match_case_on_disk(folder.path / _dll_file_name(name)))
 
     def action_after(self, attempt: SearchAttempt) -> SearchAction:
+        """Return what the search does after a file that it cannot use."""
         if attempt.foreign_platform:  # So one PATH can serve 32-bit and 64-bit programs.
             return "skip" if attempt.foreign_platform.system == "windows" else "stop"
         defect = attempt.problem.defect if attempt.problem else None
-        return "skip" if defect in ("absent", "dangling", "loop", "unreadable") else "stop"
+        if defect in ("absent", "dangling", "loop", "unreadable"):
+            return "skip"
+        return "stop"
 
     def _search_order(
-        self, requester: LoadedFile | None, manner: LoadMethod, program: LoadedFile | None
+        self, requester: LoadedFile | None, load_method: LoadMethod, program: LoadedFile | None
     ) -> tuple[SearchLocation, ...]:
-        # One order serves the whole tree of a load, and the file at its root decides which.
-        root = list(requester.ancestry())[-1] if requester and manner == "link" else None
-        application = _containing_folder(program)
-        standard = (
-            *self.system_folders,
-            *self.legacy_folders,
-            *self.added_folders,
-            *self.path_folders,
-        )
+        """Return the folders that are searched for a request, in order.
+
+        One order serves the whole tree of a load, and the file at its root decides which.
+        """
+        root = None
+        if requester and load_method == "link":
+            root = list(requester.ancestry())[-1]
+        application_folder = _containing_folder(program)
         if self.is_packaged:
-            standard = (*self.added_folders, *self.system_folders)
+            standard_folders = (*self.added_folders, *self.system_folders)
+        else:
+            standard_folders = (
+                *self.system_folders,
+                *self.legacy_folders,
+                *self.added_folders,
+                *self.path_folders,
+            )
         if root is None or root.load_method != "import":
-            return (*application, *standard)
+            return (*application_folder, *standard_folders)
         if self.imports_ignore_path:
             # Added folders have no documented order. Wine tries the latest first.
             return (
                 *_containing_folder(root),
-                *application,
+                *application_folder,
                 *self.added_folders,
                 *self.conda_folders,
                 *self.system_folders,
             )
-        return (*_containing_folder(root), *standard)  # LOAD_WITH_ALTERED_SEARCH_PATH
+        return (*_containing_folder(root), *standard_folders)  # LOAD_WITH_ALTERED_SEARCH_PATH
 
 
 def _containing_folder(loaded: LoadedFile | None) -> tuple[SearchLocation, ...]:
+    """Return the folder of a loaded file as the only location, or none if there is no file."""
     if not loaded:
         return ()
     return (SearchLocation(loaded.place.path.parent, f"the folder of {loaded.place.path.name}"),)
 
 
 def _dll_file_name(name: str) -> str:
-    """A name with no extension means a DLL, unless it ends with a dot."""
+    """Return the file that a name means: a DLL if it has no extension and no dot at its end."""
     return name.rstrip(".") if "." in name else f"{name}.dll"
 
 
 def _match_case_on_disk(path: Path) -> Path:
-    """`path` as a disk that tells upper case from lower spells it."""
+    """Return `path` as it is spelt on a disk that tells upper case from lower."""
     if sys.platform == "win32" or path == path.parent or os.path.lexists(path):
         return path
     folder = _match_case_on_disk(path.parent)

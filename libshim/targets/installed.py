@@ -13,19 +13,22 @@ _METADATA_FOLDER = re.compile(r"([^-]+)-([^-]+)(-py.*)?\.(dist|egg)-info")
 
 
 def list_distributions(folders: Iterable[Path]) -> tuple[Distribution, ...]:
-    return tuple(
-        Distribution(normalize_package_name(match[1]), match[2], folder / name)
-        for folder in folders
-        for name in list_names(folder)
-        if (match := _METADATA_FOLDER.fullmatch(name))
-    )
+    """Return the Python packages that are installed in these folders, in order."""
+    distributions = []
+    for folder in folders:
+        for entry in list_names(folder):
+            if match := _METADATA_FOLDER.fullmatch(entry):
+                name = normalize_package_name(match[1])
+                distributions.append(Distribution(name, version=match[2], metadata=folder / entry))
+    return tuple(distributions)
 
 
 def watched_packages(target: Target, knowledge: Knowledge) -> list[Distribution]:
-    """The stacks and their wheels. A change among them makes a shim stale."""
-    return [
-        distribution
-        for distribution in target.distributions
-        if distribution.metadata.suffix == ".dist-info"
-        and distribution.metadata.name.lower().startswith(knowledge.watched_prefixes)
-    ]
+    """Return a target's stacks and their wheels. A change among them makes a shim stale."""
+    watched = []
+    for distribution in target.distributions:
+        if distribution.metadata.suffix != ".dist-info":
+            continue
+        if distribution.metadata.name.lower().startswith(knowledge.watched_prefixes):
+            watched.append(distribution)
+    return watched

@@ -5,16 +5,17 @@ import os
 import re
 import subprocess
 from pathlib import Path
+from typing import Any
 
 from libshim.host import Host
 from libshim.host.folders import glob_sorted, real_path
 from libshim.host.text import read_text_or_empty
 from libshim.model.errors import InputError, describe_os_error
 from libshim.model.target import Interpreter
-from libshim.model.versions import format_version, parse_version
+from libshim.model.versions import Version, format_version, parse_version
 
 OLDEST_PYTHON = (3, 6)
-_QUERY_TIMEOUT_SECONDS = 60  # Seconds. A cold network file system can be that slow.
+_QUERY_TIMEOUT_SECONDS = 60  # A cold network file system can be that slow.
 
 # Python 2 runs this too, so that it can be refused by name. The first line keeps a stray
 # `json.py` in the current folder from being imported. On Windows `sys` may name a launcher, or the
@@ -39,13 +40,39 @@ print("\\nlibshim:" + json.dumps({
 
 
 def child_variables(host: Host) -> dict[str, str]:
-    """For a child that must write no bytecode, and see the environment as it is without a shim."""
+    """Return the variables for a child that must write no bytecode, and must ignore any shim."""
     return {**host.variables, "LIBSHIM_DISABLE": "1", "PYTHONDONTWRITEBYTECODE": "1"}
 
 
 def query_interpreter(executable: Path, host: Host) -> Interpreter:
+    """Run a Python and return what it says of itself, or raise `InputError` if it is too old."""
+    facts = _run_query_script(executable, host)
+    version = tuple(facts["version"])
+    if version < OLDEST_PYTHON:
+        oldest = format_version(OLDEST_PYTHON)
+        raise InputError(
+            "unsupported-platform",
+            f"`{executable}` is Python {format_version(version)}, which is too old",
+            hint=f"give libshim an environment with Python {oldest} or newer.",
+        )
+    import_path = [real_path(Path(entry)) for entry in facts["path"]]
+    sites_read = [real_path(Path(site)) for site in facts["sites"]]
+    user_site = real_path(Path(facts["user_site"])) if facts["user_site"] else None
+    return Interpreter(
+        executable=Path(facts["executable"]),
+        program=real_path(Path(facts["program"])),
+        prefix=real_path(Path(facts["prefix"])),
+        version=version,
+        import_path=tuple(dict.fromkeys(import_path)),
+        site=_effective_site_packages(real_path(Path(facts["site"])), sites_read),
+        user_site=user_site,
+    )
+
+
+def _run_query_script(executable: Path, host: Host) -> Any:
+    """Return the parsed JSON that the query script prints, or raise `InputError`."""
     try:
-        done = subprocess.run(
+        completed = subprocess.run(
             [executable, "-c", _QUERY_SCRIPT],
             env=child_variables(host),
             stdin=subprocess.DEVNULL,
@@ -54,63 +81,68 @@ def query_interpreter(executable: Path, host: Host) -> Interpreter:
             check=False,
         )
     except subprocess.TimeoutExpired:
-        raise cannot_run_error(
-            executable, f"it did not answer in {_QUERY_TIMEOUT_SECONDS} s"
-        ) from None
+        cause = f"it did not answer in {_QUERY_TIMEOUT_SECONDS} s"
+        raise cannot_run_error(executable, cause) from None
     except OSError as error:
         raise cannot_run_error(executable, describe_os_error(error)) from None
-    answer = re.search(rb"^libshim:(\{.*\})", done.stdout, re.MULTILINE)
+    answer = re.search(rb"^libshim:(\{.*\})", completed.stdout, re.MULTILINE)
     if not answer:
-        lines = done.stderr.decode(errors="replace").strip().splitlines()
-        raise cannot_run_error(
-            executable, lines[-1] if lines else "it did not answer as Python does"
-        )
-    facts = json.loads(answer[1])
-    version = tuple(facts["version"])
-    if version < OLDEST_PYTHON:
-        raise InputError(
-            "unsupported-platform",
-            f"`{executable}` is Python {format_version(version)}, which is too old",
-            hint=f"give libshim an environment with Python {format_version(OLDEST_PYTHON)} or newer.",
-        )
-    return Interpreter(
-        executable=Path(facts["executable"]),
-        program=real_path(Path(facts["program"])),
-        prefix=real_path(Path(facts["prefix"])),
-        version=version,
-        import_path=tuple(dict.fromkeys(real_path(Path(entry)) for entry in facts["path"])),
-        site=_effective_site_packages(
-            real_path(Path(facts["site"])), [real_path(Path(site)) for site in facts["sites"]]
-        ),
-        user_site=real_path(Path(facts["user_site"])) if facts["user_site"] else None,
-    )
+        error_lines = completed.stderr.decode(errors="replace").strip().splitlines()
+        cause = error_lines[-1] if error_lines else "it did not answer as Python does"
+        raise cannot_run_error(executable, cause)
+    return json.loads(answer[1])
 
 
-def _effective_site_packages(stated: Path, read: list[Path]) -> Path:
-    """Before 3.10, Debian's and Ubuntu's Pythons state a folder that they never read."""
-    return stated if stated in read or not read or os.name == "nt" else read[0]
+def _effective_site_packages(stated_site: Path, sites_read: list[Path]) -> Path:
+    """Return the site-packages folder that an interpreter really reads.
+
+    Before 3.10, Debian's and Ubuntu's Pythons state a folder that they never read.
+    """
+    if stated_site in sites_read or not sites_read or os.name == "nt":
+        return stated_site
+    return sites_read[0]
 
 
 def read_windows_layout(executable: Path) -> Interpreter:
-    """The same facts from the files alone, for a Windows Python that is not to be run."""
+    """Describe a Windows Python from its files alone, where it is not to be run."""
     folder = real_path(executable.parent)
     prefix = folder.parent if folder.name.lower() == "scripts" else folder
-    config = re.search(r"^version\w* *= *(.+)", read_text_or_empty(prefix / "pyvenv.cfg"), re.M)
-    runtimes = [
-        dll.stem.removeprefix("python3") for dll in glob_sorted(prefix, "python3[0-9]*.dll")
-    ]
-    version = parse_version(config[1] if config else f"3.{runtimes[0]}" if runtimes else "")
-    site = next(iter(glob_sorted(prefix, "[Ll]ib/site-packages")), prefix / "Lib/site-packages")
+    sites = glob_sorted(prefix, "[Ll]ib/site-packages")
+    site = sites[0] if sites else prefix / "Lib/site-packages"
     program = folder / executable.name
-    return Interpreter(program, program, prefix, version, (site,), site, None, runs_here=False)
+    return Interpreter(
+        executable=program,
+        program=program,
+        prefix=prefix,
+        version=_read_windows_version(prefix),
+        import_path=(site,),
+        site=site,
+        user_site=None,
+        runs_here=False,
+    )
+
+
+def _read_windows_version(prefix: Path) -> Version:
+    """Return a Windows Python's version, from `pyvenv.cfg` or else from the name of its DLL."""
+    config = read_text_or_empty(prefix / "pyvenv.cfg")
+    if match := re.search(r"^version\w* *= *(.+)", config, re.MULTILINE):
+        return parse_version(match[1])
+    if dlls := glob_sorted(prefix, "python3[0-9]*.dll"):
+        minor = dlls[0].stem.removeprefix("python3")
+        return parse_version(f"3.{minor}")
+    return ()
 
 
 def find_python(prefix: Path) -> Path | None:
-    names = ("bin/python", "bin/python3", "Scripts/python.exe", "python.exe")
-    return next((prefix / name for name in names if os.path.lexists(prefix / name)), None)
+    """Return the Python of the Linux or Windows environment at `prefix`, if there is one."""
+    for name in ("bin/python", "bin/python3", "Scripts/python.exe", "python.exe"):
+        if os.path.lexists(prefix / name):
+            return prefix / name
+    return None
 
 
 def cannot_run_error(executable: Path, cause: str) -> InputError:
+    """Return the error for a target whose Python does not run."""
     return InputError(
         "bad-target",
         f"cannot run `{executable}`",

@@ -18,35 +18,47 @@ _CONDA_SETTING = re.compile(r"""^(name|prefix): *["']?([^"'#\r\n]+)""", re.MULTI
 
 
 def enclosing_projects(host: Host) -> list[Path]:
-    """The current folder, then those above it that are projects, as far as the repository's top.
-    A workspace's member has its environment in the one above."""
-    found = [host.cwd]
+    """Return the current folder, then the projects above it, as far as the repository's top.
+
+    A member of a workspace has its environment in the project above it.
+    """
+    projects = [host.cwd]
     for folder in host.cwd.parents:
-        if os.path.exists(found[-1] / ".git"):
+        if os.path.exists(projects[-1] / ".git"):
             break
-        marks = (folder / mark for mark in _PROJECT_MARKERS)
-        if any(os.path.exists(mark) and not find_distrust_reason(mark, host.uid) for mark in marks):
-            found.append(folder)
-    return found
+        if _has_trusted_project_marker(folder, host):
+            projects.append(folder)
+    return projects
+
+
+def _has_trusted_project_marker(folder: Path, host: Host) -> bool:
+    """Say whether a folder has a file that marks a project, and that the user can trust."""
+    for name in _PROJECT_MARKERS:
+        marker = folder / name
+        if os.path.exists(marker) and not find_distrust_reason(marker, host.uid):
+            return True
+    return False
 
 
 def project_python(host: Host) -> Path | None:
-    names = (
-        *filter(None, [host.variables.get("UV_PROJECT_ENVIRONMENT")]),
-        *PROJECT_ENVIRONMENT_FOLDERS,
-    )
-    prefixes = (
-        folder / name
-        for folder in enclosing_projects(host)
-        if any(os.path.exists(folder / mark) for mark in _PROJECT_MARKERS)
-        for name in names
-    )
-    return next(filter(None, map(find_python, prefixes)), None)
+    """Return the Python of the nearest enclosing project that has an environment."""
+    environment_folders = list(PROJECT_ENVIRONMENT_FOLDERS)
+    if chosen := host.variables.get("UV_PROJECT_ENVIRONMENT"):
+        environment_folders.insert(0, chosen)
+    for project in enclosing_projects(host):
+        if not any(os.path.exists(project / marker) for marker in _PROJECT_MARKERS):
+            continue
+        for folder in environment_folders:
+            if python := find_python(project / folder):
+                return python
+    return None
 
 
 def containing_project(prefix: Path) -> Path:
-    """The folder that an environment lies in."""
-    return prefix.parents[2] if prefix.parent.match(".pixi/envs") else prefix.parent
+    """Return the folder that an environment lies in, or for pixi's the one that has `.pixi`."""
+    if prefix.parent.match(".pixi/envs"):
+        return prefix.parents[2]
+    return prefix.parent
 
 
 def is_in_project(target: Path, project: Path, host: Host) -> bool:
@@ -81,8 +93,10 @@ def _is_managed_environment(prefix: Path, project: Path, host: Host) -> bool:
 
 
 def _is_linked_by_config(prefix: Path, project: Path) -> bool:
-    """Say whether a project's `environment.yml` names an environment, or the environment names the
-    project, as those of Pipenv and virtualenvwrapper do."""
+    """Say whether an environment names a project, or the project's `environment.yml` names it.
+
+    The environments of Pipenv and virtualenvwrapper name their project in `.project`.
+    """
     recorded = read_text_or_empty(prefix / ".project").strip()
     if recorded and is_same_file(prefix / recorded, project):
         return True

@@ -27,17 +27,22 @@ _LIBRARY_SUFFIX = re.compile(r"\.so(\.|$)|\.dll$", re.IGNORECASE)
 
 
 class Knowledge:
-    """Each manifest is read when it is first asked about."""
+    """The contents of the manifests. Each is read when it is first asked about."""
 
     def __init__(
         self, directory: Path = MANIFEST_DIRECTORY, own: Callable[[], Sequence[Path]] = tuple
     ) -> None:
-        self.directory, self._custom_folders = directory, own
+        """Use the manifests in `directory`, and those in the folders that `own` returns."""
+        self.directory = directory
+        self._custom_folders = own
         self._family_by_name: dict[str, Family] = {}
 
     @classmethod
     def for_host(cls, host: Host) -> "Knowledge":
-        """With the user's and the site's own. A mistake there stops only what asks about them."""
+        """Return libshim's manifests with the user's and the site's own.
+
+        A mistake in those stops only what asks about them.
+        """
         return cls(own=lambda: Settings.read(host).manifest_folders())
 
     @cached_property
@@ -46,10 +51,11 @@ class Knowledge:
 
     @cached_property
     def stacks(self) -> dict[str, Stack]:
-        return {item.name: item for item in self._manifests if isinstance(item, Stack)}
+        return {stack.name: stack for stack in self._manifests if isinstance(stack, Stack)}
 
     @cached_property
     def frameworks(self) -> list[Stack]:
+        """The stacks that are installed as packages."""
         return [stack for stack in self.stacks.values() if stack.distributions]
 
     @cached_property
@@ -58,12 +64,20 @@ class Knowledge:
 
     @cached_property
     def families(self) -> dict[str, Family]:
-        """In the order in which they are loaded."""
-        return {family.id: family for item in self._manifests for family in item.family}
+        """Every family by its id, in the order in which they are loaded."""
+        families = {}
+        for manifest in self._manifests:
+            for family in manifest.family:
+                families[family.id] = family
+        return families
 
     @cached_property
     def package_rows(self) -> list[Row]:
-        return [row for item in self._manifests for row in item.package]
+        """The `package` rows of every manifest."""
+        rows: list[Row] = []
+        for manifest in self._manifests:
+            rows += manifest.package
+        return rows
 
     @cached_property
     def drivers(self) -> DriverFacts:
@@ -75,6 +89,7 @@ class Knowledge:
 
     @cached_property
     def logs(self) -> "LogManifest":
+        """The patterns and rules that explain a log."""
         from libshim.knowledge.logs import load_log_manifest  # Few commands need its records.
 
         return load_log_manifest(self.directory)
@@ -88,113 +103,141 @@ class Knowledge:
         return load_manifest_file(self.directory / "windows.toml", WindowsDlls)
 
     def family_of(self, name: str) -> Family:
-        """A library that no manifest knows is a general-purpose family of its own."""
+        """Return the family that a file name belongs to.
+
+        A library that no manifest knows is a general-purpose family of its own.
+        """
         if name not in self._family_by_name:
-            stem = library_stem(name)
-            own = Family(
-                id=stem, title=stem, kind="general", linux=(f"{stem}.so*",), windows=(name,)
-            )
-            known = self.families.values()
-            matching = (f for f in known if compile_globs(f.linux + f.windows).match(name))
-            self._family_by_name[name] = next(matching, own)
+            self._family_by_name[name] = self._family_of_uncached(name)
         return self._family_by_name[name]
+
+    def _family_of_uncached(self, name: str) -> Family:
+        """Return the first family with a pattern that matches a name, or else a new one."""
+        for family in self.families.values():
+            if compile_globs(family.linux + family.windows).match(name):
+                return family
+        stem = library_stem(name)
+        return Family(id=stem, title=stem, kind="general", linux=(f"{stem}.so*",), windows=(name,))
 
     def can_provide(self, name: str) -> bool:
         """Say whether libshim may provide a library: it is not the driver's or glibc's."""
         return self.family_of(name).kind not in ("driver", "system")
 
     def is_library_name(self, name: str) -> bool:
-        """Or the name of a tool or a data file that a manifest knows."""
+        """Say whether a name is a library's, or that of a tool or data file in a manifest."""
         return bool(_LIBRARY_SUFFIX.search(name)) or name in self._tool_names
 
     @cached_property
     def _tool_names(self) -> set[str]:
-        return {
-            n
-            for f in self.families.values()
-            if f.need_kind != "library"
-            for n in f.linux + f.windows
-        }
+        """The names of the tools and data files that the manifests know."""
+        names: set[str] = set()
+        for family in self.families.values():
+            if family.need_kind != "library":
+                names.update(family.linux + family.windows)
+        return names
 
     def is_toolkit_library(self, name: str) -> bool:
         return self.family_of(name).kind == "toolkit"
 
     def toolkit_of(self, family: Family) -> Toolkit:
-        """An empty one, which knows no names and no versions, for a family that is in none."""
+        """Return a family's toolkit, or else an empty one that knows no names and no versions."""
         return self.toolkits.get(family.stack, _NO_TOOLKIT)
 
     def library_names(self, family_id: str, version: Version, system: System) -> tuple[str, ...]:
-        """A family's libraries in one version of its toolkit."""
+        """Return the names of a family's libraries in one version of its toolkit."""
         family = self.families[family_id]
         return self.toolkit_of(family).file_names_for(family, version, system)
 
     def infer_toolkit_versions(self, names: Iterable[str]) -> dict[str, Version]:
-        """The version of each toolkit that these names show."""
-        names = list(names)
-        versions = {
-            name: toolkit.version_from_file_names(names) for name, toolkit in self.toolkits.items()
-        }
-        return {name: version for name, version in versions.items() if version}
+        """Return the version of each toolkit that these file names show."""
+        file_names = list(names)
+        versions = {}
+        for stack_name, toolkit in self.toolkits.items():
+            if version := toolkit.version_from_file_names(file_names):
+                versions[stack_name] = version
+        return versions
 
     def stack_with_dependencies(self, stack: Stack) -> list[Stack]:
         return [stack, *(self.stacks[name] for name in stack.uses)]
 
     def aliases_for(self, wanted: str) -> list[Alias]:
-        aliases = (alias for item in self._manifests for alias in item.alias)
-        return [alias for alias in aliases if compile_globs(alias.wanted).match(wanted)]
+        """Return the aliases that let another library stand in for `wanted`."""
+        aliases = []
+        for manifest in self._manifests:
+            for alias in manifest.alias:
+                if compile_globs(alias.wanted).match(wanted):
+                    aliases.append(alias)
+        return aliases
 
     def allowed_alias(self, wanted: str, actual: str) -> Alias | None:
-        fitting = (a for a in self.aliases_for(wanted) if compile_globs(a.actual).match(actual))
-        return next(fitting, None)
+        """Return the first alias that lets `actual` stand in for `wanted`, if there is one."""
+        for alias in self.aliases_for(wanted):
+            if compile_globs(alias.actual).match(actual):
+                return alias
+        return None
 
     def rows_for_package(self, package: str) -> list[Row]:
-        """However the name is spelt."""
+        """Return a package's rows, however its name is spelt."""
         return self._rows_by_name.get(normalize_package_name(package), [])
 
     def families_in_package(self, package: str) -> tuple[str, ...]:
-        return tuple(
-            dict.fromkeys(f for row in self.rows_for_package(package) for f in row.families)
-        )
+        """Return the ids of the families that any version of a package holds."""
+        family_ids: list[str] = []
+        for row in self.rows_for_package(package):
+            family_ids += row.families
+        return tuple(dict.fromkeys(family_ids))
 
     def rows_providing(self, name: str, built_with: Version, platform: Platform) -> list[Row]:
-        """The packages that have this file for a program of that build. No index is asked."""
-        return [
-            row
-            for row in self.package_rows
-            if self.family_of(name).id in row.families and row.is_for_platform(platform)
-            if any(
-                self.release_contains(row, r, name, built_with, platform)
-                for r in row.toolkit_releases or [()]
-            )
-        ]
+        """Return the packages that have a file for a program of that build. No index is asked."""
+        rows = []
+        for row in self.package_rows:
+            if self.family_of(name).id not in row.families or not row.is_for_platform(platform):
+                continue
+            for release in row.toolkit_releases or [()]:
+                if self.release_contains(row, release, name, built_with, platform):
+                    rows.append(row)
+                    break
+        return rows
 
     def release_contains(
         self, row: Row, release: Version, name: str, built_with: Version, platform: Platform
     ) -> bool:
-        """The same question, of one package's build for one release of its toolkit."""
+        """Say whether a package's build for one toolkit release has a file for such a program."""
         family = self.family_of(name)
         toolkit = self.toolkit_of(family)
         patterns = row.file_patterns(family, toolkit, release, platform.system)
-        return row.is_compatible(toolkit, release, built_with) and bool(
-            compile_globs(patterns).match(name)
-        )
+        if not row.is_compatible(toolkit, release, built_with):
+            return False
+        return bool(compile_globs(patterns).match(name))
 
     @cached_property
     def watched_prefixes(self) -> tuple[str, ...]:
-        """How the `.dist-info` names of stacks and of their wheels begin."""
-        stacks = (item for item in self.frameworks if item.can_conflict)
-        names = [name.replace("-", "_") for item in stacks for name in item.distributions]
-        starts = [name.partition("*")[0] if "*" in name else f"{name}-" for name in names]
-        starts += [start for toolkit in self.toolkits.values() for start in toolkit.carriers]
-        return tuple(sorted({*starts, *self.wheel_prefixes}))
+        """The beginnings of the `.dist-info` names of stacks and of their wheels."""
+        prefixes = set(self.wheel_prefixes)
+        for framework in self.frameworks:
+            if framework.can_conflict:
+                prefixes.update(map(_dist_info_prefix, framework.distributions))
+        for toolkit in self.toolkits.values():
+            prefixes.update(toolkit.carriers)
+        return tuple(sorted(prefixes))
 
     @property
     def wheel_prefixes(self) -> tuple[str, ...]:
+        """The beginnings of the names of each toolkit's wheels."""
         return tuple(f"{toolkit.wheels}_" for toolkit in self.toolkits.values() if toolkit.wheels)
 
     @cached_property
     def _rows_by_name(self) -> dict[str, list[Row]]:
-        found: dict[str, list[Row]] = {}
+        """The package rows, by normalized name."""
+        rows: dict[str, list[Row]] = {}
         for row in self.package_rows:
-            found.setdefault(normalize_package_name(row.name), []).append(row)
-        return found
+            rows.setdefault(normalize_package_name(row.name), []).append(row)
+        return rows
+
+
+def _dist_info_prefix(pattern: str) -> str:
+    """Return how the `.dist-info` name of a distribution that matches a glob pattern begins."""
+    name = pattern.replace("-", "_")
+    if "*" in name:
+        return name.partition("*")[0]
+    return f"{name}-"

@@ -1,6 +1,7 @@
 """What the messages in a log mean. manifests/logs/loads.toml describes how a phrase is written."""
 
 from pathlib import Path
+from typing import Any
 
 import msgspec
 
@@ -41,7 +42,7 @@ class LoaderReasonPattern(LogPattern, frozen=True, kw_only=True):
     """A loader's words for why it refused `<lib>`."""
 
     beside: tuple[str, ...] = ()  # Words that give this reason only next to an attempt.
-    failed: bool = True  # False where `<lib>` was found, and it is the company that is wrong.
+    failed: bool = True  # False where `<lib>` was found, but does not fit the other files.
 
 
 class FindingTemplate(ManifestTable, frozen=True, kw_only=True):
@@ -52,7 +53,7 @@ class FindingTemplate(ManifestTable, frozen=True, kw_only=True):
     message: str
     hint: str
     only: dict[str, tuple[str, ...]] = msgspec.field(default_factory=dict)  # Globs, by slot.
-    # Ids of signs. A rule's `unless` also takes the codes and severities of the findings so far.
+    # Ids of patterns. A rule's `unless` also takes the codes and severities of the findings so far.
     needs: tuple[str, ...] = ()
     unless: tuple[str, ...] = ()
 
@@ -82,6 +83,8 @@ class AlternativeHint(ManifestTable, frozen=True):
 
 
 class LogManifest(ManifestTable, frozen=True):
+    """The contents of one file in manifests/logs, or of several that were joined with `|`."""
+
     attempt: tuple[LoadErrorPattern, ...] = ()
     reason: tuple[LoaderReasonPattern, ...] = ()  # Of two for one library, the earlier is believed.
     cause: tuple[LoadCauseRule, ...] = ()
@@ -94,24 +97,46 @@ class LogManifest(ManifestTable, frozen=True):
 
     @property
     def patterns(self) -> tuple[LogPattern | MessageRule, ...]:
+        """Every record that has phrases to look for in a log."""
         return (*self.attempt, *self.reason, *self.fact, *self.rule)
 
     def __or__(self, other: "LogManifest") -> "LogManifest":
+        """Return both manifests as one: their tables merged, and their lists end to end."""
         pairs = zip(msgspec.structs.astuple(self), msgspec.structs.astuple(other), strict=True)
-        return LogManifest(*(a | b if isinstance(a, dict) else a + b for a, b in pairs))
+        fields: list[Any] = []
+        for first, second in pairs:
+            if isinstance(first, dict):
+                fields.append(first | second)
+            else:
+                fields.append(first + second)
+        return LogManifest(*fields)
 
 
 def load_log_manifest(directory: Path) -> LogManifest:
+    """Read every topic's file into one manifest, and raise `ManifestError` for a wrong id."""
     manifest = LogManifest()
     for topic in _TOPICS:
         manifest |= load_manifest_file(directory / f"logs/{topic}.toml", LogManifest)
-    ids = [sign.id for sign in manifest.patterns]
-    advice = (*manifest.cause, *manifest.rule)
-    used = {name for each in advice for name in each.needs + each.unless}
-    used |= {why for cause in manifest.cause for why in cause.why}
-    used |= {attempt.why for attempt in manifest.attempt if attempt.why}
-    wrong = used - {*ids, "error", "warning", *(each.code for each in advice)}
-    wrong |= {name for name in ids if ids.count(name) > 1}
-    if wrong:
-        raise ManifestError(directory, f"unknown or repeated ids: {', '.join(sorted(wrong))}")
+    if wrong_ids := _unknown_ids(manifest) | _repeated_ids(manifest):
+        raise ManifestError(directory, f"unknown or repeated ids: {', '.join(sorted(wrong_ids))}")
     return manifest
+
+
+def _unknown_ids(manifest: LogManifest) -> set[str]:
+    """Return the ids that are referred to, and are no pattern's id, finding code or severity."""
+    known = {pattern.id for pattern in manifest.patterns} | {"error", "warning"}
+    used: set[str] = set()
+    for template in (*manifest.cause, *manifest.rule):
+        known.add(template.code)
+        used.update(template.needs + template.unless)
+    for cause in manifest.cause:
+        used.update(cause.why)
+    for attempt in manifest.attempt:
+        if attempt.why:
+            used.add(attempt.why)
+    return used - known
+
+
+def _repeated_ids(manifest: LogManifest) -> set[str]:
+    ids = [pattern.id for pattern in manifest.patterns]
+    return {pattern_id for pattern_id in ids if ids.count(pattern_id) > 1}

@@ -11,6 +11,7 @@ from libshim.model.stack import FORMAT, Manifest, Stack
 
 
 def render_json_schema() -> str:
+    """Return the JSON Schema of a manifest, as text."""
     shapes, definitions = msgspec.json.schema_components([Stack, Manifest])
     document = {
         "$schema": "https://json-schema.org/draft/2020-12/schema",
@@ -22,31 +23,46 @@ def render_json_schema() -> str:
 
 
 def explain_validation_error(error: msgspec.ValidationError, shape: object) -> str:
-    """msgspec names an unknown key or value, but not the ones that it would have taken."""
-    text, _, where = str(error).partition(" - at ")
-    kind = inspect.type_info(shape)
-    for step in re.findall(r"\.\w+|\[", where):
-        kind = _child_type(_without_none(kind), step)
-    kind = _without_none(kind)
-    if where.startswith("`key`"):
-        kind = getattr(kind, "key_type", kind)
-    if isinstance(kind, inspect.StructType) and "unknown field" in text:
-        text += (
-            f": expected one of {format_name_list((field.name for field in kind.fields), most=50)}"
-        )
-    elif isinstance(kind, inspect.LiteralType):
-        text += f": expected one of {format_name_list(map(str, kind.values), most=50)}"
-    return f"{text} - at {where.replace('$.', '')}" if where else text
+    """Return msgspec's message, with the keys or values that it would have taken.
+
+    msgspec names only the unknown key or value.
+    """
+    message, _, location = str(error).partition(" - at ")
+    expected_type = _type_at(location, shape)
+    if isinstance(expected_type, inspect.StructType) and "unknown field" in message:
+        keys = [field.name for field in expected_type.fields]
+        message += f": expected one of {format_name_list(keys, most=50)}"
+    elif isinstance(expected_type, inspect.LiteralType):
+        values = map(str, expected_type.values)
+        message += f": expected one of {format_name_list(values, most=50)}"
+    if not location:
+        return message
+    return f"{message} - at {location.replace('$.', '')}"
 
 
-def _without_none(kind: inspect.Type) -> inspect.Type:
-    return kind.types[0] if isinstance(kind, inspect.UnionType) else kind
+def _type_at(location: str, shape: object) -> inspect.Type:
+    """Return the type that `shape` has at one of msgspec's locations, such as `$.family[0].id`."""
+    current = inspect.type_info(shape)
+    for step in re.findall(r"\.\w+|\[", location):
+        current = _child_type(_without_none(current), step)
+    current = _without_none(current)
+    if location.startswith("`key`"):
+        return getattr(current, "key_type", current)
+    return current
 
 
-def _child_type(kind: inspect.Type, step: str) -> inspect.Type:
-    if isinstance(kind, inspect.StructType):
-        return next((field.type for field in kind.fields if f".{field.name}" == step), kind)
-    return getattr(kind, "item_type", None) or getattr(kind, "value_type", kind)
+def _without_none(optional: inspect.Type) -> inspect.Type:
+    return optional.types[0] if isinstance(optional, inspect.UnionType) else optional
+
+
+def _child_type(parent: inspect.Type, step: str) -> inspect.Type:
+    """Return the type of a struct's field or of a collection's items, or else `parent` itself."""
+    if isinstance(parent, inspect.StructType):
+        for field in parent.fields:
+            if step == f".{field.name}":
+                return field.type
+        return parent
+    return getattr(parent, "item_type", None) or getattr(parent, "value_type", parent)
 
 
 if __name__ == "__main__":

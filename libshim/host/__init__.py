@@ -13,10 +13,14 @@ from libshim.host.notebook import NotebookKernel, find_parent_kernel
 
 _APP_NAME = "libshim"
 _MACHINE_ALIASES = {"amd64": "x86_64", "arm64": "aarch64", "i386": "x86", "i686": "x86"}
+_CURRENT_PROCESS_HANDLE = -1
+_TOKEN_QUERY_AND_DUPLICATE = 0xA
 
 
 @dataclass(frozen=True)
 class Host:
+    """The system, account, variables and folders that libshim was started with."""
+
     system: str  # linux, windows, darwin
     machine: str
     variables: Mapping[str, str]  # Names are upper case on Windows.
@@ -32,38 +36,39 @@ class Host:
 
     @classmethod
     def current(cls) -> "Host":
+        """Read the host from this process."""
         machine = platform.machine().lower()
-        home = Path(os.path.expanduser("~"))
-        if not home.is_absolute():  # A container's account may have a number and nothing else.
-            home = Path(os.path.abspath(os.sep))
+        home = _find_home()
         try:
             cwd = Path.cwd()
         except OSError:  # The shell sits in a deleted folder.
             cwd = home
         if sys.platform == "win32":
-            system, uid = "windows", None
+            system = "windows"
+            uid = None
         else:
-            system, uid = sys.platform, os.geteuid()
+            system = sys.platform
+            uid = os.geteuid()
+        data_directory = _platform_directory(platformdirs.user_data_path, home / ".local/share")
+        config_directory = _platform_directory(platformdirs.user_config_path, home / ".config")
+        login_entries = _read_windows_login_path().split(";")
         return cls(
             system=system,
             machine=_MACHINE_ALIASES.get(machine, machine),
             variables=dict(os.environ),
             home=home,
             cwd=cwd,
-            data_directory=_platform_directory(platformdirs.user_data_path, home / ".local/share"),
-            user_config_directory=_platform_directory(
-                platformdirs.user_config_path, home / ".config"
-            ),
+            data_directory=data_directory,
+            user_config_directory=config_directory,
             site_config_directory=platformdirs.site_config_path(_APP_NAME, appauthor=False),
             uid=uid,
-            login_path=tuple(
-                Path(entry) for entry in _read_windows_login_path().split(";") if entry
-            ),
+            login_path=tuple(Path(entry) for entry in login_entries if entry),
             kernel=find_parent_kernel(os.environ),
         )
 
     @property
     def cache_directory(self) -> Path:
+        """The folder for this account's libshim caches."""
         if self.system == "windows":
             base = self.variables.get("LOCALAPPDATA") or "~/AppData/Local"
             return self.absolute_path(base) / _APP_NAME / "Cache"
@@ -71,45 +76,65 @@ class Host:
 
     @property
     def is_hook_disabled(self) -> bool:
+        """Whether `LIBSHIM_DISABLE` turns the import hook off."""
         return self.variables.get("LIBSHIM_DISABLE", "0") not in ("", "0")
 
     def paths_in_variable(self, variable: str) -> list[Path]:
-        """The folders that a variable such as `PATH` lists, without its empty entries."""
+        """Return the folders that a variable such as `PATH` lists, without its empty entries."""
         entries = self.variables.get(variable, "").split(os.pathsep)
         return [self.absolute_path(entry.strip('"')) for entry in entries if entry]
 
     def absolute_path(self, path: str | Path) -> Path:
-        """A path as the user typed it, with `~` expanded and links left alone."""
+        """Make a path that the user typed absolute, with `~` expanded and links left alone."""
         parts = Path(path).parts
         if parts[:1] == ("~",):
             path = self.home.joinpath(*parts[1:])
         return Path(os.path.normpath(self.cwd / path))
 
 
-def _platform_directory(usual: Callable[..., Path], without_home: Path) -> Path:
-    """With no home, platformdirs raises or leaves the `~` in, depending on its release."""
+def _find_home() -> Path:
+    """Return the account's home folder, or the root folder if it has none."""
+    home = Path(os.path.expanduser("~"))
+    if not home.is_absolute():  # A container's account may have a number and nothing else.
+        return Path(os.path.abspath(os.sep))
+    return home
+
+
+def _platform_directory(find_directory: Callable[..., Path], fallback_parent: Path) -> Path:
+    """Return the folder that a platformdirs function gives libshim, or one in `fallback_parent`.
+
+    With no home, platformdirs raises or leaves the `~` in, depending on its release.
+    """
+    fallback = fallback_parent / _APP_NAME
     try:
-        path = usual(_APP_NAME, appauthor=False)
+        path = find_directory(_APP_NAME, appauthor=False)
     except RuntimeError:
-        path = Path()
-    return path if path.is_absolute() else without_home / _APP_NAME
+        return fallback
+    return path if path.is_absolute() else fallback
 
 
 def _read_windows_login_path() -> str:
-    """`PATH` as Windows composes it for this account, before any shell has added to it."""
+    """Return `PATH` as Windows composes it for this account, before any shell has added to it."""
     if sys.platform != "win32":
         return ""
     import ctypes
 
-    userenv, block = ctypes.WinDLL("userenv"), ctypes.c_void_p()
-    token, this_process, query_and_duplicate = ctypes.c_void_p(), ctypes.c_void_p(-1), 0xA
-    ctypes.WinDLL("advapi32").OpenProcessToken(
-        this_process, query_and_duplicate, ctypes.byref(token)
-    )
+    userenv = ctypes.WinDLL("userenv")
+    advapi32 = ctypes.WinDLL("advapi32")
+    this_process = ctypes.c_void_p(_CURRENT_PROCESS_HANDLE)
+    token = ctypes.c_void_p()
+    block = ctypes.c_void_p()
+    advapi32.OpenProcessToken(this_process, _TOKEN_QUERY_AND_DUPLICATE, ctypes.byref(token))
     userenv.CreateEnvironmentBlock(ctypes.byref(block), token, False)
     ctypes.WinDLL("kernel32").CloseHandle(token)
-    address, path = block.value, ""
-    while address and (entry := ctypes.wstring_at(address)):
+
+    # The block is a run of `NAME=VALUE` strings that each end in a NUL, and then an empty one.
+    path = ""
+    address = block.value
+    while address:
+        entry = ctypes.wstring_at(address)
+        if not entry:
+            break
         address += len(entry.encode("utf-16-le", "surrogatepass")) + 2
         if entry.upper().startswith("PATH="):
             path = entry.partition("=")[2]

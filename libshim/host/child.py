@@ -19,10 +19,13 @@ _REPORT_PREFIX = b"@libshim\t"
 _LINE_LIMIT = 16 << 10
 _OUTPUT_LIMIT = 256 << 10  # Bytes from the start of the output, and as many from its end.
 _GRACE_SECONDS = 2.0
+_FIRST_WINDOWS_ERROR_STATUS = 0xC0000000
 
 
 @dataclass(frozen=True)
 class ChildResult:
+    """What a child process reported and printed, and how it ended."""
+
     reports: tuple[ChildReport, ...]
     output: bytes  # Everything else that it printed.
     status: int | None  # None if it was stopped for taking too long.
@@ -30,17 +33,19 @@ class ChildResult:
 
     @property
     def exit_description(self) -> str:
-        """Completes the sentence "The process ..."."""
+        """The words that complete the sentence "The process ..."."""
         if self.status is None:
             return f"did not answer in {self.timeout:g} s"
         return describe_exit_status(self.status)
 
 
 def describe_exit_status(status: int) -> str:
+    """Return the words that complete "The process ..." for a `Popen.returncode`."""
     if status < 0:
         names = {number.value: number.name for number in signal.Signals}
-        return f"was killed by {names.get(-status, f'signal {-status}')}"
-    if status >= 0xC0000000:
+        name = names.get(-status, f"signal {-status}")
+        return f"was killed by {name}"
+    if status >= _FIRST_WINDOWS_ERROR_STATUS:
         return f"crashed with Windows status {status:#x}"
     return f"exited with status {status}"
 
@@ -52,7 +57,10 @@ def run_child(
     timeout: float,
     on_report: Callable[[ChildReport], None] | None = None,
 ) -> ChildResult:
-    """Raises `OSError` if the command cannot be started."""
+    """Run a command for at most `timeout` seconds, and then kill all that is left of it.
+
+    `on_report` is given each report as it arrives. Raise `OSError` if the command cannot start.
+    """
     process = subprocess.Popen(
         command,
         env=variables,
@@ -63,21 +71,23 @@ def run_child(
         start_new_session=True,
     )
     assert process.stdout
-    listener = _OutputReader(process.stdout, on_report)
-    listener.start()
+    reader = _OutputReader(process.stdout, on_report)
+    reader.start()
     status = None
     try:
         with contextlib.suppress(subprocess.TimeoutExpired):
             status = process.wait(timeout)
     finally:
         _kill_process_tree(process, variables)
-    listener.join(_GRACE_SECONDS)
-    return ChildResult(tuple(listener.reports), listener.output(), status, timeout)
+    reader.join(_GRACE_SECONDS)
+    return ChildResult(tuple(reader.reports), reader.output(), status, timeout)
 
 
 def _kill_process_tree(process: "subprocess.Popen[bytes]", variables: Mapping[str, str]) -> None:
-    """Ends the child and whatever it started. One that is stuck in the driver cannot be killed,
-    so no wait here is without a limit."""
+    """End the child and whatever it started.
+
+    A process that is stuck in the driver cannot be killed, so every wait here has a limit.
+    """
     with contextlib.suppress(OSError, subprocess.TimeoutExpired):
         if sys.platform != "win32":
             os.killpg(process.pid, signal.SIGKILL)
@@ -91,6 +101,8 @@ def _kill_process_tree(process: "subprocess.Popen[bytes]", variables: Mapping[st
 
 
 class _OutputReader(threading.Thread):
+    """A thread that collects a child's reports, and the start and end of its other output."""
+
     def __init__(self, stream: IO[bytes], on_report: Callable[[ChildReport], None] | None) -> None:
         super().__init__(daemon=True)
         self.reports: list[ChildReport] = []
@@ -101,20 +113,28 @@ class _OutputReader(threading.Thread):
         self._tail_size = 0
 
     def run(self) -> None:
+        """Read lines until the stream ends."""
         with self._stream:
             while line := self._stream.readline(_LINE_LIMIT):
                 if line.startswith(_REPORT_PREFIX):
-                    text = line.removeprefix(_REPORT_PREFIX).decode("utf-8", "replace")
-                    self.reports.append(tuple(text.rstrip("\r\n").split("\t")))
-                    if self._on_report:
-                        self._on_report(self.reports[-1])
+                    self._store_report(line)
                 else:
                     self._store_line(line)
 
     def output(self) -> bytes:
+        """Return the output that has been kept so far, without the reports."""
         return bytes(self._head) + b"".join(self._tail.copy())
 
+    def _store_report(self, line: bytes) -> None:
+        """Split a report into its fields, keep it, and pass it to `on_report`."""
+        text = line.removeprefix(_REPORT_PREFIX).decode("utf-8", "replace")
+        report = tuple(text.rstrip("\r\n").split("\t"))
+        self.reports.append(report)
+        if self._on_report:
+            self._on_report(report)
+
     def _store_line(self, line: bytes) -> None:
+        """Add a line to the head or, once that is full, to the tail, whose oldest lines go."""
         if len(self._head) < _OUTPUT_LIMIT:
             self._head += line
             return

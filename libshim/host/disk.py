@@ -15,14 +15,16 @@ from typing import BinaryIO
 import msgspec
 
 SCRATCH_PREFIX = ".tmp-"  # Starts the name of whatever is half made or half removed.
-_RETRY_SECONDS = 7.6  # Seconds for a virus scanner to let go of new files.
+_RETRY_SECONDS = 7.6  # For a virus scanner to let go of new files.
 
 
 def unique_path(folder: Path, prefix: str = SCRATCH_PREFIX) -> Path:
+    """Return a path in `folder` whose name is `prefix` and random digits."""
     return folder / f"{prefix}{os.urandom(6).hex()}"
 
 
 def set_mode(path: Path, mode: int) -> None:
+    """Set a file's mode, if its file system has modes."""
     try:
         path.chmod(mode)
     except OSError as error:  # FAT and some SMB mounts have no modes.
@@ -31,7 +33,10 @@ def set_mode(path: Path, mode: int) -> None:
 
 
 def retry_while_in_use(action: Callable[[], object]) -> None:
-    """Windows refuses while anything has the file open: a starting Python, or a virus scanner."""
+    """Call `action`, and on Windows try again for a few seconds while permission is denied.
+
+    Windows refuses while anything has the file open: a starting Python, or a virus scanner.
+    """
     deadline = time.monotonic() + _RETRY_SECONDS
     while sys.platform == "win32" and time.monotonic() < deadline:
         with suppress(PermissionError):
@@ -42,12 +47,13 @@ def retry_while_in_use(action: Callable[[], object]) -> None:
 
 
 def rename(old: Path, new: Path) -> None:
+    """Move `old` to `new`, replacing any file there, and wait a little if either is in use."""
     retry_while_in_use(lambda: os.replace(old, new))
 
 
 @contextmanager
 def atomic_write(path: Path, scratch: Path | None = None) -> Iterator[BinaryIO]:
-    """A file to write, which takes the place of `path` once it is whole and on the disk.
+    """Yield a file to write, which takes the place of `path` once it is whole and on the disk.
 
     A caller that holds a lock can name the `scratch` file, to find what a killed run left.
     """
@@ -64,34 +70,45 @@ def atomic_write(path: Path, scratch: Path | None = None) -> Iterator[BinaryIO]:
 
 
 def remove(path: Path) -> bool:
-    """Removes a file, or what it can of a tree, and says whether that was all. Follows no link."""
+    """Remove a file, or as much of a tree as can be, and say whether all of it is gone.
+
+    No link is followed.
+    """
     if os.path.lexists(path):
         with suppress(OSError):
             path.unlink()
         shutil.rmtree(path, ignore_errors=True)
     if sys.platform == "win32" and os.path.lexists(path):
-        for parent, _, names in os.walk(path):
-            for file in (Path(parent, name) for name in names):
-                if not os.access(file, os.W_OK):
-                    with suppress(OSError):
-                        _remove_read_only(file)
+        _remove_read_only_files(path)
         shutil.rmtree(path, ignore_errors=True)
     return not os.path.lexists(path)
 
 
 if sys.platform == "win32":
 
+    def _remove_read_only_files(tree: Path) -> None:
+        """Remove each read-only file in a tree that can be removed."""
+        for parent, _, names in os.walk(tree):
+            for name in names:
+                file = Path(parent, name)
+                if not os.access(file, os.W_OK):
+                    with suppress(OSError):
+                        _remove_read_only(file)
+
     def _remove_read_only(link: Path) -> None:
-        """Windows deletes no read-only file, and all of a file's names share that flag. So it is
-        set again while this name is only waiting to be deleted."""
+        """Remove one name of a read-only file, and leave its other names read-only.
+
+        Windows deletes no read-only file, and all of a file's names share that flag. So the flag
+        is set again while this name is only waiting to be deleted.
+        """
         link.chmod(stat.S_IWRITE)
         try:
-            doomed = os.open(link, os.O_RDONLY | os.O_TEMPORARY)
+            descriptor = os.open(link, os.O_RDONLY | os.O_TEMPORARY)  # Closing it deletes the name.
         finally:
             link.chmod(stat.S_IREAD)
-        os.close(doomed)
+        os.close(descriptor)
 
 
 def encode_json(record: msgspec.Struct) -> bytes:
-    """As ASCII, which also carries file names that are not UTF-8."""
+    """Return a record as JSON in ASCII, which also carries file names that are not UTF-8."""
     return (json.dumps(msgspec.to_builtins(record), indent=1) + "\n").encode("ascii")

@@ -18,7 +18,10 @@ POLL_INTERVAL = 0.05  # Seconds between tries.
 
 @contextmanager
 def file_lock(path: Path, waiting: Callable[[], None] = lambda: None) -> Iterator[None]:
-    """`waiting` is called again and again while another holds the lock, and may raise."""
+    """Hold an exclusive lock on a file during the block, and create the file if it is absent.
+
+    `waiting` is called again and again while another holds the lock, and may raise.
+    """
     _create_lock_file(path)
     with path.open("r+b") as file:
         while not _try_lock(file.fileno()):
@@ -31,22 +34,25 @@ def file_lock(path: Path, waiting: Callable[[], None] = lambda: None) -> Iterato
 
 
 def call_once(action: Callable[[], None]) -> Callable[[], None]:
-    done = threading.Event()
+    """Return a function that calls `action` the first time, and does nothing after that."""
+    was_called = threading.Event()
 
-    def act() -> None:
-        if not done.is_set():
-            done.set()
+    def call_if_first() -> None:
+        if not was_called.is_set():
+            was_called.set()
             action()
 
-    return act
+    return call_if_first
 
 
 def is_locked(path: Path) -> bool:
+    """Say whether anyone holds a lock. A file that this account cannot open counts as locked."""
     try:
         with path.open("r+b") as file:
-            if is_free := _try_lock(file.fileno()):
-                _unlock(file.fileno())
-            return not is_free
+            if not _try_lock(file.fileno()):
+                return True
+            _unlock(file.fileno())
+            return False
     except FileNotFoundError:
         return False
     except PermissionError:
@@ -54,18 +60,21 @@ def is_locked(path: Path) -> bool:
 
 
 def _create_lock_file(path: Path) -> None:
-    """NFS locks a file only for those who may write to it."""
+    """Create a lock file, if it is absent, that all who may write to its folder may write to.
+
+    NFS locks a file only for those who may write to it.
+    """
     if path.exists():
         return
     if sys.platform == "win32":
         path.touch()
         return
-    draft = unique_path(path.parent)
-    draft.touch()
+    scratch = unique_path(path.parent)
+    scratch.touch()
     mode = path.parent.stat().st_mode & 0o666
     try:
-        set_mode(draft, mode)
-        os.link(draft, path)
+        set_mode(scratch, mode)
+        os.link(scratch, path)
     except FileExistsError:
         pass
     except OSError:  # No hard links here.
@@ -73,13 +82,14 @@ def _create_lock_file(path: Path) -> None:
             path.touch(exist_ok=False)
             set_mode(path, mode)
     finally:
-        draft.unlink(missing_ok=True)
+        scratch.unlink(missing_ok=True)
 
 
 if sys.platform == "win32":
     import msvcrt
 
     def _try_lock(descriptor: int) -> bool:
+        """Take the lock without waiting, and say whether that worked."""
         try:
             msvcrt.locking(descriptor, msvcrt.LK_NBLCK, 1)
         except OSError as error:
@@ -95,6 +105,7 @@ else:
     import fcntl
 
     def _try_lock(descriptor: int) -> bool:
+        """Take the lock without waiting, and say whether that worked."""
         try:
             fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except (BlockingIOError, PermissionError):

@@ -65,12 +65,12 @@ def rejoin_logins(words: Iterable[str]) -> list[str]:
     start = None  # Of the last address that may have stopped inside its password.
     for word in words:
         addresses.append(word)
+        is_local = _LOCAL_ADDRESS.match(word)
         scheme = _SCHEME.search(word)  # uv writes `NAME=ADDRESS`.
-        if scheme and ":" in word[scheme.end() :] and not _LOCAL_ADDRESS.match(word):
-            start = len(addresses) - 1
-        elif scheme:
-            start = None
-        elif start is not None and "@" in word and not _LOCAL_ADDRESS.match(word):
+        if scheme:
+            may_have_password = ":" in word[scheme.end() :] and not is_local
+            start = len(addresses) - 1 if may_have_password else None
+        elif start is not None and "@" in word and not is_local:
             addresses[start:] = [" ".join(addresses[start:])]
     return addresses
 
@@ -83,15 +83,19 @@ def _extract_host(rest: str) -> str:
     """
     *earlier, last = _possible_hosts(rest)
     for shape in (_HOST_AND_PORT, _FULL_HOST_AND_PORT):
-        if shape.fullmatch(last) and not any(map(shape.fullmatch, earlier)):
+        if _is_only_match(shape, last, earlier):
             return last
     may_have_password = ":" in rest.rpartition("@")[0]
     if earlier and not may_have_password:
         first, *later = [*earlier, last]
-        shape = _FULL_HOST_AND_PORT
-        if shape.fullmatch(first) and not any(map(shape.fullmatch, later)):
+        if _is_only_match(_FULL_HOST_AND_PORT, first, later):
             return first
     return _REDACTED_HOST
+
+
+def _is_only_match(shape: re.Pattern[str], piece: str, others: Iterable[str]) -> bool:
+    """Say whether `piece` has a shape that none of the others has."""
+    return bool(shape.fullmatch(piece)) and not any(map(shape.fullmatch, others))
 
 
 def _possible_hosts(rest: str) -> list[str]:
@@ -107,31 +111,52 @@ def _possible_hosts(rest: str) -> list[str]:
 
 @dataclass(frozen=True)
 class Redactor:
+    """A function that takes secrets, the home folder, the account and the machine out of text."""
+
     homes: tuple[str, ...]
-    names: dict[str, str]  # What stands for each.
+    names: dict[str, str]  # Each name, and the placeholder that stands for it.
 
     @classmethod
     def from_host(cls, host: Host) -> "Redactor":
-        users = [host.variables.get(name, "") for name in ("USER", "LOGNAME", "USERNAME")]
-        if sys.platform != "win32":
-            import pwd
-
-            with suppress(KeyError):
-                users.append(pwd.getpwuid(os.geteuid()).pw_name)
-        machines = [platform.node(), host.variables.get("HOSTNAME", "")]
-        machines += [name.partition(".")[0] for name in machines]
-        names = dict.fromkeys(machines, "HOST") | dict.fromkeys(users, "USER")
-        homes = {str(home) for home in (host.home, real_path(host.home)) if home != home.parent}
-        return cls(
-            tuple(sorted(homes, key=len, reverse=True)),
-            {name: names[name] for name in sorted(names, key=len, reverse=True) if name},
-        )
+        """Return a redactor for this account and machine, which replaces longer texts first."""
+        homes = set()
+        for home in (host.home, real_path(host.home)):
+            is_root_folder = home == home.parent
+            if not is_root_folder:
+                homes.add(str(home))
+        placeholders = dict.fromkeys(_machine_names(host), "HOST")
+        placeholders |= dict.fromkeys(_account_names(host), "USER")
+        names = {name: placeholders[name] for name in _longest_first(placeholders) if name}
+        return cls(tuple(_longest_first(homes)), names)
 
     def __call__(self, text: str) -> str:
+        """Return a text as a stranger may see it."""
         text = redact_in_text(text)
         for home in self.homes:
             text = re.sub(rf"{re.escape(home)}(?![\w-])", "~", text, flags=re.IGNORECASE)
-        for name, word in self.names.items():
+        for name, placeholder in self.names.items():
             before = r"(?<=[/\\-])" if name in _COMMON_NAMES else "(?<![a-z0-9])"
-            text = re.sub(rf"(?i){before}{re.escape(name)}(?![a-z0-9])", word, text)
+            text = re.sub(rf"(?i){before}{re.escape(name)}(?![a-z0-9])", placeholder, text)
         return text
+
+
+def _account_names(host: Host) -> list[str]:
+    """Return the names that this account goes by. Some may be empty."""
+    names = [host.variables.get(variable, "") for variable in ("USER", "LOGNAME", "USERNAME")]
+    if sys.platform != "win32":
+        import pwd
+
+        with suppress(KeyError):
+            names.append(pwd.getpwuid(os.geteuid()).pw_name)
+    return names
+
+
+def _machine_names(host: Host) -> list[str]:
+    """Return this machine's names, with and without their domain. Some may be empty."""
+    full_names = [platform.node(), host.variables.get("HOSTNAME", "")]
+    short_names = [name.partition(".")[0] for name in full_names]
+    return full_names + short_names
+
+
+def _longest_first(texts: Iterable[str]) -> list[str]:
+    return sorted(texts, key=len, reverse=True)

@@ -1,11 +1,10 @@
-"""Looking at places that may never answer, such as a network mount whose server is down."""
+"""Looks at places that may never answer, such as a network mount whose server is down."""
 
 import queue
 import threading
 import time
 from collections import deque
 from collections.abc import Callable, Iterable
-from contextlib import suppress
 from typing import TypeVar
 
 Item = TypeVar("Item")
@@ -13,36 +12,48 @@ Result = TypeVar("Result")
 
 
 def map_with_timeout(
-    job: Callable[[Item], Result], items: Iterable[Item], patience: float
+    job: Callable[[Item], Result], items: Iterable[Item], timeout: float
 ) -> dict[Item, Result]:
-    """Leaves out those that are unfinished once nothing has happened for `patience` seconds.
+    """Return the result of `job` for each item, without the items on which it hangs.
 
-    A system call that hangs cannot be interrupted, so its thread is abandoned for a new one.
+    Those still unfinished are left out once nothing has happened for `timeout` seconds. A system
+    call that hangs cannot be interrupted, so its thread is abandoned for a new one. An exception
+    from `job` is raised here.
     """
-    waiting, results = deque(dict.fromkeys(items)), dict[Item, Result]()
-    finished = queue.SimpleQueue[tuple[Item, Result] | Exception]()
+    waiting = deque(dict.fromkeys(items))
+    item_count = len(waiting)
+    outcomes = queue.SimpleQueue[tuple[Item, Result] | Exception]()
 
     def work() -> None:
-        with suppress(IndexError):
-            while True:
+        """Run the job on waiting items until none is left."""
+        while True:
+            try:
                 item = waiting.popleft()
-                try:
-                    finished.put((item, job(item)))
-                except Exception as error:
-                    finished.put(error)
+            except IndexError:
+                return
+            try:
+                outcomes.put((item, job(item)))
+            except Exception as error:
+                outcomes.put(error)
 
-    count, heard = len(waiting), time.monotonic()
+    results: dict[Item, Result] = {}
+    last_activity = time.monotonic()
     threading.Thread(target=work, daemon=True).start()
-    while len(results) < count and (waiting or time.monotonic() - heard < patience):
+    while len(results) < item_count:
+        has_timed_out = not waiting and time.monotonic() - last_activity >= timeout
+        if has_timed_out:
+            break
         try:
-            news = finished.get(timeout=patience / 100)
+            outcome = outcomes.get(timeout=timeout / 100)
         except queue.Empty:
             if waiting:
                 threading.Thread(target=work, daemon=True).start()
-                heard = time.monotonic()
+                last_activity = time.monotonic()
             continue
-        if isinstance(news, Exception):
+        if isinstance(outcome, Exception):
             waiting.clear()
-            raise news
-        results[news[0]], heard = news[1], time.monotonic()
+            raise outcome
+        item, result = outcome
+        results[item] = result
+        last_activity = time.monotonic()
     return results

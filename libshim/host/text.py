@@ -1,4 +1,4 @@
-"""Small text files that people or other tools wrote."""
+"""Reads small text files that people or other tools wrote."""
 
 import codecs
 import errno
@@ -14,7 +14,10 @@ MAX_TEXT_FILE_SIZE = 1 << 20  # Settings, headers and records are a few kilobyte
 
 
 def read_text(path: Path, limit: int = MAX_TEXT_FILE_SIZE) -> str:
-    """A small file, however an editor saved it. Raises `OSError`."""
+    """Return a small file's text, however an editor saved it.
+
+    Raise `OSError` if the file is unreadable, is not a regular one, or has over `limit` bytes.
+    """
     if path.exists() and not path.is_file():  # Opening a named pipe would wait for ever.
         raise OSError(errno.EINVAL, "Not a regular file", str(path))
     with path.open("rb") as stream:
@@ -22,11 +25,13 @@ def read_text(path: Path, limit: int = MAX_TEXT_FILE_SIZE) -> str:
     if len(data) > limit:
         raise OSError(errno.EFBIG, f"Larger than {format_size(limit)}", str(path))
     is_utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    text = data.decode("utf-16" if is_utf16 else "utf-8-sig", "replace")
+    encoding = "utf-16" if is_utf16 else "utf-8-sig"
+    text = data.decode(encoding, "replace")
     return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
 def read_text_or_empty(path: Path, limit: int = MAX_TEXT_FILE_SIZE) -> str:
+    """Return a small file's text, or an empty one if `read_text` refuses the file."""
     try:
         return read_text(path, limit)
     except OSError:
@@ -34,10 +39,17 @@ def read_text_or_empty(path: Path, limit: int = MAX_TEXT_FILE_SIZE) -> str:
 
 
 def replace_no_break_spaces(text: str) -> str:
-    """A web page's no-break spaces, outside the quotes."""
-    return re.sub(r"(\".*?\"|'.*?')|\xa0", lambda found: found[1] or " ", text)
+    """Replace the no-break spaces of text from a web page with plain ones, except in quotes."""
+    return re.sub(r"(\".*?\"|'.*?')|\xa0", lambda match: match[1] or " ", text)
 
 
 def parse_toml(text: str) -> dict[str, Any]:
-    """Raises `ValueError`."""
+    """Return the document in a TOML text. Raise `ValueError` if it is not valid."""
     return tomli.loads(text)
+
+
+def describe_read_error(error: Exception) -> str | None:
+    """Return why a file could not be read, parsed or validated, in words for the user."""
+    if isinstance(error, OSError):
+        return error.strerror
+    return str(error).replace("$.", "")  # msgspec writes the key `name` as `$.name`.

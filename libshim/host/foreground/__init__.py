@@ -17,6 +17,8 @@ if sys.platform != "win32":
 
 @dataclass(frozen=True)
 class ForegroundResult:
+    """How one run of the command ended, and the last of what it wrote."""
+
     status: int  # As `Popen.returncode`.
     output: bytes  # The last megabyte of each stream.
     errors: bytes  # Where both streams are one, both fields hold it.
@@ -61,9 +63,8 @@ class ForegroundRunner:
                 words = [program, *words[1:]]
             else:
                 executable = program
-                forwarder = stack.enter_context(
-                    SignalForwarder(words, self._output.copy_window_size)
-                )
+                forwarder = SignalForwarder(words, self._output.copy_window_size)
+                stack.enter_context(forwarder)
             process = subprocess.Popen(
                 words,
                 executable=executable,
@@ -78,9 +79,8 @@ class ForegroundRunner:
                 forwarder.start(process)
             status = process.wait()
         output_tail, errors_tail = self._output.tails()
-        return ForegroundResult(
-            status, output_tail, errors_tail, find_stop_signal(received, status)
-        )
+        stop_signal = find_stop_signal(received, status)
+        return ForegroundResult(status, output_tail, errors_tail, stop_signal)
 
     def rerun_obstacle(self) -> str | None:
         """Return a clause that says why another run could not take this one's place, or None."""

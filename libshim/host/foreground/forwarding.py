@@ -34,6 +34,7 @@ class SignalForwarder(ExitStack):
         self._resize = resize
 
     def __enter__(self) -> "SignalForwarder":
+        """Begin to collect signals, and start the witness."""
         with ExitStack() as stack:
             # Python runs handlers only in the main thread, which goes on waiting for the command
             # if the kernel picks another. The wake-up descriptor is written by any thread.
@@ -59,9 +60,11 @@ class SignalForwarder(ExitStack):
         self.enter_context(run_in_thread(partial(self._forward, command)))
 
     def _read_pending_signals(self) -> list[int]:
+        """Return the signals that libshim has got since the last call, without waiting."""
         return list(os.read(self._wakeup_reader, linux.count_unread(self._wakeup_reader)))
 
     def _forward(self, command: "subprocess.Popen[bytes]", stop: int) -> None:
+        """Send the command each signal that did not reach it anyway, until `stop` is readable."""
         queue: list[int] = []
         while queue or stop not in linux.wait([self._wakeup_reader, stop]):
             queue += self._read_pending_signals()
@@ -101,8 +104,10 @@ class _SignalWitness:
     def __init__(self, words: Sequence[str]) -> None:
         # `pkill -f` must match it just when it matches the command. So its arguments hold the
         # command's words and no path of libshim's, and Python has to be told where its home is.
-        variables = {"PYTHONHOME": f"{sys.base_prefix}:{sys.base_exec_prefix}"}
-        variables["LD_LIBRARY_PATH"] = os.environ.get("LD_LIBRARY_PATH", "")
+        variables = {
+            "PYTHONHOME": f"{sys.base_prefix}:{sys.base_exec_prefix}",
+            "LD_LIBRARY_PATH": os.environ.get("LD_LIBRARY_PATH", ""),
+        }
         mask = signal.pthread_sigmask(signal.SIG_BLOCK, CAUGHT_SIGNALS)
         try:
             self._process = subprocess.Popen(
@@ -129,6 +134,7 @@ class _SignalWitness:
         return self._process.stdout.read(1) == b"y"
 
     def _send_number(self, number: int) -> None:
+        """Write a pid or a signal's number to the witness."""
         assert self._process.stdin
         with suppress(BrokenPipeError):  # With the witness gone, every signal is forwarded.
             self._process.stdin.write(number.to_bytes(4, "little"))

@@ -44,6 +44,7 @@ class InheritedPipes:
                 self._first_bytes[descriptor] = _try_peek(descriptor)
 
     def rerun_obstacle(self, words: Sequence[str]) -> str | None:
+        """Return a clause that names a pipe which the command has used up, or None."""
         for descriptor in self._first_bytes:
             is_named = re.search(rf"/(dev|proc/self)/fd/{descriptor}\b", " ".join(words))
             if is_named or self._was_read(descriptor):
@@ -68,6 +69,7 @@ def _has_writing_end(pipe: int) -> bool:
 
 
 def _try_peek(descriptor: int) -> bytes | None:
+    """Return the next bytes of a pipe, or None if it is idle or cannot be peeked at."""
     try:
         return linux.peek(descriptor)
     except OSError:

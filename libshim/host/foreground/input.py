@@ -32,6 +32,7 @@ class CommandInput:
                     self._is_repeatable = True
 
     def _save_offset(self, descriptor: int) -> None:
+        """Remember a descriptor's position, if it is a file that can be rewound."""
         with suppress(OSError):
             mode = os.fstat(descriptor).st_mode
             if stat.S_ISREG(mode) or stat.S_ISBLK(mode):
@@ -49,6 +50,7 @@ class CommandInput:
         return nullcontext()
 
     def rerun_obstacle(self, words: Sequence[str]) -> str | None:
+        """Return a clause that says why another run could not get the same input, or None."""
         if not self._is_repeatable:
             return "its input is a pipe, which cannot be read twice"
         obstacle = None
@@ -59,6 +61,7 @@ class CommandInput:
         return obstacle
 
     def close(self) -> None:
+        """Discard the copy of what the command read from a pipe."""
         if sys.platform != "win32" and self._replay:
             self._replay.close()
 

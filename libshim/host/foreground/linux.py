@@ -68,6 +68,7 @@ def peek(descriptor: int) -> bytes | None:
 
 
 def _peek_socket(descriptor: int) -> bytes:
+    """Return a stream socket's next bytes. Raise `BlockingIOError` if it is idle."""
     with socket.socket(fileno=os.dup(descriptor)) as connection:
         if connection.type != socket.SOCK_STREAM:
             raise OSError("a pipe cannot keep the boundaries of messages")
@@ -75,6 +76,7 @@ def _peek_socket(descriptor: int) -> bytes:
 
 
 def _peek_pipe(descriptor: int) -> bytes:
+    """Return a pipe's next bytes, as `tee` copies them. Raise `BlockingIOError` if it is idle."""
     reader, writer = os.pipe()
     try:
         size = _tee(descriptor, writer, _PEEK_SIZE, _SPLICE_F_NONBLOCK)
@@ -88,6 +90,7 @@ def _peek_pipe(descriptor: int) -> bytes:
 
 
 def is_appending(descriptor: int) -> bool:
+    """Say whether a descriptor was opened as by `>>`."""
     return bool(fcntl.fcntl(descriptor, fcntl.F_GETFL) & os.O_APPEND)
 
 

@@ -24,7 +24,10 @@ class CommandOutput:
         self._flush()
         is_shared = _is_same_file(output, errors)
         self._is_data = not (is_shared or _is_device(output))  # Else it is a log, or a screen.
-        self._output = _route_for_data(output) if self._is_data else _choose_route(output)
+        if self._is_data:
+            self._output = _route_for_data(output)
+        else:
+            self._output = _choose_route(output)
         self._could_not_truncate = False
         self._initial_writer_pids = self._writer_pids()
         # Two descriptors for one file may each have an offset, so only a relay serves both.
@@ -35,7 +38,7 @@ class CommandOutput:
 
     @property
     def is_stale(self) -> bool:
-        """Say whether standard output carries data from a run before the latest."""
+        """Whether standard output carries data from a run before the latest."""
         if isinstance(self._output, OutputRelay) and self._output.repeat_filter:
             return self._output.repeat_filter.is_stale
         return self._could_not_truncate
@@ -110,6 +113,7 @@ class _FileRoute:
 
     @contextmanager
     def connect(self) -> Iterator[int]:
+        """Yield the descriptor that one run writes to, and then read back the end of its output."""
         start = self._size()
         yield self._descriptor
         self.tail = b""
@@ -132,6 +136,7 @@ class _FileRoute:
 
 
 def _choose_route(stream: BinaryIO) -> OutputRelay | _FileRoute:
+    """Return the direct route to a regular file, and a relay to any other stream."""
     status = _stat(stream)
     if not status:
         return OutputRelay(stream, None)
@@ -164,6 +169,7 @@ def _is_device(stream: BinaryIO) -> bool:
 
 
 def _is_same_file(first: BinaryIO, second: BinaryIO) -> bool:
+    """Say whether two streams are known to lead to one file, pipe or terminal."""
     if first is second:
         return True
     first_status = _stat(first)

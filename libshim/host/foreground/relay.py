@@ -47,6 +47,7 @@ class OutputRelay:
                 os.close(writer)
 
     def copy_window_size(self) -> bool:
+        """Give the command's terminal the size of the real one, and say whether it is new."""
         if self._sink is None or self._writer is None:
             return False
         return system.copy_window_size(self._sink, self._writer)
@@ -75,9 +76,8 @@ class OutputRelay:
 
     def _copy_backlog(self, source: int) -> bool:
         """Copy what the command left unread, and say whether a background job may write more."""
-        remaining = (
-            system.count_unread(source) + _UNREPORTED_PTY_BYTES
-        )  # Such a job may never pause.
+        # There is a limit, since a background job may never pause.
+        remaining = system.count_unread(source) + _UNREPORTED_PTY_BYTES
         while remaining > 0 and system.wait([source], timeout=0):
             size = self._copy_piece(source)
             if not size:
@@ -86,14 +86,19 @@ class OutputRelay:
         return True
 
     def _copy_piece(self, source: int) -> int:
+        """Copy one piece, keep it in the tail, and return its size, which is 0 at the end."""
         piece = os.read(source, _CHUNK_SIZE)
         self.tail += piece
         if len(self.tail) > 2 * TAIL_SIZE:  # Trimming after every piece slows the relay down.
             del self.tail[:-TAIL_SIZE]
-        self._write(self.repeat_filter.strip_repeated(piece) if self.repeat_filter else piece)
+        if self.repeat_filter:
+            self._write(self.repeat_filter.strip_repeated(piece))
+        else:
+            self._write(piece)
         return len(piece)
 
     def _write(self, piece: bytes) -> None:
+        """Write a whole piece to the destination, and wait whenever that is full."""
         if self._sink is None:
             self._stream.write(piece)
             self._stream.flush()
@@ -117,6 +122,7 @@ class OutputRelay:
         threading.Thread(target=self._copy_to_end, args=[os.dup(source)], daemon=True).start()
 
     def _copy_to_end(self, source: int) -> None:
+        """Copy until either end closes, and then close `source`."""
         with suppress(OSError, ValueError):
             while piece := os.read(source, _CHUNK_SIZE):
                 self._write(piece)

@@ -4,7 +4,10 @@ HISTORY_LIMIT = 16 << 20
 
 
 class RepeatFilter:
-    """A rerun mostly begins as the failed run did. Without that part, the reader gets one run."""
+    """A filter that drops the start of a rerun's output, as far as the reader has had it.
+
+    A rerun mostly begins as the failed run did. Without that part, the reader gets one run.
+    """
 
     def __init__(self) -> None:
         self._delivered = bytearray()
@@ -14,10 +17,11 @@ class RepeatFilter:
 
     @property
     def is_stale(self) -> bool:
-        """Says whether the reader has had anything but the latest run's bytes."""
+        """Whether the reader has had anything but the latest run's bytes."""
         return self._has_diverged or self._position < len(self._delivered)
 
     def rewind(self) -> None:
+        """Begin a new run, whose output is compared with what has been delivered."""
         self._position = 0
         if not self._is_complete:
             self._has_diverged = True

@@ -24,6 +24,8 @@ _CHUNK_SIZE = 64 << 10
 
 
 class StdinReplay:
+    """A piped standard input that every run of the command can read from its start."""
+
     def __init__(self) -> None:
         """Raise `OSError` if standard input cannot be peeked at."""
         linux.peek(0)
@@ -42,11 +44,13 @@ class StdinReplay:
             os.close(reader)
 
     def close(self) -> None:
+        """Discard the spool, which is the copy of what the command has read."""
         if self._spool:
             self._spool.close()
             self._spool = None
 
     def _feed(self, pipe: int, stop: int) -> None:
+        """Write the spool and then new input to the command's pipe, and close the pipe."""
         try:
             with suppress(OSError):  # A connection that is reset has ended.
                 self._feed_spool(pipe, stop)
@@ -55,12 +59,14 @@ class StdinReplay:
             os.close(pipe)
 
     def _feed_spool(self, pipe: int, stop: int) -> None:
+        """Write what earlier runs have read to the command's pipe."""
         offset = 0
         while self._spool and offset < self._size and not linux.wait([stop], timeout=0):
             piece = os.pread(self._spool.fileno(), _CHUNK_SIZE, offset)
             offset += _write_and_wait_for_read(piece, pipe, stop)
 
     def _feed_new_input(self, pipe: int, stop: int) -> None:
+        """Offer standard input to the command, and consume and spool only what it reads."""
         while not linux.wait([stop], timeout=0):
             piece = linux.peek(0)
             if piece is None:

@@ -16,6 +16,7 @@ else:
 
 
 def can_set_handlers() -> bool:
+    """Say whether this is the main thread, the only one in which Python sets handlers."""
     return threading.current_thread() is threading.main_thread()
 
 

@@ -45,6 +45,7 @@ def wait(
 
 
 def _is_readable(descriptor: int) -> bool:
+    """Say whether a pipe has data or has ended."""
     try:
         return _peek_size(descriptor) > 0
     except OSError:
@@ -60,6 +61,7 @@ def count_unread(descriptor: int) -> int:
 
 
 def _peek_size(descriptor: int) -> int:
+    """Return the number of bytes that wait in a pipe. Raise `OSError` if it has ended."""
     return _winapi.PeekNamedPipe(msvcrt.get_osfhandle(descriptor))[-2]
 
 

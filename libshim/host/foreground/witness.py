@@ -23,6 +23,7 @@ def read_number() -> int:
 
 
 def answer_questions() -> None:
+    """Tell libshim whether each signal that it asks about came lately, until the input ends."""
     recent: set[int] = set()
     older: set[int] = set()
     while True:
@@ -45,6 +46,7 @@ def answer_questions() -> None:
 
 
 def main() -> None:
+    """Answer libshim's questions, and kill the command if libshim is killed."""
     command = read_number()
     if not command:
         return

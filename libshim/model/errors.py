@@ -2,12 +2,13 @@
 
 
 class LibshimError(Exception):
-    """The work failed. `message` says what, `cause` why, and `hint` what to do next."""
+    """A failure of the work. `message` says what, `cause` why, and `hint` what to do next."""
 
     exit_status = 1
 
     def __init__(self, code: str, message: str, *, hint: str, cause: str | None = None) -> None:
-        super().__init__(f"{message}: {cause}" if cause else message)
+        text = f"{message}: {cause}" if cause else message
+        super().__init__(text)
         self.code = code
         self.message = message
         self.cause = cause
@@ -21,6 +22,8 @@ class InputError(LibshimError):
 
 
 def describe_os_error(error: OSError) -> str:
-    """The system's words for a failure, without Python's `[Errno 13]`."""
-    words = error.strerror or str(error)
-    return f"{words}: {error.filename}" if error.filename else words
+    """Return the system's words for a failure, without Python's `[Errno 13]`."""
+    description = error.strerror or str(error)
+    if error.filename:
+        return f"{description}: {error.filename}"
+    return description

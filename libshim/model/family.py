@@ -15,6 +15,8 @@ NeedKind = Literal["library", "program", "data"]
 
 
 class Use(ManifestTable, frozen=True):
+    """Another family that a family's libraries link or open."""
+
     family: str
     from_toolkit: str = "0"
     opened: bool = False  # At run time, so that no table in the file shows it.
@@ -23,6 +25,8 @@ class Use(ManifestTable, frozen=True):
 
 
 class Family(ManifestTable, frozen=True):
+    """Files that are released together: their names, what they need, and how to judge them."""
+
     id: str
     title: str
     # A `toolkit` family is taken whole from one place, and is exported to shells. `driver` and
@@ -44,9 +48,8 @@ class Family(ManifestTable, frozen=True):
     # How to tell a file's version, and the version of the toolkit that it is from.
     version_text: str | None = None  # An expression that finds it in the file.
     version_function: str | None = None  # Returns it.
-    headers: tuple[
-        str, ...
-    ] = ()  # Patterns for those that define its `_MAJOR`, `_MINOR` and `_PATCHLEVEL`.
+    # Patterns for the headers that define its `_MAJOR`, `_MINOR` and `_PATCHLEVEL`.
+    headers: tuple[str, ...] = ()
     versioned_as_toolkit: bool = False
     toolkit_by_version: dict[str, str] = msgspec.field(default_factory=dict)  # From each on.
     toolkit_function: str | None = None
@@ -76,41 +79,54 @@ class Family(ManifestTable, frozen=True):
             validate_regex(key, getattr(self, key))
 
     def file_patterns(self, system: System) -> tuple[str, ...]:
+        """Return the glob patterns for the family's file names on one system."""
         return self.linux if system == "linux" else self.windows
 
     @property
     def need_kind(self) -> NeedKind:
-        """What kind of need its files meet."""
+        """The kind of need that the family's files meet."""
         kinds: dict[str, NeedKind] = {"tool": "program", "data": "data"}
         return kinds.get(self.kind, "library")
 
     @property
     def is_taken_whole(self) -> bool:
+        """Whether all of the family's files must come from one place."""
         return self.kind == "toolkit" or (self.kind == "data" and bool(self.parts))
 
     def oldest_gpu(self, version: Version) -> Version:
-        """The least compute capability that this version of it runs on, or `()`."""
+        """Return the least compute capability that a version of the family runs on, or `()`."""
         return _look_up_by_version(self.least_capability, version)
 
     def first_version_for_gpu(self, gpu: Version) -> Version:
+        """Return the family's first version with code for a GPU, or `()`."""
         return _look_up_by_version(self.first_for_capability, gpu)
 
     def toolkit_version_for(self, version: Version) -> Version:
+        """Return the version of the toolkit that a version of the family is from, or `()`."""
         return _look_up_by_version(self.toolkit_by_version, version)
 
     def dependencies_for_toolkit(self, toolkit: Version) -> list[Use]:
-        return [use for use in self.uses if parse_version(use.from_toolkit) <= (toolkit or (0,))]
+        """Return what the family uses in a version of its toolkit. An unknown one counts as 0."""
+        toolkit = toolkit or (0,)
+        return [use for use in self.uses if parse_version(use.from_toolkit) <= toolkit]
 
     def required_sublibraries(self, name: str) -> list[str]:
-        """The sub-libraries without which the main library of this name fails."""
+        """Return the sub-libraries without which the main library of this name fails."""
         match = re.fullmatch(r"([a-z]+)((?:\.so\.|64_)(\d+)(?:\.dll)?)", name.lower())
-        parts = self.required_parts.get(match[3], ()) if match else ()
-        return [f"{match[1]}_{part}{match[2]}" for part in parts if match]
+        if not match:
+            return []
+        stem, suffix, major = match.groups()
+        return [f"{stem}_{part}{suffix}" for part in self.required_parts.get(major, ())]
 
     def is_part(self, name: str) -> bool:
+        """Say whether a file is one of those that the family opens or includes later."""
         return bool(compile_globs(self.parts).match(name))
 
 
 def _look_up_by_version(table: dict[str, str], version: Version) -> Version:
-    reached = (value for start, value in table.items() if parse_version(start) <= version)
-    return max(map(parse_version, reached), default=())
+    """Return the highest value among the rows whose key is `version` or lower, or `()`."""
+    highest: Version = ()
+    for start, value in table.items():
+        if parse_version(start) <= version:
+            highest = max(highest, parse_version(value))
+    return highest

@@ -57,6 +57,8 @@ FindingCode = Literal[
 
 @dataclass(frozen=True)
 class Finding:
+    """One thing to tell the user: `message` gives the cause, and `hint` what to do about it."""
+
     code: FindingCode
     severity: Severity
     message: str
@@ -66,10 +68,11 @@ class Finding:
 
 
 def sort_findings(findings: Iterable[Finding]) -> tuple[Finding, ...]:
-    severities, codes = get_args(Severity), get_args(FindingCode)
-    return tuple(
-        sorted(
-            dict.fromkeys(findings),
-            key=lambda finding: (severities.index(finding.severity), codes.index(finding.code)),
-        )
-    )
+    """Return findings without repeats, the gravest first, and root causes before symptoms."""
+    severities = get_args(Severity)
+    codes = get_args(FindingCode)
+
+    def sort_key(finding: Finding) -> tuple[int, int]:
+        return severities.index(finding.severity), codes.index(finding.code)
+
+    return tuple(sorted(dict.fromkeys(findings), key=sort_key))

@@ -7,27 +7,35 @@ from collections.abc import Iterable, Sequence
 
 
 def format_name_list(words: Iterable[str], most: int = 4) -> str:
-    """`a`, `b` and 3 more."""
+    """Return distinct names as a list of at most `most` items: "`a`, `b` and 3 more"."""
     items = [f"`{word}`" for word in dict.fromkeys(words)]
     if len(items) > most:
-        items[most - 1 :] = [f"{len(items) - most + 1} more"]
+        shown_count = most - 1
+        items[shown_count:] = [f"{len(items) - shown_count} more"]
     return join_with_and(items)
 
 
 def join_with_and(items: Sequence[str]) -> str:
-    return " and ".join(filter(None, [", ".join(items[:-1]), *items[-1:]]))
+    """Join items as a sentence lists them: "a, b and c"."""
+    if not items:
+        return ""
+    leading = ", ".join(items[:-1])
+    return " and ".join(filter(None, [leading, items[-1]]))
 
 
 def format_size(size: int) -> str:
-    """`263 MB`, `1.2 GB`."""
+    """Return a number of bytes in round figures: `263 MB`, `1.2 GB`."""
     for unit, scale in (("GB", 10**9), ("MB", 10**6), ("kB", 10**3)):
-        if size >= scale * 0.9995:
-            return f"{size / scale:.{1 if size < 9.95 * scale else 0}f} {unit}"
+        if size >= scale * 0.9995:  # From here on, the next smaller unit would show 1000.
+            decimals = 1 if size < 9.95 * scale else 0
+            return f"{size / scale:.{decimals}f} {unit}"
     return f"{size} bytes"
 
 
 def quote_for_shell(text: str) -> str:
-    """For a command in a hint, to be pasted into this system's shell."""
+    """Quote one word of a command in a hint, so that it can be pasted into this system's shell."""
     if os.name != "nt":
         return shlex.quote(text)
-    return text if re.fullmatch(r"[\w:\\/.~+-]+", text) else f'"{text}"'
+    if re.fullmatch(r"[\w:\\/.~+-]+", text):
+        return text
+    return f'"{text}"'

@@ -5,6 +5,8 @@ from libshim.model.versions import Version, parse_version
 
 
 class DriverFacts(ManifestTable, frozen=True):
+    """The GPU driver's series, and the signs of clusters and containers, which may lack it."""
+
     schedulers: tuple[str, ...]  # Commands that submit a batch job.
     job_variables: tuple[str, ...]  # Set inside one.
     container_files: tuple[str, ...]
@@ -13,17 +15,24 @@ class DriverFacts(ManifestTable, frozen=True):
     series: dict[str, str]  # The newest CUDA that each runs, oldest first. Holds until the next.
 
     def newest_cuda_for(self, driver: Version) -> Version:
-        """The newest CUDA that a driver runs, or `()` if it is older than any series."""
-        rows = [cuda for series, cuda in self.series.items() if int(series) <= driver[0]]
-        return parse_version(rows[-1]) if rows else ()
+        """Return the newest CUDA that a driver runs, or `()` if it is older than any series."""
+        newest = ""
+        for series, cuda in self.series.items():
+            if int(series) <= driver[0]:
+                newest = cuda
+        return parse_version(newest)
 
     def minimum_series_for(self, cuda: Version) -> str | None:
-        """The first series that is as new as a toolkit."""
-        rows = self.series.items()
-        return next((series for series, own in rows if parse_version(own) >= cuda[:2]), None)
+        """Return the first driver series that is as new as a version of CUDA, or None."""
+        for series, newest_cuda in self.series.items():
+            if parse_version(newest_cuda) >= cuda[:2]:
+                return series
+        return None
 
 
 class SearchLocations(ManifestTable, frozen=True):
+    """The folders in which one system usually keeps toolkits and their libraries."""
+
     in_toolkit: tuple[str, ...]  # Glob patterns. Also in a conda environment or package.
     in_site_packages: tuple[str, ...]
     toolkits: tuple[str, ...]  # Under `/`, or under Program Files.
@@ -34,6 +43,8 @@ class SearchLocations(ManifestTable, frozen=True):
 
 
 class WindowsDlls(ManifestTable, frozen=True):
+    """The DLLs that come with Windows or with Python."""
+
     api_sets: tuple[str, ...]  # Prefixes of names that the loader maps to its own DLLs.
     known: frozenset[str]  # Always Windows' own copy, whatever other folders hold.
     system: frozenset[str]  # In System32, and searched for like any other.

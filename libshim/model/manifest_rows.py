@@ -42,40 +42,54 @@ class Row(ManifestTable, frozen=True, kw_only=True):
 
     @property
     def name(self) -> str:
+        """The package's name in its index."""
         return self.wheel or self.conda
 
     @property
     def kind(self) -> Literal["wheel", "conda"]:
+        """The kind of index that has the package."""
         return "wheel" if self.wheel else "conda"
 
     @property
     def toolkit_releases(self) -> tuple[Version, ...]:
+        """The entries of `toolkits`, as versions."""
         return tuple(map(parse_version, self.toolkits))
 
     @property
     def is_toolkit_component(self) -> bool:
+        """Whether the package is released as a part of its toolkit."""
         return bool(self.toolkits) and not self.separate
 
     def is_for_platform(self, platform: Platform) -> bool:
+        """Say whether the package is built for a platform."""
         return f"{platform.system}-{platform.machine}" in self.platforms
 
     def is_compatible(self, toolkit: Toolkit, release: Version, built_with: Version) -> bool:
-        """Whether its build for `release` suits a program that was built with `built_with`."""
-        depth = min(len(built_with), len(release), 1 if toolkit.is_minor_compatible(release) else 2)
-        is_same = built_with[:depth] == release[:depth]
-        return is_same and built_with < parse_version(self.builds_before)
+        """Say whether the package's build for `release` suits a program built with `built_with`."""
+        significant_numbers = 1 if toolkit.is_minor_compatible(release) else 2
+        depth = min(len(built_with), len(release), significant_numbers)
+        is_same_release = built_with[:depth] == release[:depth]
+        return is_same_release and built_with < parse_version(self.builds_before)
 
     def file_patterns(
         self, family: Family, toolkit: Toolkit, release: Version, system: System
     ) -> tuple[str, ...]:
-        """The family's files in its build for one release of the toolkit."""
+        """Return patterns for a family's files in the build for one release of the toolkit."""
+        patterns: list[str] = []
+        if self.is_toolkit_component:
+            patterns += toolkit.file_names_for(family, release, system)
         major, minor = (*release, "*", "*")[:2]
-        own = (name.format(major=major, minor=minor) for name in self.names)
-        usual = toolkit.file_names_for(family, release, system) if self.is_toolkit_component else ()
-        return (*usual, *filter(compile_globs(family.file_patterns(system)).match, own))
+        family_pattern = compile_globs(family.file_patterns(system))
+        for template in self.names:
+            name = template.format(major=major, minor=minor)
+            if family_pattern.match(name):
+                patterns.append(name)
+        return tuple(patterns)
 
 
 class Alias(ManifestTable, frozen=True):
+    """A rule that lets a library stand under another's name."""
+
     wanted: tuple[str, ...]  # Glob patterns.
     actual: tuple[str, ...]
     reason: str

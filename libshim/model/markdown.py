@@ -6,17 +6,23 @@ _UNPRINTABLE = re.compile("[\0-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff]")
 
 
 def format_inline_code(text: str) -> str:
+    """Return a text as a code span, which no backtick inside it can end."""
     text = _UNPRINTABLE.sub("?", text) or " "
-    fence = "`" * (max(map(len, re.findall("`+", text)), default=0) + 1)
-    return f"{fence} {text} {fence}" if "`" in text else f"{fence}{text}{fence}"
+    longest_run = max(map(len, re.findall("`+", text)), default=0)
+    fence = "`" * (longest_run + 1)
+    if "`" in text:
+        return f"{fence} {text} {fence}"
+    return f"{fence}{text}{fence}"
 
 
 def escape_prose(text: str) -> str:
-    """For one of libshim's sentences, whose literals are in backticks."""
+    """Escape one of libshim's sentences, and keep its literals in backticks as code spans."""
     pieces = re.split(r"`([^`]+)`(?!`)", _UNPRINTABLE.sub("?", text))
-    return "".join(
-        format_inline_code(piece)
-        if index % 2
-        else re.sub(r"[\\`*_\[\]<>&~|#@$]|:(?=//)", r"\\\g<0>", piece)
-        for index, piece in enumerate(pieces)
-    )
+    escaped = []
+    for index, piece in enumerate(pieces):
+        is_literal = index % 2 == 1  # `re.split` gives prose and literals in turn.
+        if is_literal:
+            escaped.append(format_inline_code(piece))
+        else:
+            escaped.append(re.sub(r"[\\`*_\[\]<>&~|#@$]|:(?=//)", r"\\\g<0>", piece))
+    return "".join(escaped)

@@ -63,12 +63,15 @@ class Need:
 
     @property
     def is_library_data(self) -> bool:
-        """Whether it is a file that a library looks for, and that comes in its package."""
+        """Whether this is a file that a library looks for, and that comes in its package."""
         return self.kind == "data" and self.opener is not None
 
     @property
     def accepts_any_version(self) -> bool:
-        """Code that opens `libzbar.so`, or has `find_library` look for it, names no version."""
+        """Whether any version of the library will do.
+
+        Code that opens `libzbar.so`, or has `find_library` look for it, names no version.
+        """
         return self.name.endswith(".so") and self.origin in ("inferred", "observed", "named")
 
 
@@ -77,9 +80,10 @@ def merge_needs(needs: Iterable[Need]) -> tuple[Need, ...]:
     merged: dict[tuple[str, str], Need] = {}
     for need in needs:
         earlier = merged.setdefault(need.key, need)
+        origin: NeedOrigin = "observed" if earlier.origin == "observed" else need.origin
         merged[need.key] = replace(
             need,
-            origin="observed" if earlier.origin == "observed" else need.origin,
+            origin=origin,
             child_programs=tuple(dict.fromkeys(earlier.child_programs + need.child_programs)),
             is_for_all_children=earlier.is_for_all_children or need.is_for_all_children,
         )
@@ -98,6 +102,8 @@ class ConsumerBinary:
 
 @dataclass(frozen=True)
 class Consumer:
+    """One package or program in a target, with all that is known of what it will load."""
+
     name: str
     location: Path  # The package's folder, or the binary.
     modules: tuple[str, ...] = ()  # The top-level imports that bring it in.
@@ -124,10 +130,11 @@ class Consumer:
 
     @property
     def title(self) -> str:
+        """The name for messages, such as `tensorflow 2.2.0`."""
         if self.distribution and not self.called:
             return f"{self.distribution.name} {self.distribution.version}"
         return self.called or self.name
 
     def toolkit_for(self, family: Family) -> Version:
-        """The version of that family's toolkit that it was built with, or `()`."""
+        """Return the version of a family's toolkit that the consumer was built with, or `()`."""
         return self.built_with.get(family.stack, ())

@@ -29,6 +29,7 @@ class Package(msgspec.Struct, frozen=True):
 
     @property
     def is_distro_package(self) -> bool:
+        """Whether the package is a Linux distribution's."""
         return self.kind in ("deb", "rpm")
 
     def __str__(self) -> str:
@@ -40,14 +41,15 @@ class MachineLimits:
     """What a file has to run on. `()` means unknown."""
 
     glibc: Version = ()
-    toolkits: Mapping[str, Version] = field(
-        default_factory=dict
-    )  # The newest that the driver runs.
+    # The newest version of each that the driver runs.
+    toolkits: Mapping[str, Version] = field(default_factory=dict)
     capabilities: tuple[Version, ...] = ()
 
 
 @dataclass(frozen=True)
 class Download:
+    """A package to fetch: its address, and the files to take from it."""
+
     package: Package  # With `filename` and `sha256`.
     families: PatternsByFamily = field(hash=False)  # What to take from it.
     size: int | None
@@ -57,16 +59,24 @@ class Download:
 
 @dataclass(frozen=True)
 class Mirrors:
-    """From libshim's own configuration. Where set, each replaces the other clients' settings."""
+    """The indexes in libshim's own configuration. Where set, each replaces the other clients'."""
 
     conda_channels: tuple[str, ...] = field(default=(), repr=False)  # May hold credentials.
     python_indexes: tuple[str, ...] = field(default=(), repr=False)
 
 
 def distro_install_command(packages: Iterable[Package]) -> str:
-    """What installs those of them that are the distribution's, for someone with root."""
-    programs = {"deb": "apt-get", "rpm": "dnf"}
-    names = {
-        package.name: programs[package.kind] for package in packages if package.is_distro_package
-    }
-    return f"sudo {min(names.values())} install {' '.join(sorted(names))}" if names else ""
+    """Return the command with which root installs the distribution's packages among these.
+
+    The command is empty if there are none.
+    """
+    installers = {"deb": "apt-get", "rpm": "dnf"}
+    installer_by_name = {}
+    for package in packages:
+        if package.is_distro_package:
+            installer_by_name[package.name] = installers[package.kind]
+    if not installer_by_name:
+        return ""
+    installer = min(installer_by_name.values())
+    names = " ".join(sorted(installer_by_name))
+    return f"sudo {installer} install {names}"

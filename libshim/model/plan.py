@@ -66,31 +66,40 @@ class Candidate(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, c
 
     @property
     def rejection_key(self) -> tuple[str, Path | None]:
-        """What a failure rules out. An index has many builds of a family, and one try is enough."""
+        """The family and file that a failure of this candidate rules out.
+
+        An index has many builds of a family, and one try is enough, so their key has no file.
+        """
         is_one_of_many = self.form == "download" and not self.is_distro_package
-        return self.family, None if is_one_of_many else self.file
+        if is_one_of_many:
+            return self.family, None
+        return self.family, self.file
 
     @property
     def is_distro_package(self) -> bool:
+        """Whether the file is from a Linux distribution's package."""
         return bool(self.package and self.package.is_distro_package)
 
     @property
     def is_packed(self) -> bool:
+        """Whether the file has yet to be downloaded or unpacked."""
         return self.form != "file"
 
     @property
     def is_untrusted(self) -> bool:
-        """It lies on this machine, and fits but for who can replace it."""
-        code = self.objection and self.objection.code
-        return code == "untrusted-file" and self.form != "download"
+        """Whether the file lies on this machine, and fits but for who can replace it."""
+        if not self.objection:
+            return False
+        return self.objection.code == "untrusted-file" and self.form != "download"
 
     @property
     def search_location(self) -> Path:
-        """What `--search` would be given for it."""
+        """The archive or folder that `--search` would be given for this file."""
         return self.path if self.is_packed else self.path.parent
 
     @property
     def package_name(self) -> str:
+        """The name of the file's package, which is empty if none is known."""
         return self.package.name if self.package else ""
 
 
@@ -104,24 +113,23 @@ class ConsumerPlan(msgspec.Struct, frozen=True):
     links: dict[str, Candidate]  # The choices that a shim has to deliver.
     loads: dict[str, Path]  # The file behind each toolkit library's name, once it is applied.
     unmet_needs: dict[str, bool]  # Each name that nothing meets, and whether it is required.
-    considered_candidates: dict[
-        str, tuple[Candidate, ...]
-    ]  # By name, each with whatever ruled it out.
-    provider_misses: dict[
-        str, tuple[Objection, ...]
-    ]  # By name: why a provider had nothing to offer.
-    is_skipped: bool = False  # It cannot be cured, so nothing is downloaded or linked for it.
-    requested_links: tuple[
-        str, ...
-    ] = ()  # The links that it asks for. The rest are their dependencies.
+    # By name, each with whatever ruled it out.
+    considered_candidates: dict[str, tuple[Candidate, ...]]
+    # By name: why a provider had nothing to offer.
+    provider_misses: dict[str, tuple[Objection, ...]]
+    is_skipped: bool = False  # It cannot be fixed, so nothing is downloaded or linked for it.
+    # The links that the consumer asks for. The rest are their dependencies.
+    requested_links: tuple[str, ...] = ()
     replaces_a_file: bool = False  # One of those stands in for a file that is there but unfit.
 
     @property
     def lacks_a_required_need(self) -> bool:
+        """Whether any required need is unmet."""
         return any(self.unmet_needs.values())
 
     @property
     def has_failed(self) -> bool:
+        """Whether the consumer is skipped, or would still lack something that it requires."""
         return self.is_skipped or self.lacks_a_required_need
 
     def is_held_up_by(self, name: str) -> bool:
@@ -130,14 +138,27 @@ class ConsumerPlan(msgspec.Struct, frozen=True):
 
 
 class Plan(msgspec.Struct, frozen=True):
+    """The plans for all of a target's consumers."""
+
     consumer_plans: tuple[ConsumerPlan, ...]
 
     def find_consumer_plan(self, consumer: str) -> ConsumerPlan | None:
-        return next((part for part in self.consumer_plans if part.consumer == consumer), None)
+        """Return the plan for the consumer of this name, or None."""
+        for consumer_plan in self.consumer_plans:
+            if consumer_plan.consumer == consumer:
+                return consumer_plan
+        return None
 
     def links_of(self, consumer: str) -> dict[str, Candidate]:
-        return part.links if (part := self.find_consumer_plan(consumer)) else {}
+        """Return a consumer's links by name, or none if it has no plan."""
+        consumer_plan = self.find_consumer_plan(consumer)
+        return consumer_plan.links if consumer_plan else {}
 
     def choices_with_form(self, form: str) -> Iterator[Candidate]:
-        parts = (part for part in self.consumer_plans if not part.is_skipped)
-        return (c for part in parts for c in part.choices.values() if c.form == form)
+        """Yield the choices that have this form, for every consumer that is not skipped."""
+        for consumer_plan in self.consumer_plans:
+            if consumer_plan.is_skipped:
+                continue
+            for choice in consumer_plan.choices.values():
+                if choice.form == form:
+                    yield choice

@@ -8,16 +8,18 @@ ProgressCallback = Callable[[int], None]  # Takes the number of bytes done so fa
 
 
 class Progress(Protocol):
-    """Called from several threads at once."""
+    """A receiver of news about slow work. Several threads may call it at once."""
 
     def note(self, text: str) -> None:
-        """A line of status."""
+        """Show a line of status."""
 
     def task(self, label: str, total: int | None) -> AbstractContextManager[ProgressCallback]:
-        """Work on `total` bytes, which lasts as long as the `with` block."""
+        """Show work on `total` bytes for as long as the `with` block lasts."""
 
 
 class _NullProgress:
+    """A `Progress` that shows nothing."""
+
     def note(self, text: str) -> None:
         pass
 

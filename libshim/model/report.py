@@ -7,10 +7,13 @@ from libshim.model.findings import Finding
 
 SCHEMA = 1
 ARCHIVE_ORIGIN = "an archive"  # The origin of a link whose `source` has yet to be unpacked.
+_CHANGE_FIELDS = ("changed", "downloads", "links", "unlinked")
 
 
 @dataclass(frozen=True)
 class NeedStatus:
+    """Whether one need is met, and by which file."""
+
     name: str
     required: bool
     status: Literal["ok", "missing", "unusable"]
@@ -20,6 +23,8 @@ class NeedStatus:
 
 @dataclass(frozen=True)
 class PlannedLink:
+    """A file that a fix provides under a name."""
+
     name: str
     source: str
     origin: str
@@ -29,6 +34,8 @@ class PlannedLink:
 
 @dataclass(frozen=True)
 class PlannedDownload:
+    """A package that a fix downloads."""
+
     package: str
     version: str
     filename: str | None
@@ -40,6 +47,8 @@ class PlannedDownload:
 
 @dataclass(frozen=True)
 class Report:
+    """A target's needs and findings, and what a command changes there."""
+
     target: str
     needs: tuple[NeedStatus, ...] = ()
     findings: tuple[Finding, ...] = ()
@@ -51,13 +60,14 @@ class Report:
 
     @property
     def ok(self) -> bool:
-        """Nothing is wrong. There may be warnings."""
+        """Whether no finding is an error. There may be warnings."""
         return all(finding.severity != "error" for finding in self.findings)
 
 
 def report_to_dict(report: Report, *, with_changes: bool = False) -> dict[str, Any]:
-    """For `--json`."""
+    """Return a report as `--json` prints it."""
     fields = asdict(report)
-    for key in () if with_changes else ("changed", "downloads", "links", "unlinked"):
-        del fields[key]
+    if not with_changes:
+        for key in _CHANGE_FIELDS:
+            del fields[key]
     return {"schema": SCHEMA, "ok": report.ok, **fields}

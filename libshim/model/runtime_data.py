@@ -7,6 +7,8 @@ from libshim.model.names import compile_globs
 
 
 class RuntimeDataRow(ManifestTable, frozen=True):
+    """The files that one library looks for, and how to tell it where they are."""
+
     library: str  # A glob pattern for its name.
     what: str  # Completes "it looks for its ...".
     files: tuple[str, ...]  # Patterns for their paths in a package.
@@ -19,19 +21,36 @@ class RuntimeDataRow(ManifestTable, frozen=True):
 
 
 class RuntimeDataRules(ManifestTable, frozen=True):
+    """The contents of `manifests/data.toml`."""
+
     never_linked: tuple[str, ...]
     row: tuple[RuntimeDataRow, ...]
 
     def rows_for(self, *libraries: str) -> list[RuntimeDataRow]:
-        return [r for r in self.row if any(map(compile_globs([r.library]).match, libraries))]
+        """Return the rows that apply to any of these libraries."""
+        rows = []
+        for row in self.row:
+            pattern = compile_globs([row.library])
+            if any(map(pattern.match, libraries)):
+                rows.append(row)
+        return rows
 
     def extract_patterns(self, *libraries: str) -> tuple[str, ...]:
-        """The patterns for all that is kept of a package that holds these."""
-        files = (pattern for row in self.rows_for(*libraries) for pattern in row.files)
-        return ("lib*.so*", *files)
+        """Return the patterns for all that is kept of a package that holds these libraries."""
+        patterns = ["lib*.so*"]
+        for row in self.rows_for(*libraries):
+            patterns += row.files
+        return tuple(patterns)
 
     def relocation_problem(self, library: str) -> str | None:
-        """Why it cannot work from the store. Completes the sentence "The file ..."."""
-        fixed = [row.what for row in self.rows_for(library) if not row.variable]
-        text = "looks for its {} in a folder that is compiled in, and that nothing overrides"
-        return text.format(fixed[0]) if fixed else None
+        """Return why a library cannot work from the store, or None if it can.
+
+        The text completes the sentence "The file ...".
+        """
+        for row in self.rows_for(library):
+            if not row.variable:
+                return (
+                    f"looks for its {row.what} in a folder that is compiled in, "
+                    "and that nothing overrides"
+                )
+        return None

@@ -35,12 +35,13 @@ class Preload(ManifestTable, frozen=True):
     stems: tuple[str, ...]  # In order: `libcublas`, `cublas64`.
 
     def __post_init__(self) -> None:
-        if any("{" in folder.replace("{toolkit}", "") for folder in self.folders):
-            raise ValueError("`folders` may hold `{toolkit}` and no other field")
+        for folder in self.folders:
+            if "{" in folder.replace("{toolkit}", ""):
+                raise ValueError("`folders` may hold `{toolkit}` and no other field")
 
 
 class Extensions(ManifestTable, frozen=True):
-    """How to tell that another package's binary was built against this one."""
+    """The signs that another package's binary was built against this package."""
 
     folder: str
     libraries: tuple[str, ...]  # Glob patterns for those in it that such a binary links.
@@ -60,7 +61,7 @@ class Builds(ManifestTable, frozen=True):
 
 
 class Files(ManifestTable, frozen=True):
-    """What it loads on one system. Paths are glob patterns, relative to the package's folder."""
+    """The files that a package loads on one system, as glob patterns relative to its folder."""
 
     required: tuple[str, ...] = ()  # Loaded as Python loads a module, in this order.
     plugins: tuple[str, ...] = ()  # Required too, but opened later by the package's own code.
@@ -94,6 +95,8 @@ class Files(ManifestTable, frozen=True):
 
 
 class ComposedName(ManifestTable, frozen=True):
+    """One library whose name the package puts together from a stem and a version."""
+
     stem: str
     symbol: str  # Present in the opener only if the build uses the library.
     macros: tuple[str, ...] = ()  # The first that the header defines gives the version.
@@ -124,11 +127,15 @@ class Release(ManifestTable, frozen=True):
 
     @property
     def kernels(self) -> Kernels:
-        return Kernels(*(tuple(map(parse_version, row)) for row in (self.machine_code, self.ptx)))
+        """The GPUs that the release has code for."""
+        return Kernels(
+            machine_code=tuple(map(parse_version, self.machine_code)),
+            ptx=tuple(map(parse_version, self.ptx)),
+        )
 
 
 class CpuBuild(ManifestTable, frozen=True):
-    """One reason for a build to have no GPU code, and its cure."""
+    """One reason for a build to have no GPU code, and what to do about it."""
 
     why: str  # `{package}` is the one at fault.
     # It applies where all of these hold.
@@ -175,6 +182,8 @@ class Manifest(ManifestTable, frozen=True, kw_only=True):
 
 
 class Stack(Manifest, frozen=True, kw_only=True):
+    """A manifest that describes one framework or toolkit."""
+
     name: str
     title: str
     toolkit: Toolkit | None = None  # If its families are one.
@@ -204,20 +213,25 @@ class Stack(Manifest, frozen=True, kw_only=True):
     cpu_builds: tuple[CpuBuild, ...] = ()  # The first that applies is used.
 
     def __post_init__(self) -> None:
-        if not bool(self.distributions) == bool(self.modules) == bool(self.files):
+        framework_values = (self.distributions, self.modules, self.files)
+        if any(framework_values) and not all(framework_values):
             raise ValueError("`distributions`, `modules` and `files` each need an entry")
         if self.toolkit_stated:
             validate_regex("toolkit_stated", self.toolkit_stated.says, with_group=True)
-        versions = [parse_version(row.version) for row in self.releases]
+        versions = [parse_version(release.version) for release in self.releases]
         if versions != sorted(set(versions)):
             raise ValueError("`releases` must be in order, oldest first")
 
     @property
     def can_conflict(self) -> bool:
-        """Whether it may want other files than another stack has, under a toolkit's names."""
-        follows = any(files.builds for files in self.files.values())
-        return bool(self.uses or self.toolkit) and not (follows or self.falls_back)
+        """Whether the stack may want other files than another has, under a toolkit's names."""
+        has_toolkit = bool(self.uses or self.toolkit)
+        follows_another_stack = any(files.builds for files in self.files.values())
+        return has_toolkit and not follows_another_stack and not self.falls_back
 
     def find_release(self, version: Version) -> Release | None:
-        rows = reversed(self.releases)
-        return next((row for row in rows if parse_version(row.version) <= version), None)
+        """Return the row of `releases` that covers a version, or None if all are newer."""
+        for release in reversed(self.releases):
+            if parse_version(release.version) <= version:
+                return release
+        return None

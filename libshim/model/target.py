@@ -21,30 +21,36 @@ class Distribution:
 
     @property
     def site_directory(self) -> Path:
+        """The folder that the package is installed in."""
         return self.metadata.parent
 
     @cached_property
     def installer(self) -> str:
+        """The tool that installed the package, in lower case, or an empty text."""
         return self._read_metadata_file("INSTALLER").strip().lower()
 
     @cached_property
     def requirements(self) -> tuple[str, ...]:
+        """The package's `Requires-Dist` lines."""
         headers = self._read_metadata_file("METADATA").partition("\n\n")[0]
         return tuple(re.findall(r"^Requires-Dist: *(.+)$", headers, re.MULTILINE))
 
     @cached_property
     def top_level_names(self) -> frozenset[str]:
-        """The names that its files begin with, which are those that it can be imported by."""
-        return frozenset(
-            re.findall(r"^(\w+)[/.]", self._read_metadata_file("RECORD"), re.MULTILINE)
-        )
+        """The names that the package's paths begin with, by which it can be imported."""
+        record = self._read_metadata_file("RECORD")
+        return frozenset(re.findall(r"^(\w+)[/.]", record, re.MULTILINE))
 
     @cached_property
     def binaries(self) -> list[Path]:
+        """The package's shared libraries and extension modules."""
         return self.files_matching(r"\.(so(\.\d+)*|pyd|dll),")
 
     def files_matching(self, pattern: str) -> list[Path]:
-        """Its files whose line in `RECORD` matches. Packages list tens of thousands."""
+        """Return the package's files whose line in `RECORD` matches a regular expression.
+
+        Packages list tens of thousands of files, so only the lines that match are parsed.
+        """
         expression = re.compile(pattern)
         lines = filter(expression.search, self._read_metadata_file("RECORD").splitlines())
         try:
@@ -53,6 +59,7 @@ class Distribution:
             return []
 
     def _read_metadata_file(self, name: str) -> str:
+        """Return the text of a file in the metadata folder, or an empty one if it is unreadable."""
         try:
             return (self.metadata / name).read_text(encoding="utf-8", errors="replace")
         except OSError:
@@ -61,6 +68,8 @@ class Distribution:
 
 @dataclass(frozen=True)
 class CondaPackage:
+    """A package that conda has installed in an environment."""
+
     name: str
     version: str
     build: str
@@ -69,6 +78,8 @@ class CondaPackage:
 
 @dataclass(frozen=True)
 class Interpreter:
+    """A target's Python, and the folders that it imports from."""
+
     executable: Path
     program: Path  # The binary that really runs: a venv's executable only leads to it.
     prefix: Path
@@ -81,6 +92,8 @@ class Interpreter:
 
 @dataclass(frozen=True)
 class Target:
+    """An environment, with or without Python, or a binary or folder of binaries."""
+
     path: Path  # An environment's prefix, or the binary or folder.
     kind: Literal["venv", "conda", "system", "binary"]
     platform: Platform

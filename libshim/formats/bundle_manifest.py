@@ -18,6 +18,8 @@ NameFilter = Callable[[str], bool]  # Says whether libshim may provide a library
 
 
 class BundledFile(msgspec.Struct, frozen=True):
+    """A file's name, size and hash."""
+
     name: str
     size: int
     sha256: str
@@ -54,6 +56,8 @@ class BundledConsumer(msgspec.Struct, frozen=True):
 
 
 class BundleManifest(msgspec.Struct, frozen=True):
+    """The contents of `libshim-bundle.json`."""
+
     format: int
     system: str
     machine: str
@@ -62,14 +66,25 @@ class BundleManifest(msgspec.Struct, frozen=True):
 
     @property
     def packages(self) -> list[BundledPackage]:
-        return list(dict.fromkeys(part for build in self.builds for part in build.parts))
+        """The packages of all consumers, each once."""
+        packages: list[BundledPackage] = []
+        for consumer in self.builds:
+            packages += consumer.parts
+        return list(dict.fromkeys(packages))
 
     @property
     def files(self) -> list[BundledFile]:
-        files = [library.file for part in self.packages for library in part.libraries]
-        files += [file for part in self.packages for file in part.data]
-        files += [part.licence for part in self.packages if part.licence]
-        return list({(file.sha256, file.size): file for file in files}.values())
+        """The files to pack, each content once: libraries, then data, then licences."""
+        libraries: list[BundledFile] = []
+        data: list[BundledFile] = []
+        licences: list[BundledFile] = []
+        for package in self.packages:
+            libraries += [library.file for library in package.libraries]
+            data += package.data
+            if package.licence:
+                licences.append(package.licence)
+        by_content = {(file.sha256, file.size): file for file in libraries + data + licences}
+        return list(by_content.values())
 
 
 def decode_manifest(data: bytes, path: Path, can_provide: NameFilter) -> BundleManifest:
@@ -78,31 +93,57 @@ def decode_manifest(data: bytes, path: Path, can_provide: NameFilter) -> BundleM
     hint = "upgrade libshim here, or export it with this version."
     require_known_format(document, FORMAT, path, hint)
     manifest = msgspec.convert(document, BundleManifest)
-    if not manifest.packages or not all(part.libraries for part in manifest.packages):
+    packages = manifest.packages
+    if not packages or not all(package.libraries for package in packages):
         raise ValueError("it lists no files")
-    for part in manifest.packages:
-        files = {library.file for library in part.libraries}
-        if len({file.name for file in files}) < len(files):
-            raise ValueError(f"it lists two files of `{part.family}` under one name")
-        for name in (name for item in part.libraries for name in (item.name, item.file.name)):
-            if not can_be_bundled(name, can_provide):
-                raise ValueError(f"`{name[:100]}` cannot be the name of a bundled library")
-        taken = {file.name for file in files}
-        for name in sorted(file.name for file in part.data):
-            clashes = not taken.isdisjoint(map(str, (name, *PurePosixPath(name).parents)))
-            if clashes or "/" not in name or not is_safe_entry_path(name):
-                raise ValueError(f"`{name[:100]}` cannot be the path of a library's own file")
-            taken.add(name)
-    for file in (file for build in manifest.builds for file in build.evidence):
-        if not all(re.fullmatch(r"\w[\w.+-]*", step) for step in file.name.split("/")):
-            raise ValueError(f"`{file.name[:100]}` cannot be the name of a package's file")
+    for package in packages:
+        _validate_library_names(package, can_provide)
+        _validate_data_paths(package)
+    for consumer in manifest.builds:
+        _validate_evidence_paths(consumer)
     return manifest
 
 
 def can_be_bundled(name: str, can_provide: NameFilter) -> bool:
-    """A plain file name, which leads out of no folder. The driver and glibc never travel."""
-    return (
-        bool(re.fullmatch(r"\w[\w.+-]{0,200}", name, re.ASCII))
-        and name.lower().rstrip(".") not in (RECORD_FILENAME.lower(), LICENCE_FILENAME.lower())
-        and can_provide(name)
-    )
+    """Say whether a bundle may hold a library under this name.
+
+    The name must be a plain one, which leads out of no folder. The driver and glibc never travel.
+    """
+    if not re.fullmatch(r"\w[\w.+-]{0,200}", name, re.ASCII):
+        return False
+    is_reserved = name.lower().rstrip(".") in (RECORD_FILENAME.lower(), LICENCE_FILENAME.lower())
+    return not is_reserved and can_provide(name)
+
+
+def _validate_library_names(package: BundledPackage, can_provide: NameFilter) -> None:
+    """Raise `ValueError` if two files share a name, or a library's name cannot be bundled."""
+    files = {library.file for library in package.libraries}
+    file_names = {file.name for file in files}
+    if len(file_names) < len(files):
+        raise ValueError(f"it lists two files of `{package.family}` under one name")
+    for library in package.libraries:
+        for name in (library.name, library.file.name):
+            if not can_be_bundled(name, can_provide):
+                raise ValueError(f"`{name[:100]}` cannot be the name of a bundled library")
+
+
+def _validate_data_paths(package: BundledPackage) -> None:
+    """Raise `ValueError` if a data file's path is unsafe, has no folder, or clashes.
+
+    A path clashes if another file has that path, or the path of a folder above it.
+    """
+    taken = {library.file.name for library in package.libraries}
+    for path in sorted(file.name for file in package.data):
+        folders = map(str, PurePosixPath(path).parents)
+        clashes = path in taken or not taken.isdisjoint(folders)
+        if clashes or "/" not in path or not is_safe_entry_path(path):
+            raise ValueError(f"`{path[:100]}` cannot be the path of a library's own file")
+        taken.add(path)
+
+
+def _validate_evidence_paths(consumer: BundledConsumer) -> None:
+    """Raise `ValueError` if the path of a consumer's evidence has a step that is no plain name."""
+    for file in consumer.evidence:
+        for step in file.name.split("/"):
+            if not re.fullmatch(r"\w[\w.+-]*", step):
+                raise ValueError(f"`{file.name[:100]}` cannot be the name of a package's file")

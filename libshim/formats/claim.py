@@ -12,12 +12,16 @@ FORMAT = 1
 
 
 class FolderIdentity(msgspec.Struct, frozen=True):
+    """A folder's path, with the numbers that tell it from another folder of that path."""
+
     path: str
     inode: int
     volume: int
 
 
 class Claim(msgspec.Struct, frozen=True):
+    """The contents of a claim's file."""
+
     format: int
     user: str  # Paths are percent-encoded, since they need not be UTF-8.
     target: str
@@ -28,10 +32,12 @@ class Claim(msgspec.Struct, frozen=True):
 
     @property
     def target_path(self) -> Path:
+        """The target that the generation belongs to."""
         return _decode_path(self.target)
 
     @property
     def generation_path(self) -> Path:
+        """The folder of the generation that uses the entries."""
         return _decode_path(self.user)
 
 
@@ -51,6 +57,7 @@ def read_claim(path: Path) -> Claim | None:
 
 
 def encode_path(path: Path) -> str:
+    """Return a path percent-encoded, as a claim holds it."""
     return quote(os.fsencode(path), safe="/\\: ")
 
 

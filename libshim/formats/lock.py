@@ -6,7 +6,7 @@ from pathlib import Path
 import msgspec
 
 from libshim.formats.version import require_known_format
-from libshim.host.text import parse_toml, read_text, read_text_or_empty
+from libshim.host.text import describe_read_error, parse_toml, read_text, read_text_or_empty
 from libshim.model.errors import InputError
 from libshim.model.pins import LockTable, Pin
 from libshim.model.platform import Platform
@@ -14,6 +14,7 @@ from libshim.model.platform import Platform
 FORMAT = 1
 LOCKFILE_NAME = "libshim.lock"
 _HEADING = "# Written by `libshim lock`. `libshim fix --from FILE` provides exactly these files.\n"
+_SIGNS_OF_A_LOCK = r"^# Written by `libshim lock`|^\[consumers\b"
 
 
 class LockedConsumer(LockTable, frozen=True):
@@ -25,6 +26,8 @@ class LockedConsumer(LockTable, frozen=True):
 
 
 class Lock(LockTable, frozen=True):
+    """The contents of `libshim.lock`."""
+
     format: int
     platform: str
     consumers: dict[str, LockedConsumer]
@@ -39,20 +42,22 @@ def platform_name(platform: Platform) -> str:
 
 
 def encode_lock(lock: Lock) -> bytes:
+    """Return the contents of a lock's file."""
     import tomli_w
 
-    return f"{_HEADING}\n{tomli_w.dumps(msgspec.to_builtins(lock))}".encode()
+    body = tomli_w.dumps(msgspec.to_builtins(lock))
+    return f"{_HEADING}\n{body}".encode()
 
 
 def is_lockfile(path: Path) -> bool:
-    """Whole or not. Other tools' files end in `.lock` too."""
-    signs = r"^# Written by `libshim lock`|^\[consumers\b"
-    return path.name == LOCKFILE_NAME or bool(
-        re.search(signs, read_text_or_empty(path), re.MULTILINE)
-    )
+    """Say whether a file is a libshim lock, whole or not. Other tools' files end in `.lock` too."""
+    if path.name == LOCKFILE_NAME:
+        return True
+    return bool(re.search(_SIGNS_OF_A_LOCK, read_text_or_empty(path), re.MULTILINE))
 
 
 def read_lock(path: Path) -> Lock:
+    """Return the lock in a file. Raise `InputError` if it is unreadable, damaged or too new."""
     try:
         text = read_text(path)
         if re.search(r"^<{7} ", text, re.MULTILINE):
@@ -64,6 +69,6 @@ def read_lock(path: Path) -> Lock:
         raise InputError(
             "bad-input",
             f"cannot read the lock `{path}`",
-            cause=error.strerror if isinstance(error, OSError) else str(error).replace("$.", ""),
+            cause=describe_read_error(error),
             hint="restore that file, or run `libshim fix --no-lock` and then `libshim lock`.",
         ) from None

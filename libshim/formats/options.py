@@ -5,7 +5,7 @@ from dataclasses import replace
 import msgspec
 
 from libshim.model.errors import InputError
-from libshim.model.need import Need
+from libshim.model.need import Need, NeedOrigin
 from libshim.model.options import LinkMode, Options
 
 
@@ -61,13 +61,18 @@ def decode_options(stored: StoredOptions) -> Options:
 
 
 def _decode_need(text: str, stored: StoredOptions) -> Need:
+    """Return one stored need, with all that the other stored lists say of it."""
     need = parse_need(text)
     prefix = f"{need.owner}:"
-    programs = [each.removeprefix(prefix) for each in stored.programs if each.startswith(prefix)]
+    programs = [entry.removeprefix(prefix) for entry in stored.programs if entry.startswith(prefix)]
+    origin: NeedOrigin = "observed" if text in stored.observed else "named"
+    is_evident = None
+    if stored.evident is not None:
+        is_evident = text in stored.evident
     return replace(
         need,
-        origin="observed" if text in stored.observed else "named",
-        is_evident=None if stored.evident is None else text in stored.evident,
+        origin=origin,
+        is_evident=is_evident,
         child_programs=tuple(programs),
         is_for_all_children=need.owner in stored.parents,
     )
@@ -75,17 +80,25 @@ def _decode_need(text: str, stored: StoredOptions) -> Need:
 
 def encode_options(options: Options) -> StoredOptions:
     """Return options as a receipt holds them."""
-    needs = options.needs
+    evident = []
+    observed = []
     programs = []
-    for need in needs:
-        programs += [f"{need.owner}:{program}" for program in need.child_programs]
-    parents = [need.owner for need in needs if need.is_for_all_children]
+    parents = []
+    for need in options.needs:
+        if need.is_evident:
+            evident.append(format_need(need))
+        if need.origin == "observed":
+            observed.append(format_need(need))
+        for program in need.child_programs:
+            programs.append(f"{need.owner}:{program}")
+        if need.is_for_all_children:
+            parents.append(need.owner)
     return StoredOptions(
         search=options.search,
         features=options.features,
-        needs=tuple(map(format_need, needs)),
-        evident=tuple(format_need(need) for need in needs if need.is_evident),
-        observed=tuple(format_need(need) for need in needs if need.origin == "observed"),
+        needs=tuple(map(format_need, options.needs)),
+        evident=tuple(evident),
+        observed=tuple(observed),
         programs=tuple(dict.fromkeys(programs)),
         parents=tuple(dict.fromkeys(parents)),
         aliases=dict(options.aliases),

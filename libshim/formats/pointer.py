@@ -17,13 +17,15 @@ from libshim.host.text import read_text_or_empty
 
 @dataclass(frozen=True)
 class Pointer:
+    """The generation that each kind of machine uses, and the imports that they serve."""
+
     default: str = ""
     modules: tuple[str, ...] = ()
     by_machine_kind: Mapping[str, str] = field(default_factory=dict)
 
     @classmethod
     def read(cls, path: Path) -> "Pointer":
-        """Reads a pointer. One that is absent is empty, and a damaged one may name anything."""
+        """Read a pointer. One that is absent is empty, and a damaged one may name anything."""
         words = read_text_or_empty(path).split()
         if not words:
             return cls()
@@ -38,11 +40,11 @@ class Pointer:
         return cls(words[0], tuple(modules), by_kind)
 
     def encode(self) -> bytes:
+        """Return the contents of the pointer's file."""
         lines = [self.default, " ".join(self.modules)]
-        lines += [
-            f"{kind}={generation}" for kind, generation in sorted(self.by_machine_kind.items())
-        ]
-        return "".join(f"{line}\n" for line in lines).encode()
+        for kind, generation in sorted(self.by_machine_kind.items()):
+            lines.append(f"{kind}={generation}")
+        return ("\n".join(lines) + "\n").encode()
 
     def generation_for(self, machine_kind: str) -> str:
         """Return the name of the generation that a kind of machine uses."""

@@ -18,11 +18,14 @@ RECEIPT_FILE = "receipt.json"
 RECEIPT_FILES = (RECEIPT_FILE, "spare.json")
 UPGRADE_HINT = "upgrade libshim. The environment keeps working meanwhile."
 _MAX_RECEIPT_BYTES = 16 << 20
+_MAX_NAME_LENGTH = 255
 
 LinkMethod = Literal["symlink", "hardlink", "copy"]
 
 
 class Link(msgspec.Struct, frozen=True):
+    """One file that a shim provides, and where it comes from."""
+
     path: str  # In the consumer's folder: `libcudnn.so.8`, `bin/ptxas`.
     source: str
     size: int
@@ -37,6 +40,7 @@ class Link(msgspec.Struct, frozen=True):
 
     @property
     def content_key(self) -> tuple[str, int, bool]:
+        """A key that is equal for links with the same contents."""
         return self.source, self.size, self.is_mended
 
 
@@ -62,7 +66,7 @@ class ConflictingPackage(msgspec.Struct, frozen=True):
 
 
 class Variable(msgspec.Struct, frozen=True):
-    """It is set when the consumer is imported, and never in place of the user's own value."""
+    """A variable that is set when the consumer is imported, never in place of the user's value."""
 
     name: str
     value: str
@@ -83,6 +87,8 @@ class ShortName(msgspec.Struct, frozen=True):
 
 
 class Section(msgspec.Struct, frozen=True):
+    """All that a generation provides for one consumer."""
+
     consumer: str
     title: str
     folder: str
@@ -110,7 +116,10 @@ class Section(msgspec.Struct, frozen=True):
 
 
 class Receipt(msgspec.Struct, frozen=True):
-    """Paths inside the environment are relative to the shim's root."""
+    """The contents of `receipt.json`.
+
+    Paths inside the environment are relative to the shim's root.
+    """
 
     format: int
     options: StoredOptions
@@ -119,9 +128,8 @@ class Receipt(msgspec.Struct, frozen=True):
     installed: tuple[str, ...]
     sections: tuple[Section, ...]
     exported: dict[str, str]  # Each name, and the folder of the section whose file it is.
-    driver: tuple[
-        str, ...
-    ]  # How its files' names begin. A login node lacks them, and that is fine.
+    # How the names of the driver's files begin. A login node lacks them, and that is fine.
+    driver: tuple[str, ...]
     wheels: tuple[str, ...]  # How the `.dist-info` of each toolkit's own wheels begins.
     # How the `.dist-info` of each package that links its own wheels begins, and its import.
     linkers: dict[str, str] = msgspec.field(default_factory=dict)
@@ -130,27 +138,43 @@ class Receipt(msgspec.Struct, frozen=True):
 
 
 def read_receipt(generation: Path) -> Receipt | None:
-    """None if it is absent or damaged, and so is its spare."""
-    return next(
-        filter(None, (read_receipt_file(generation / name) for name in RECEIPT_FILES)), None
-    )
+    """Return a generation's receipt or else its spare, or None if both are absent or damaged."""
+    for name in RECEIPT_FILES:
+        if receipt := read_receipt_file(generation / name):
+            return receipt
+    return None
 
 
 def read_receipt_file(path: Path) -> Receipt | None:
+    """Return the receipt in a file, or None if it is absent or damaged.
+
+    Raise `NewerFormatError` if a newer libshim wrote it.
+    """
     try:
         document = json.loads(read_text(path, _MAX_RECEIPT_BYTES))
         require_known_format(document, FORMAT, path, UPGRADE_HINT)
         document = migrate_receipt(document)
-        return msgspec.convert(document, Receipt) if _has_valid_paths(document) else None
+        if not _has_valid_paths(document):
+            return None
+        return msgspec.convert(document, Receipt)
     except (OSError, ValueError, LookupError, TypeError, AttributeError, RecursionError):
         return None
 
 
 def _has_valid_paths(value: object) -> bool:
-    """Its texts become paths, and the system takes none with a NUL or an overlong name."""
+    """Say whether every string in a parsed receipt could be a path.
+
+    The strings become paths, and the system takes none with a NUL or an overlong name.
+    """
     if isinstance(value, str):
-        return "\0" not in value and all(len(name) <= 255 for name in re.split(r"[/\\]", value))
+        names = re.split(r"[/\\]", value)
+        return "\0" not in value and max(map(len, names)) <= _MAX_NAME_LENGTH
+    if isinstance(value, list):
+        return all(map(_has_valid_paths, value))
     if isinstance(value, dict):
-        # The contents of `texts` are never paths.
-        value = [*value, *(list(v) if key == "texts" else v for key, v in value.items())]
-    return not isinstance(value, list) or all(map(_has_valid_paths, value))
+        for key, item in value.items():
+            if key == "texts":
+                item = list(item)  # Its keys are paths, but the files' contents are not.
+            if not (_has_valid_paths(key) and _has_valid_paths(item)):
+                return False
+    return True

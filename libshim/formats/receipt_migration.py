@@ -7,7 +7,7 @@ _FORMAT_1_HOOK_SHA256 = "d1c8853e7ca642654a46d836ef985b53fd74da63193d0da9a6ffb37
 
 
 def migrate_receipt(receipt: dict[str, Any]) -> dict[str, Any]:
-    """Returns a receipt in today's shape. Its `format` still says what wrote it."""
+    """Return a receipt in the newest format's shape. Its `format` still says what wrote it."""
     if receipt["format"] < 2:
         receipt = _upgrade_format_1_receipt(receipt)
     if receipt["format"] < 3:
@@ -17,34 +17,44 @@ def migrate_receipt(receipt: dict[str, Any]) -> dict[str, Any]:
 
 
 def _upgrade_format_2_section(section: dict[str, Any]) -> None:
-    """Marks a section's dependencies, and gives its variables the scope that they now have."""
-    dependencies = {name for group in section["groups"] for name in group["after"]}
-    for group in section["groups"]:
+    """Bring a section of format 2 to format 3, in place."""
+    _mark_dependencies(section["groups"])
+    _scope_variables(section)
+
+
+def _mark_dependencies(groups: list[dict[str, Any]]) -> None:
+    """Set `is_dependency` on each group, by whether any group is loaded after it."""
+    dependencies = set()
+    for group in groups:
+        dependencies.update(group["after"])
+    for group in groups:
         group["is_dependency"] = group["id"] in dependencies
-    libraries = {link["path"]: link["group"] for link in section.get("data", ())}
-    owners = {}
+
+
+def _scope_variables(section: dict[str, Any]) -> None:
+    """Tie each variable to the library whose data it names.
+
+    An `LD_LIBRARY_PATH` that leads to the links is replaced by `is_parent`.
+    """
+    library_by_path = {link["path"]: link["group"] for link in section.get("data", ())}
+    library_by_variable = {}
     for variable in section["variables"]:
-        for path in libraries.keys() & variable.get("links", ()):
-            owners[variable["name"]] = libraries[path]
+        for path in library_by_path.keys() & variable.get("links", ()):
+            library_by_variable[variable["name"]] = library_by_path[path]
     variables = []
     for variable in section["variables"]:
         if variable["name"] == "LD_LIBRARY_PATH" and variable.get("links"):
             section["is_parent"] = True
         else:
-            variables.append({**variable, "library": owners.get(variable["name"], "")})
+            library = library_by_variable.get(variable["name"], "")
+            variables.append({**variable, "library": library})
     section["variables"] = variables
 
 
 def _upgrade_format_1_receipt(receipt: dict[str, Any]) -> dict[str, Any]:
-    """What the hook of that format knew by itself becomes data."""
+    """Return a receipt of format 1 as format 2, with what its hook knew by itself as data."""
     for section in receipt["sections"]:
-        variables = [{"name": name, "value": value} for name, value in section["variables"].items()]
-        if tools := [link["path"] for link in section["links"] if "/" in link["path"]]:
-            flag = "--xla_gpu_cuda_data_dir"
-            variables.append({"name": "XLA_FLAGS", "value": ".", "links": tools, "flag": flag})
-        if programs := [path for path in tools if path.startswith("bin/")]:
-            variables.append({"name": "PATH", "value": "bin", "links": programs, "prepend": True})
-        section["variables"] = variables
+        section["variables"] = _format_1_variables(section)
         for link in section["links"]:
             link["toolkit"] = link.pop("cuda", [])
     return {
@@ -53,3 +63,16 @@ def _upgrade_format_1_receipt(receipt: dict[str, Any]) -> dict[str, Any]:
         "wheels": ["nvidia_"],
         "sums": [_FORMAT_1_HOOK_SHA256],
     }
+
+
+def _format_1_variables(section: dict[str, Any]) -> list[dict[str, Any]]:
+    """Return a format 1 section's variables as records, with those its hook sets for tools."""
+    variables = [{"name": name, "value": value} for name, value in section["variables"].items()]
+    tools = [link["path"] for link in section["links"] if "/" in link["path"]]
+    if tools:
+        flag = "--xla_gpu_cuda_data_dir"
+        variables.append({"name": "XLA_FLAGS", "value": ".", "links": tools, "flag": flag})
+    programs = [path for path in tools if path.startswith("bin/")]
+    if programs:
+        variables.append({"name": "PATH", "value": "bin", "links": programs, "prepend": True})
+    return variables

@@ -20,6 +20,8 @@ _PORTABLE_NAME = re.compile(
 
 
 class StoredFile(msgspec.Struct, frozen=True, omit_defaults=True):
+    """What shows that one file of an entry is unchanged."""
+
     size: int
     sha256: str | None = None  # Absent for a hard link to a file from outside.
     link: str | None = None  # The path in the entry that this is another name for.
@@ -36,11 +38,11 @@ class EntryRecord(msgspec.Struct, frozen=True):
 
 
 def is_safe_entry_path(path: str) -> bool:
-    """Whether a file may have this path in an entry. No other path reaches the disk."""
+    """Say whether a file may have this path in an entry. No other path reaches the disk."""
     names = path.split("/")
-    is_ours = names[0].lower() in (RECORD_FILENAME, LICENCE_FILENAME.lower())
+    is_reserved = names[0].lower() in (RECORD_FILENAME, LICENCE_FILENAME.lower())
     is_short = len(path.encode(errors="replace")) <= 255
-    return is_short and not is_ours and all(map(_PORTABLE_NAME.fullmatch, names))
+    return is_short and not is_reserved and all(map(_PORTABLE_NAME.fullmatch, names))
 
 
 def encode_entry_record(record: EntryRecord) -> bytes:
@@ -71,6 +73,7 @@ def has_newer_format(directory: Path) -> bool:
 
 
 def _read_document(directory: Path) -> object:
+    """Return an entry's parsed `entry.json`, of which only the format has been checked."""
     path = directory / RECORD_FILENAME
     with path.open("rb") as file:
         document = msgspec.json.decode(file.read(_MAX_RECORD_BYTES))

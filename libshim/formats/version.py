@@ -16,7 +16,9 @@ def require_known_format(
 
     Call it before any other validation, since a newer format may have any shape.
     """
-    number = document.get("format") if isinstance(document, dict) else None
+    if not isinstance(document, dict):
+        return
+    number = document.get("format")
     if isinstance(number, int) and number > newest:
         raise NewerFormatError(
             "newer-format",

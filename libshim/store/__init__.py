@@ -38,7 +38,10 @@ __all__ = [
 
 
 class Store:
-    """Nothing is created until something is written. Each thread needs its own instance."""
+    """One store on disk.
+
+    Nothing is created until something is written. Each thread needs its own instance.
+    """
 
     def __init__(self, directory: Path) -> None:
         self.directory = directory
@@ -48,7 +51,7 @@ class Store:
 
     @staticmethod
     def root_containing(file: Path) -> Path | None:
-        """The folder of the store that a file is in, if it is in one."""
+        """Return the folder of the store that a file is in, if it is in one."""
         folder = entry_folder_containing(file)
         return folder.parent.parent if folder else None
 
@@ -58,7 +61,7 @@ class Store:
 
     @contextmanager
     def in_use(self) -> Iterator[None]:
-        """No `prune` removes an entry that was listed or made inside this block, until it ends.
+        """Keep `prune` from removing any entry that is listed or made inside this block.
 
         Hold it from the first look at the entries until the generation that claims them exists.
         """
@@ -69,10 +72,14 @@ class Store:
             with ExitStack() as self._session:
                 yield
         finally:
-            self._session, self._has_lease = None, False
+            self._session = None
+            self._has_lease = False
 
     def entries(self) -> list[StoreEntry]:
-        """The sound ones. A damaged one is replaced when it is next fetched."""
+        """Return the sound entries that hold files.
+
+        A damaged entry is replaced when it is next fetched.
+        """
         try:
             if self._session and self._layout.work_folder.is_dir():
                 with suppress(OSError):  # A store that is read-only or full can still be read.
@@ -90,13 +97,14 @@ class Store:
         *,
         patience: "RetryPolicy | None" = None,
     ) -> list[StoreEntry]:
-        """One entry for each family asked for that its package holds."""
+        """Download packages, and return an entry for each family asked for that they hold."""
         if not downloads:
             return []
         from libshim.store.fetching import PackageFetcher
 
         with self._open_for_writing():
-            return PackageFetcher(self._layout, system, network, progress, patience).run(downloads)
+            fetcher = PackageFetcher(self._layout, system, network, progress, patience)
+            return fetcher.run(downloads)
 
     def unpack(
         self,
@@ -106,7 +114,7 @@ class Store:
         system: System,
         progress: Progress,
     ) -> list[StoreEntry]:
-        """One entry for each of `families` that the archive holds, which may be none."""
+        """Unpack an archive, and return an entry for each of `families` that it holds, if any."""
         from libshim.store.unpacking import unpack_local_archive
 
         with self._open_for_writing():
@@ -115,7 +123,7 @@ class Store:
     def adopt_files(
         self, family: str, files: Mapping[str, Path], package: Package | None, progress: Progress
     ) -> StoreEntry:
-        """Keeps files that may vanish, under the given names: by hard link, or else by copy."""
+        """Keep files that may vanish, under the given names: by hard link, or else by copy."""
         from libshim.store.adoption import adopt_files
 
         with self._open_for_writing():
@@ -129,14 +137,14 @@ class Store:
         licence: bytes,
         progress: Progress,
     ) -> StoreEntry:
-        """Keeps files whose hashes are known beforehand, as a bundle's are."""
+        """Keep files whose hashes are known beforehand, as a bundle's are."""
         with self._open_for_writing():
             return streamed_files.store_streamed_files(
                 self._layout, family, files, package, licence, progress
             )
 
     def claim(self, user: Path, target: Path, entries: Sequence[StoreEntry]) -> None:
-        """Says that the generation `user`, of the environment `target`, needs just `entries`."""
+        """Record that the generation `user`, of the environment `target`, needs just `entries`."""
         if not entries:
             self.release_claim(user)
             return
@@ -148,25 +156,28 @@ class Store:
                         f"`{entry.directory}` was removed from the store a moment ago",
                         hint="run `libshim fix` again.",
                     )
-            claims.write_claim(
-                self._layout, user, target, [entry.directory.name for entry in entries]
-            )
+            entry_names = [entry.directory.name for entry in entries]
+            claims.write_claim(self._layout, user, target, entry_names)
 
     def release_claim(self, user: Path) -> None:
+        """Record that the generation `user` needs no entries."""
         claims.remove_claim(self._layout, user)
 
     def targets_using(self, entry: StoreEntry) -> list[Path]:
-        """The environments whose claims keep it."""
+        """Return the environments whose claims keep an entry in the store."""
         with translate_os_errors(self.directory):
-            every = claims.read_claims(self._layout, strict=False).values()
-        mine = (claim for claim in every if entry.directory.name in claim.entries)
-        return sorted({claim.target_path for claim in mine if not claims.is_stale(claim)})
+            all_claims = claims.read_claims(self._layout, strict=False).values()
+        targets = set()
+        for claim in all_claims:
+            if entry.directory.name in claim.entries and not claims.is_stale(claim):
+                targets.add(claim.target_path)
+        return sorted(targets)
 
     def targets_by_generation(self) -> dict[Path, Path]:
-        """Each generation that has a claim, lapsed or not, and its environment."""
+        """Return the environment of each generation that has a claim, stale or not."""
         with translate_os_errors(self.directory):
-            every = claims.read_claims(self._layout, strict=False).values()
-        return {claim.generation_path: claim.target_path for claim in every}
+            all_claims = claims.read_claims(self._layout, strict=False).values()
+        return {claim.generation_path: claim.target_path for claim in all_claims}
 
     def prune(
         self,
@@ -176,32 +187,40 @@ class Store:
         without: Sequence[Path] = (),
         keep: Sequence[Path] = (),
     ) -> PrunedFiles:
-        """Gives up if the store is still in use after `wait` seconds. A dry run writes nothing.
-        The claims of the generations in `without` do not count. The entries in `keep` stay."""
+        """Remove the entries that no generation claims, and any leftovers.
+
+        Give up if the store is still in use after `wait` seconds. A dry run writes nothing. The
+        claims of the generations in `without` do not count. The entries in `keep` stay.
+        """
         with translate_os_errors(self.directory):
             return pruning.prune(self._layout, dry_run, wait, without, keep)
 
     @contextmanager
     def _open_for_writing(self) -> Iterator[None]:
+        """Create the store's folders, hold a lease, and turn an `OSError` into our own error."""
         with translate_os_errors(self.directory), self.in_use():
             self._layout.create_folders()
             self._acquire_lease()
             yield
 
     def _acquire_lease(self) -> None:
+        """Take a lease that lasts until the `in_use` block ends, unless one is held already."""
         if self._session and not self._has_lease:
             self._session.enter_context(acquire_lease(self._layout))
             self._has_lease = True
 
 
 def entry_containing(file: Path) -> StoreEntry | None:
-    """None too if that entry is damaged."""
+    """Return the entry that a file is in, or None if it is in none or the entry is damaged."""
     folder = entry_folder_containing(file)
     return read_entry(folder) if folder else None
 
 
 def entry_folders_by_store(files: Iterable[Path]) -> dict[Path, set[Path]]:
-    """Their folders, by store. A kept file may lie in another store than today's."""
+    """Return the folders of the entries that the files are in, grouped by store.
+
+    A kept file may lie in another store than today's.
+    """
     found: dict[Path, set[Path]] = {}
     for folder in filter(None, map(entry_folder_containing, files)):
         found.setdefault(folder.parent.parent, set()).add(folder)

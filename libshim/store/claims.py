@@ -50,13 +50,15 @@ def _is_on_same_file_system(claim: Claim, folder: Path) -> bool:
     return False
 
 
-def write_claim(layout: StoreLayout, user: Path, target: Path, entries: list[str]) -> None:
-    user = real_path(user)
-    nearest, status = _nearest_existing_path(user)
-    machine = None if status.st_dev == layout.root.stat().st_dev else socket.gethostname()
+def write_claim(layout: StoreLayout, generation: Path, target: Path, entries: list[str]) -> None:
+    """Record that a generation, of the environment `target`, uses the entries of these names."""
+    generation = real_path(generation)
+    nearest, status = _nearest_existing_path(generation)
+    is_on_store_disk = status.st_dev == layout.root.stat().st_dev
+    machine = None if is_on_store_disk else socket.gethostname()
     claim = Claim(
         format=FORMAT,
-        user=encode_path(user),
+        user=encode_path(generation),
         target=encode_path(target),
         entries=tuple(sorted(set(entries))),
         account=files.current_uid(),
@@ -70,19 +72,22 @@ def write_claim(layout: StoreLayout, user: Path, target: Path, entries: list[str
         file.write(encode_claim(claim))
 
 
-def remove_claim(layout: StoreLayout, user: Path) -> None:
-    """A claim that cannot be removed now lapses later."""
-    user = real_path(user)
+def remove_claim(layout: StoreLayout, generation: Path) -> None:
+    """Remove a generation's claims. One that cannot be removed now goes stale later."""
+    generation = real_path(generation)
     with suppress(OSError):
-        for path in layout.claims_folder.glob(f"{_short_hash(encode_path(user))}-*.json"):
+        for path in layout.claims_folder.glob(f"{_short_hash(encode_path(generation))}-*.json"):
             # The same path on another node may be another environment.
             claim = read_claim(path)
-            if claim and _is_on_same_file_system(claim, _nearest_existing_path(user)[0]):
+            if claim and _is_on_same_file_system(claim, _nearest_existing_path(generation)[0]):
                 remove(path)
 
 
 def read_claims(layout: StoreLayout, *, strict: bool) -> dict[Path, Claim]:
-    """With `strict`, a claim that cannot be read is an error: it might name any entry."""
+    """Return the claims, by the paths of their files.
+
+    With `strict`, a claim that cannot be read is an error, because it might name any entry.
+    """
     claims = {}
     for path in files.list_folder(layout.claims_folder):
         if path.suffix != ".json":
@@ -100,7 +105,10 @@ def read_claims(layout: StoreLayout, *, strict: bool) -> dict[Path, Claim]:
 
 
 def _nearest_existing_path(path: Path) -> tuple[Path, os.stat_result]:
-    """Raises if it cannot tell, as below a folder that this account may not enter."""
+    """Return a path, or else the nearest of its parents that exists, with its status.
+
+    Raise `OSError` if there is no telling, as below a folder that this account may not enter.
+    """
     try:
         return path, path.lstat()
     except FileNotFoundError:
@@ -110,7 +118,9 @@ def _nearest_existing_path(path: Path) -> tuple[Path, os.stat_result]:
 
 
 def _identify_folder_and_parents(folder: Path) -> tuple[FolderIdentity, ...]:
-    device, mount = folder.stat().st_dev, _read_mount_id(folder)
+    """Return the identity of a folder, and of each parent that is on the same mount."""
+    device = folder.stat().st_dev
+    mount = _read_mount_id(folder)
     volume = device
     if sys.platform != "win32":  # Linux numbers devices afresh at each boot, and on each node.
         volume = os.statvfs(folder).f_fsid
@@ -124,13 +134,16 @@ def _identify_folder_and_parents(folder: Path) -> tuple[FolderIdentity, ...]:
 
 
 def _read_mount_id(folder: Path) -> list[str]:
-    """Tells a bind mount from the folders above it, which may be on the same device."""
+    """Return the ID of a folder's mount, in a list that is empty if the ID is unknown.
+
+    The ID tells a bind mount from the folders above it, which may be on the same device.
+    """
     if sys.platform == "linux":
         descriptor = os.open(folder, os.O_PATH)
         try:
             with suppress(OSError):
-                facts = Path(f"/proc/self/fdinfo/{descriptor}").read_text()
-                return re.findall(r"mnt_id:\s*(\d+)", facts)
+                fdinfo = Path(f"/proc/self/fdinfo/{descriptor}").read_text()
+                return re.findall(r"mnt_id:\s*(\d+)", fdinfo)
         finally:
             os.close(descriptor)
     return []

@@ -37,6 +37,8 @@ _EXECUTABLE_MAGIC = (b"\x7fELF", b"MZ", b"#!")
 
 @dataclass(frozen=True)
 class StoreEntry:
+    """The files of one family of one package, in a folder of the store."""
+
     directory: Path
     family: str
     package: Package | None
@@ -45,13 +47,15 @@ class StoreEntry:
 
     @cached_property
     def paths_by_name(self) -> dict[str, Path]:
-        """Each file by its bare name. Of two with one name, the shallower."""
-        deepest_first = reversed(sort_shallowest_first(self.files))
-        return {posixpath.basename(path): self.directory / path for path in deepest_first}
+        """Each file's path by its bare name. Of two files with one name, the shallower wins."""
+        paths = {}
+        for path in reversed(sort_shallowest_first(self.files)):
+            paths[posixpath.basename(path)] = self.directory / path
+        return paths
 
     @property
     def folders(self) -> list[Path]:
-        """Those that hold its files."""
+        """The folders that hold the entry's files."""
         return sorted({(self.directory / path).parent for path in self.files})
 
 
@@ -60,26 +64,31 @@ def sort_shallowest_first(paths: Iterable[str]) -> list[str]:
 
 
 def entry_folder_containing(file: Path) -> Path | None:
-    """The folder of the entry that a file is in, at any depth."""
+    """Return the folder of the entry that a file is in, at any depth."""
     if ENTRIES_FOLDER not in file.parts:  # Asked of every file that a search finds.
         return None
-    folders = (folder for folder in file.parents if folder.parent.name == ENTRIES_FOLDER)
-    return next((folder for folder in folders if os.path.isfile(folder / RECORD_FILENAME)), None)
+    for folder in file.parents:
+        if folder.parent.name == ENTRIES_FOLDER and os.path.isfile(folder / RECORD_FILENAME):
+            return folder
+    return None
 
 
 def make_entry_name(family: str, identity: object) -> str:
-    """The same on every machine, and short enough for Windows' limit on paths."""
+    """Return the folder name for an entry.
+
+    The name is the same on every machine, and short enough for Windows' limit on paths.
+    """
     digest = hashlib.sha256(repr((family, identity)).encode()).hexdigest()
     return re.sub(r"[^A-Za-z0-9_+]", "_", family)[:30] + "-" + digest[:20]
 
 
 def is_libshim_name(name: str) -> bool:
-    """Whether libshim made a thing of this name. It deletes nothing else."""
+    """Say whether libshim made a thing of this name. libshim deletes nothing else."""
     return name.startswith(SCRATCH_PREFIX) or bool(re.fullmatch(r".+-[0-9a-f]{20}(\.\d+)?", name))
 
 
 def read_entry(directory: Path) -> StoreEntry | None:
-    """None if it is damaged, incomplete, or from a newer libshim."""
+    """Return the entry in a folder, or None if it is damaged, incomplete or of a newer format."""
     record = read_entry_record(directory)
     if not record:
         return None
@@ -97,19 +106,20 @@ def read_entry(directory: Path) -> StoreEntry | None:
 
 
 def read_entries(layout: StoreLayout) -> Iterator[StoreEntry]:
-    places = (
-        path
-        for path in files.list_folder(layout.entries_folder)
-        if not path.name.startswith(SCRATCH_PREFIX)
-    )
-    return filter(None, map(read_entry, places))
+    """Yield the store's sound entries, and pass over half-made ones."""
+    paths = files.list_folder(layout.entries_folder)
+    published = [path for path in paths if not path.name.startswith(SCRATCH_PREFIX)]
+    return filter(None, map(read_entry, published))
 
 
 def find_entry(layout: StoreLayout, name: str) -> StoreEntry | None:
-    places = (
-        path for path in files.list_folder(layout.entries_folder) if path.name.split(".")[0] == name
-    )
-    return next(filter(None, map(read_entry, places)), None)
+    """Return the first sound entry in a folder called `name` or `name.NUMBER`."""
+    for path in files.list_folder(layout.entries_folder):
+        if path.name.split(".")[0] != name:
+            continue
+        if entry := read_entry(path):
+            return entry
+    return None
 
 
 class DraftEntry:
@@ -120,30 +130,37 @@ class DraftEntry:
         self.files: dict[str, StoredFile] = {}
 
     def prepare_path(self, path: str) -> Path:
-        """Where to write a file. Links are only ever made to files, so none is on the way."""
+        """Make the folders above a file, and return where to write it.
+
+        Links are only ever made to files, so no link lies on the way.
+        """
         if not is_safe_entry_path(path):
             raise OSError(f"{path!r} cannot be the name of a file in the store")
         folder = self.directory
         for name in path.split("/")[:-1]:
-            (folder := folder / name).mkdir(exist_ok=True)
-            set_mode(folder, 0o755 | folder.stat().st_mode & stat.S_ISGID)
+            folder = folder / name
+            folder.mkdir(exist_ok=True)
+            set_mode(folder, 0o755 | (folder.stat().st_mode & stat.S_ISGID))
         return self.directory / path
 
     def add_file(self, path: str, size: int, sha256: str) -> None:
-        """Takes in a file that libshim wrote there. Wheels do not say reliably what can be run."""
+        """Record a file that libshim wrote into the draft, and make it read-only.
+
+        The content decides whether it is executable, because wheels do not say so reliably.
+        """
         with (self.directory / path).open("rb") as file:
             is_code = file.read(4).startswith(_EXECUTABLE_MAGIC)
-        if sys.platform != "win32":  # Its hard links would stop an environment's deletion there.
-            set_mode(self.directory / path, 0o555 if is_code else 0o444)
+        # On Windows, hard links to a read-only file would stop an environment's deletion.
+        if sys.platform != "win32":
+            mode = 0o555 if is_code else 0o444
+            set_mode(self.directory / path, mode)
         self.files[path] = StoredFile(size, sha256)
 
     def add_link(self, path: str, target: str) -> None:
-        """`target` is a file that has been added."""
-        stored, link, original = (
-            self.files[target],
-            self.prepare_path(path),
-            self.directory / target,
-        )
+        """Add a link at `path` to `target`, which is a file that has been added."""
+        stored = self.files[target]
+        link = self.prepare_path(path)
+        original = self.directory / target
         try:
             if sys.platform == "win32":
                 os.link(original, link)
@@ -156,7 +173,10 @@ class DraftEntry:
     def publish(
         self, name: str, family: str, package: Package | None, licence: bytes
     ) -> StoreEntry:
-        """The caller holds the lock for `name`, and has found no sound entry under it."""
+        """Write the record, rename the draft into place, and return the finished entry.
+
+        The caller holds the lock for `name`, and has found no sound entry under that name.
+        """
         record = EntryRecord(FORMAT, family, package, dict(sorted(self.files.items())))
         texts = {
             LICENCE_FILENAME: licence,
@@ -177,10 +197,14 @@ class DraftEntry:
 
 @contextmanager
 def open_draft(layout: StoreLayout, lock_name: str) -> Iterator[DraftEntry]:
-    """Named after the lock that guards it, so that the lock's next holder can clear it away."""
+    """Give an empty draft, and remove it afterwards unless it was published.
+
+    A draft is named after the lock that guards it, so that the lock's next holder can clear it.
+    """
     directory = unique_path(layout.entries_folder, f"{SCRATCH_PREFIX}{lock_name[-12:]}-")
     # On Windows 0o700 would give it an access list that outlives the rename.
-    directory.mkdir(0o777 if sys.platform == "win32" else 0o700)
+    mode = 0o777 if sys.platform == "win32" else 0o700
+    directory.mkdir(mode)
     try:
         yield DraftEntry(directory)
     finally:
@@ -188,25 +212,32 @@ def open_draft(layout: StoreLayout, lock_name: str) -> Iterator[DraftEntry]:
 
 
 def clear_drafts(layout: StoreLayout, lock_name: str) -> None:
-    """Removes what killed holders of this lock left behind."""
+    """Remove the drafts that killed holders of a lock left behind."""
     for path in layout.entries_folder.glob(f"{SCRATCH_PREFIX}{lock_name[-12:]}-*"):
         remove(path)
 
 
 def remove_entry(directory: Path) -> int:
-    """The rename comes first, so that an entry is whole or gone. Returns the bytes that remain.
+    """Remove an entry, and return how many of its bytes remain on disk.
 
-    Windows and NFS do not let go of a file that is open. A later `prune` removes it.
+    A rename comes first, so that an entry is whole or gone. Windows and NFS do not let go of a
+    file that is open, so a later `prune` removes such a file.
     """
     aside = unique_path(directory.parent)
     directory.rename(aside)
-    return 0 if remove(aside) else files.bytes_freed_by(aside)
+    if remove(aside):
+        return 0
+    return files.bytes_freed_by(aside)
 
 
 def _free_entry_path(folder: Path, name: str) -> Path:
-    """A damaged entry's own place if possible, since that mends the links that lead there."""
+    """Return a free path for a new entry, removing a damaged entry that is in the way.
+
+    The damaged entry's own path is best, since taking it mends the links that lead there.
+    """
     for number in itertools.count():
-        place = folder / (f"{name}.{number}" if number else name)
+        numbered_name = f"{name}.{number}" if number else name
+        place = folder / numbered_name
         if os.path.lexists(place) and not has_newer_format(place):
             with suppress(PermissionError):  # It is another account's, or open on Windows.
                 remove_entry(place)

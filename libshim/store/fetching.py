@@ -26,14 +26,14 @@ _MAX_PARALLEL_DOWNLOADS = 4
 
 
 class _Fetch(NamedTuple):
-    """Pair a download with the job that unpacks it."""
+    """A download, and the job that unpacks it."""
 
     download: Download
     job: UnpackJob
 
 
 class PackageFetcher:
-    """Bring packages into the store. One failure stops the other downloads."""
+    """A downloader of packages into the store. One failure stops the other downloads."""
 
     def __init__(
         self,
@@ -41,13 +41,13 @@ class PackageFetcher:
         system: System,
         network: Network,
         progress: Progress,
-        patience: RetryPolicy | None,
+        retry_policy: RetryPolicy | None,
     ) -> None:
         self._layout = layout
         self._system = system
         self._network = network
         self._progress = progress
-        self._retry_policy = patience or RetryPolicy()
+        self._retry_policy = retry_policy or RetryPolicy()
         self._stop_event = threading.Event()
 
     def run(self, downloads: Sequence[Download]) -> list[StoreEntry]:

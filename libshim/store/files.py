@@ -22,12 +22,14 @@ _DISK_FULL_HINT = (
 
 
 def current_uid() -> int:
+    """Return the effective user ID, or 0 on Windows."""
     if sys.platform == "win32":
         return 0
     return os.geteuid()
 
 
 def list_folder(folder: Path) -> list[Path]:
+    """Return the sorted paths in a folder, without `.keep`. A missing folder is empty."""
     try:
         return [folder / name for name in sorted(os.listdir(folder)) if name != _KEEP_FILENAME]
     except (FileNotFoundError, NotADirectoryError):
@@ -35,15 +37,17 @@ def list_folder(folder: Path) -> list[Path]:
 
 
 def make_folder(folder: Path) -> None:
-    """As open as its parent from its first moment, so that a group's other members can use it."""
+    """Create a folder with its parent's mode, unless it exists.
+
+    The folder has that mode from its first moment, so that a group's other members can use it.
+    """
     if folder.is_dir():
         return
     draft = unique_path(folder.parent)
     draft.mkdir()
     try:
-        (
-            draft / _KEEP_FILENAME
-        ).touch()  # A rename would replace an empty folder that is already in use.
+        # A rename would replace an empty folder that is already in use, so none is ever empty.
+        (draft / _KEEP_FILENAME).touch()
         set_mode(draft, stat.S_IMODE(folder.parent.stat().st_mode))
         draft.rename(folder)
     except OSError:
@@ -53,23 +57,37 @@ def make_folder(folder: Path) -> None:
 
 
 def bytes_freed_by(path: Path) -> int:
-    """A file that also has a name elsewhere frees nothing."""
-    found = []
+    """Return how many bytes the removal of a file or folder would free.
+
+    A file that also has a name elsewhere frees nothing.
+    """
+    name_counts: Counter[int] = Counter()  # By inode.
+    regular_files: dict[int, os.stat_result] = {}
     with suppress(OSError):
-        for file in path.rglob("*") if path.is_dir() and not path.is_symlink() else [path]:
-            found.append(file.lstat())
-    names = Counter(status.st_ino for status in found)
-    files = {status.st_ino: status for status in found if stat.S_ISREG(status.st_mode)}
-    return sum(file.st_size for inode, file in files.items() if file.st_nlink <= names[inode])
+        is_real_folder = path.is_dir() and not path.is_symlink()
+        contents = path.rglob("*") if is_real_folder else [path]
+        for file in contents:
+            status = file.lstat()
+            name_counts[status.st_ino] += 1
+            if stat.S_ISREG(status.st_mode):
+                regular_files[status.st_ino] = status
+
+    freed_bytes = 0
+    for inode, status in regular_files.items():
+        if status.st_nlink <= name_counts[inode]:
+            freed_bytes += status.st_size
+    return freed_bytes
 
 
 def require_space(store: Path, size: int) -> None:
+    """Raise `LibshimError` if the store's disk has fewer than `size` bytes free."""
     usage = shutil.disk_usage(store)
     if usage.total and usage.free < size:  # Some FUSE mounts report no size at all.
+        free = format_size(usage.free)
         raise LibshimError(
             "disk-full",
             f"there is not enough room in the store, `{store}`",
-            cause=f"it needs at least {format_size(size)} more, and {format_size(usage.free)} are free",
+            cause=f"it needs at least {format_size(size)} more, and {free} are free",
             hint=_DISK_FULL_HINT,
         )
 
@@ -80,7 +98,7 @@ def is_disk_full_error(error: OSError) -> bool:
 
 @contextmanager
 def translate_os_errors(store: Path) -> Iterator[None]:
-    """Turns the system's failures into ours."""
+    """Turn an `OSError` in the block into a `LibshimError` about the store."""
     try:
         yield
     except OSError as error:

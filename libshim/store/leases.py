@@ -22,25 +22,22 @@ _LEASE_PREFIX = "lease-"
 
 @contextmanager
 def acquire_lease(layout: StoreLayout) -> Iterator[None]:
+    """Hold a lease for the length of the block, after waiting for any running `prune`."""
     path = unique_path(layout.work_folder, _LEASE_PREFIX)
-    with ExitStack() as held:
-        held.callback(remove, path)
+    with ExitStack() as cleanup:
+        cleanup.callback(remove, path)
         with file_lock(layout.work_folder / _GATE_LOCK_NAME):
-            held.enter_context(file_lock(path))
+            cleanup.enter_context(file_lock(path))
         yield
 
 
 @contextmanager
 def lock_exclusively(layout: StoreLayout, seconds: float) -> Iterator[None]:
+    """Hold the gate while no lease is held. Raise if that takes more than `seconds`."""
     deadline = time.monotonic() + seconds
     while True:
         with file_lock(layout.work_folder / _GATE_LOCK_NAME):
-            leases = [
-                path
-                for path in files.list_folder(layout.work_folder)
-                if path.name.startswith(_LEASE_PREFIX)
-            ]
-            if not any(map(is_locked, leases)):
+            if not _is_any_lease_held(layout):
                 yield
                 return
         if time.monotonic() > deadline:
@@ -52,7 +49,18 @@ def lock_exclusively(layout: StoreLayout, seconds: float) -> Iterator[None]:
         time.sleep(4 * POLL_INTERVAL)
 
 
+def _is_any_lease_held(layout: StoreLayout) -> bool:
+    """Say whether some process is using the store. The caller holds the gate."""
+    for path in files.list_folder(layout.work_folder):
+        if path.name.startswith(_LEASE_PREFIX) and is_locked(path):
+            return True
+    return False
+
+
 def is_work_file(name: str) -> bool:
-    """Whether it is a lock, a lease or a partial download. The gate is never removed."""
+    """Say whether a name in `work/` is that of a lock, a lease or a partial download.
+
+    The gate does not count, because it is never removed.
+    """
     is_named_by_hash = re.search(r"[0-9a-f]{20}\.(lock|\d+\.part)$", name)
     return bool(is_named_by_hash) or name.startswith((_LEASE_PREFIX, SCRATCH_PREFIX))

@@ -16,7 +16,10 @@ _MAX_LINK_HOPS = 40
 
 
 class MemberSelector:
-    """A pattern with a `/` matches a member's path, and any other its name."""
+    """One family's file patterns, applied to the members of an archive.
+
+    A pattern with a `/` matches a data file's whole path. Any other matches a library's name.
+    """
 
     def __init__(self, patterns: Sequence[str], system: System) -> None:
         self._name_pattern = compile_globs(pattern for pattern in patterns if "/" not in pattern)
@@ -24,74 +27,102 @@ class MemberSelector:
         self._fold_case = str.lower if system == "windows" else str
 
     def matches(self, path: str) -> bool:
+        """Say whether a member belongs to the family. Nothing in a `stubs` folder does."""
         *folders, name = path.split("/")
-        is_named = (
-            self._name_pattern.match(name)
-            and _LIBRARY_NAME.fullmatch(name)
-            and is_safe_entry_path(name)
-        )
-        return bool(is_named or self._is_data_file(path)) and "stubs" not in map(str.lower, folders)
+        if not (self._is_library(name) or self._is_data_file(path)):
+            return False
+        return "stubs" not in map(str.lower, folders)
 
     def choose_members(
         self, files: Collection[str], links: Mapping[str, str], machine: str | None
     ) -> dict[str, str]:
-        """The members to keep, each with the file that it is or leads to."""
-        paths = [
-            path
-            for path in sort_shallowest_first({*files, *links})
-            if self.matches(path)
-            and (self._is_data_file(path) or not _is_for_other_architecture(path, machine))
-        ]
-        ends = _resolve_links(paths, files, links)
-        # The shallowest copy of a name is in `lib/` rather than in a compiler's sysroot.
-        best = {self._fold_case(basename(path)): end for path, end in reversed(ends.items())}
-        kept = {
-            path: end
-            for path, end in ends.items()
-            if self._is_data_file(path) or best[self._fold_case(basename(path))] == end
-        }
-        return {end: end for end in kept.values()} | kept
+        """Return the members to keep, each with the file that it is or leads to.
 
-    def assign_entry_paths(self, paths: Collection[str], longest: int) -> dict[str, str]:
-        """Where in the entry each goes: at its own path, or under its bare name if that path is
-        odd or too long. One whose place is taken is left out."""
-        is_cramped = any(len(path) > longest for path in paths)
-        places = {}
+        The files come before the links.
+        """
+        paths = []
+        for path in sort_shallowest_first({*files, *links}):
+            if not self.matches(path):
+                continue
+            if self._is_data_file(path) or not _is_for_other_architecture(path, machine):
+                paths.append(path)
+
+        # The shallowest copy of a name is in `lib/` rather than in a compiler's sysroot.
+        shallowest_by_name: dict[str, str] = {}
+        kept = {}
+        for path, file in _resolve_links(paths, files, links).items():
+            shallowest = shallowest_by_name.setdefault(self._fold_case(basename(path)), file)
+            if self._is_data_file(path) or file == shallowest:
+                kept[path] = file
+        kept_files = {file: file for file in kept.values()}
+        return kept_files | kept
+
+    def assign_entry_paths(self, paths: Collection[str], max_length: int) -> dict[str, str]:
+        """Return where in the entry each member goes.
+
+        A member keeps its own path, but a library goes under its bare name if its path is unsafe
+        or any path is too long. A member whose place is taken is left out.
+        """
+        is_any_too_long = any(len(path) > max_length for path in paths)
+        entry_paths = {}
         files: set[PurePosixPath] = set()
         folders: set[PurePosixPath] = set()
         for path in paths:
-            keeps_path = self._is_data_file(path) or (is_safe_entry_path(path) and not is_cramped)
-            place = path if keeps_path else basename(path)
-            key = PurePosixPath(self._fold_case(place))
-            if key not in files and key not in folders and files.isdisjoint(key.parents):
-                places[path] = place
+            path_fits = is_safe_entry_path(path) and not is_any_too_long
+            keeps_path = path_fits or self._is_data_file(path)
+            entry_path = path if keeps_path else basename(path)
+            key = PurePosixPath(self._fold_case(entry_path))
+            is_free = key not in files and key not in folders and files.isdisjoint(key.parents)
+            if is_free:
+                entry_paths[path] = entry_path
                 files.add(key)
                 folders.update(key.parents)
-        return places
+        return entry_paths
+
+    def _is_library(self, name: str) -> bool:
+        """Say whether a bare name matches a pattern, and is fit to be a library's."""
+        if not self._name_pattern.match(name):
+            return False
+        return bool(_LIBRARY_NAME.fullmatch(name)) and is_safe_entry_path(name)
 
     def _is_data_file(self, path: str) -> bool:
         return bool(self._path_pattern.match(path)) and is_safe_entry_path(path)
 
 
 def _is_for_other_architecture(path: str, machine: str | None) -> bool:
-    machines = set(filter(None, map(architecture_from_name, path.split("/")[:-1])))
-    return bool(machines - {machine} if machine else machines & {"x86"})
+    """Say whether a folder in a path names another architecture than `machine`.
+
+    If `machine` is unknown, only 32-bit x86 counts as another.
+    """
+    folders = path.split("/")[:-1]
+    named_machines = set(filter(None, map(architecture_from_name, folders)))
+    if not machine:
+        return "x86" in named_machines
+    return bool(named_machines - {machine})
 
 
 def _resolve_links(
     paths: list[str], files: Collection[str], links: Mapping[str, str]
 ) -> dict[str, str]:
-    """The file behind each path. A link that dangles, loops or leaves the archive has none."""
-    known, ends = set(paths), {}
+    """Return the file behind each path.
+
+    A link that dangles, loops or leaves the archive has none, and is left out.
+    """
+    known_paths = set(paths)
     # A link may go through a linked folder, as `lib64/` often is. Then its target's name decides.
-    by_name = {basename(path): path for path in reversed(paths)}
-    by_name |= {basename(path): path for path in reversed(paths) if path in files}
+    # Of several paths with one name, a file beats a link, and then the first wins.
+    paths_by_name: dict[str, str] = {}
+    for path in sorted(paths, key=lambda path: path not in files):
+        paths_by_name.setdefault(basename(path), path)
+
+    resolved = {}
     for path in paths:
-        end = path
+        current = path
         for _ in range(_MAX_LINK_HOPS):
-            if end in files:
-                ends[path] = end
+            if current in files:
+                resolved[path] = current
                 break
-            target = links.get(end, "")
-            end = target if target in known else by_name.get(basename(target), "")
-    return ends
+            current = links.get(current, "")
+            if current not in known_paths:
+                current = paths_by_name.get(basename(current), "")
+    return resolved

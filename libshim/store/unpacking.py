@@ -1,6 +1,5 @@
 """Turn an archive into entries of the store."""
 
-import hashlib
 import shutil
 import sys
 import threading
@@ -12,6 +11,7 @@ from pathlib import Path
 import msgspec
 
 from libshim.host import locks
+from libshim.host.hashing import sha256_of_file
 from libshim.model.package import Package, PatternsByFamily
 from libshim.model.platform import System
 from libshim.model.progress import Progress
@@ -32,7 +32,7 @@ _MAX_PATH_LENGTH = 259 if sys.platform == "win32" else 4095
 
 @dataclass(frozen=True)
 class UnpackJob:
-    """Unpack some families of one archive, each into an entry of its own."""
+    """The unpacking of some families of one archive, each into an entry of its own."""
 
     layout: StoreLayout
     package: Package
@@ -113,6 +113,7 @@ class UnpackJob:
         meter = None
 
         def on_write(size: int) -> None:
+            """Add `size` to the count, or raise if the work is to stop."""
             nonlocal total, meter
             self.check_stop()
             with lock:
@@ -212,7 +213,7 @@ def unpack_local_archive(
         size = check_archive_file(path)
         source = _UnmodifiedFile(path, path.stat().st_mtime_ns)
         with progress.task(f"Reading {package}", size) as meter:
-            sha256 = _hash_archive(source, meter)
+            sha256 = sha256_of_file(path, meter)
     except (BadArchive, OSError) as error:
         raise cannot_unpack_error(path, error) from None
     job = UnpackJob(layout, package, sha256, families, system, progress)
@@ -226,20 +227,9 @@ def unpack_local_archive(
     return job.stored_entries()
 
 
-def _hash_archive(source: ArchiveSource, meter: Callable[[int], None]) -> str:
-    """Return the archive's SHA-256, and tell `meter` how many bytes have been read."""
-    digest = hashlib.sha256()
-    bytes_read = 0
-    for chunk in source.iter_chunks():
-        digest.update(chunk)
-        bytes_read += len(chunk)
-        meter(bytes_read)
-    return digest.hexdigest()
-
-
 @dataclass(frozen=True)
 class _UnmodifiedFile(LocalArchive):
-    """Refuse a file that is no longer the one that was hashed. It may be in mid-copy."""
+    """An archive that is refused if it changes after it was hashed. It may be in mid-copy."""
 
     mtime_ns: int
 

@@ -32,7 +32,7 @@ _WORKERS = ThreadPoolExecutor(worker_count(), "bzip2")
 
 
 class _Block(NamedTuple):
-    """Locate one compressed block in the bytes around it."""
+    """One compressed block, and where it lies in the bytes around it."""
 
     data: bytes
     start_bit: int
@@ -41,14 +41,14 @@ class _Block(NamedTuple):
 
 
 class _StartedBlock(NamedTuple):
-    """Hold a block's first output, and its decompressor if there is more to come."""
+    """A block's first output, and its decompressor if there is more to come."""
 
     output: bytes
     decompressor: bz2.BZ2Decompressor | None
 
 
 class _CannotSplit(Exception):
-    """Signal that the data is damaged, or holds a block's mark by chance."""
+    """A sign that the data is damaged, or holds a block's mark by chance."""
 
 
 def parallel_bunzip2(read: Callable[[], Iterable[bytes]]) -> Iterator[bytes]:

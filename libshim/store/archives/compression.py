@@ -80,7 +80,7 @@ def open_decompressed(source: ArchiveSource) -> Readable:
 
 @contextmanager
 def translate_errors() -> Iterator[None]:
-    """Raise `BadArchive` in place of a library's own complaint about the data."""
+    """Raise `BadArchive` in place of a library's own error about the data."""
     try:
         yield
     except EOFError:

@@ -22,7 +22,7 @@ _WHEEL_METADATA_PATH = re.compile(r"(?P<name>[^/-]+)-(?P<version>[^/]+)\.dist-in
 
 @dataclass(frozen=True)
 class ArchiveContents:
-    """Hold what an archive's members say about it."""
+    """What an archive's members say about it."""
 
     package: Package | None  # None unless it is a wheel or a conda package.
     platform: Platform | None
@@ -31,7 +31,7 @@ class ArchiveContents:
 
 
 class _CondaIndexJson(msgspec.Struct):
-    """Hold the fields that we use of a conda package's `info/index.json`."""
+    """The fields that we use of a conda package's `info/index.json`."""
 
     name: str
     version: str
@@ -41,7 +41,7 @@ class _CondaIndexJson(msgspec.Struct):
 
 
 class ArchiveMetadata:
-    """Gather a package's identity as its members pass by."""
+    """A package's identity, gathered as its members pass by."""
 
     def __init__(self, filename: str) -> None:
         self._filename = filename.encode(errors="replace").decode()

@@ -22,9 +22,10 @@ from libshim.store.archives.members import (
 
 @dataclass(frozen=True)
 class DebDataTar(LocalArchive):
-    """Give the bytes of the tar archive inside a `.deb`."""
+    """The tar archive inside a `.deb`."""
 
     def iter_chunks(self) -> Iterator[bytes]:
+        """Yield the bytes of the `data.tar` member, still compressed."""
         try:
             with arpy.Archive(str(self.path)) as parts:
                 for part in parts:
@@ -35,7 +36,7 @@ class DebDataTar(LocalArchive):
 
 
 class _FileTail:
-    """Present a file from `start` onwards as a whole file, since zstd rewinds to position 0."""
+    """A file from `start` onwards, shown as a whole file, since zstd rewinds to position 0."""
 
     def __init__(self, file: IO[bytes], start: int) -> None:
         self._file = file
@@ -53,7 +54,7 @@ class _FileTail:
 
 
 class _StreamingRpmFile(rpmfile.RPMFile):  # type: ignore[misc]
-    """Read an rpm, and decompress a zstd payload as it is needed.
+    """An rpm whose zstd payload is decompressed as it is needed.
 
     For zstd, rpmfile needs a second library, and holds the whole payload in memory.
     """
@@ -64,7 +65,7 @@ class _StreamingRpmFile(rpmfile.RPMFile):  # type: ignore[misc]
 
     @cached_property
     def data_file(self) -> Any:
-        """Return the decompressed payload."""
+        """The decompressed payload."""
         if self.headers.get("archive_compression") != b"zstd":
             return super().data_file
         return open_zstd(_FileTail(self._rpm_file, self.data_offset))

@@ -25,7 +25,7 @@ _WORKERS = ThreadPoolExecutor(worker_count(), "unzip")  # Shared by all archives
 
 @dataclass(frozen=True)
 class ExtractedFile:
-    """Describe a member that has been written to disk."""
+    """A member that has been written to disk."""
 
     path: Path
     size: int
@@ -34,7 +34,7 @@ class ExtractedFile:
 
 @dataclass(frozen=True)
 class ExtractionResult:
-    """Hold the wanted files and links by their paths in the archive, and its licence texts."""
+    """The wanted files and links by their paths in the archive, and its licence texts."""
 
     files: dict[str, ExtractedFile]
     links: dict[str, str]
@@ -68,7 +68,7 @@ def extract_members(
 
 
 class _Extractor:
-    """Collect files, links and licences as the members of one archive pass by."""
+    """A collector of files, links and licences, as the members of one archive pass by."""
 
     def __init__(
         self,

@@ -17,7 +17,7 @@ CHUNK_BYTES = 1 << 19  # Small enough to stay in the processor's cache from infl
 
 
 class BadArchive(Exception):
-    """Report an archive that cannot be used. The text completes "cannot unpack X: ..."."""
+    """An archive that cannot be used. The text completes "cannot unpack X: ..."."""
 
 
 def worker_count() -> int:

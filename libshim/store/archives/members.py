@@ -12,14 +12,14 @@ from libshim.store.archives import limits
 
 
 class Readable(Protocol):
-    """Give bytes in order, as a binary file does."""
+    """Anything that gives bytes in order, as a binary file does."""
 
     def read(self, size: int, /) -> bytes:
         """Return the next `size` bytes, or fewer at the end."""
 
 
 class ArchiveSource(Protocol):
-    """Give the bytes of an archive, which may still be arriving."""
+    """The bytes of an archive, which may still be arriving."""
 
     def iter_chunks(self) -> Iterator[bytes]:
         """Yield its bytes from the start, waiting for those that have not come yet."""
@@ -30,7 +30,7 @@ class ArchiveSource(Protocol):
 
 @dataclass(frozen=True)
 class LocalArchive:
-    """Give the bytes of an archive that is on disk."""
+    """An archive that is on disk."""
 
     path: Path
 
@@ -44,7 +44,7 @@ class LocalArchive:
 
 @dataclass(frozen=True)
 class ArchiveMember:
-    """Describe a file or a link in an archive."""
+    """A file or a link in an archive."""
 
     path: str  # With forward slashes, and otherwise as the archive has it: it may lead anywhere.
     size: int
@@ -60,7 +60,7 @@ class ArchiveMember:
 
     @property
     def name(self) -> str:
-        """Return the last part of the path."""
+        """The last part of the path."""
         return self.path.rpartition("/")[2]
 
     def read(self) -> bytes:
@@ -97,7 +97,7 @@ def open_chunks(chunks: Iterable[bytes]) -> io.BufferedReader:
 
 
 class _ChunkReader(io.RawIOBase):
-    """Present chunks of bytes as a raw file."""
+    """A raw file that reads from chunks of bytes."""
 
     def __init__(self, chunks: Iterable[bytes]) -> None:
         self._chunks = filter(None, chunks)
@@ -107,6 +107,7 @@ class _ChunkReader(io.RawIOBase):
         return True
 
     def readinto(self, buffer: Any) -> int:
+        """Fill `buffer` from the current chunk, and return how many bytes it was given."""
         rest = self._rest or memoryview(next(self._chunks, b""))
         size = min(len(buffer), len(rest))
         buffer[:size] = rest[:size]

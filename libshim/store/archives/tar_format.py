@@ -50,7 +50,7 @@ def member_from_header(
 
 
 class _ForwardStream:
-    """Let tarfile treat a stream as a file, as long as it only seeks forward.
+    """A stream that tarfile can treat as a file, as long as it only seeks forward.
 
     tarfile's own stream mode (`r|`) keeps a buffer that only `extractfile` can reach, and that
     copies every byte twice more. Here nothing is read ahead, so data comes straight from `read`.
@@ -103,7 +103,7 @@ def _strict_header_class(stream: _ForwardStream) -> type[tarfile.TarInfo]:
     """Return the class with which tarfile is to read the headers of `stream`."""
 
     class StrictTarInfo(tarfile.TarInfo):
-        """Refuse a damaged header, and a very long one.
+        """A header reader that refuses a damaged header, and a very long one.
 
         tarfile takes the first for the end of the archive, and reads the second whatever its size.
         """

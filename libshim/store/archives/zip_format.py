@@ -51,7 +51,7 @@ def zip_members(archive: zipfile.ZipFile, archive_path: Path) -> Iterator[Archiv
 
 
 class _ReadLimitedFile(io.FileIO):
-    """Refuse a very large read.
+    """A file that refuses a very large read.
 
     zipfile reads the table of contents in one piece, however large it claims to be.
     """

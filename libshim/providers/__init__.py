@@ -9,24 +9,29 @@ from libshim.store import Store, StoreEntry
 
 
 class Provider:
+    """A place that can offer files. A subclass needs only `rank` and `offer`."""
+
     rank: Rank
 
     def offer(self, need: Need) -> Iterable[Candidate | Objection]:
-        """Whatever it has of that library, best first, or why it has nothing. The resolver judges
-        each, so it includes other versions and damaged files, which explain a refusal."""
+        """Return whatever this provider has for a need, best first, or why it has nothing.
+
+        The resolver judges each candidate. So include other versions and damaged files, which
+        explain a refusal.
+        """
         raise NotImplementedError
 
     def prefetch(self, needs: Sequence[Need]) -> None:
-        """It will soon be asked for these. A slow one can begin to look them all up."""
+        """Start to look up needs that will soon be asked for, if this provider is slow."""
 
     def downloads_for(self, candidate: Candidate) -> list[Download]:
-        """Its package and any that come with it, if this is the provider that offered it."""
+        """Return a candidate's package and any that come with it, if this provider offered it."""
         return []
 
     def fetch(self, downloads: Sequence[Download], store: Store) -> list[StoreEntry]:
-        """Those of them that have no address, because only this provider can fetch them."""
+        """Store the downloads that have no address, because only this provider can fetch them."""
         return []
 
     def has_replacement_for(self, package: Package) -> bool:
-        """Whether it has another version, which should replace this one."""
+        """Say whether this provider has another version, which should replace `package`."""
         return False

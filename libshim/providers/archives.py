@@ -16,25 +16,23 @@ from libshim.providers.folder import objection_if_untrusted
 
 @dataclass(eq=False)
 class ArchiveProvider(Provider):
+    """A provider of the files in archives that are on disk and still packed."""
+
     rank: Rank
     loader: Loader
     find_archives: Callable[[], Iterable[PackageArchive]]
     uid: int | None = None  # Who must be the only one that can replace them, if nobody chose them.
 
-    @cached_property
-    def _archives(self) -> list[PackageArchive]:
-        ours = [
-            a for a in self.find_archives() if a.platform in (None, self.loader.target.platform)
-        ]
-        return sorted(ours, key=lambda a: parse_version(a.package.version), reverse=True)
-
     def offer(self, need: Need) -> Iterator[Candidate]:
-        family = self.loader.knowledge.family_of(need.name)
+        """Yield a candidate for each archive that is expected to hold the file, newest first."""
+        knowledge = self.loader.knowledge
+        family = knowledge.family_of(need.name)
         for archive in self._archives:
+            if family.id not in archive.families:
+                continue
             # Only a family that is released by itself is sure to be numbered as its package is.
             version = parse_version(archive.package.version) if family.required_parts else ()
-            is_other_major = version and version[:1] != library_major_version(need.name)
-            if family.id not in archive.families or is_other_major:
+            if version and version[:1] != library_major_version(need.name):
                 continue
             yield Candidate(
                 name=need.name,
@@ -47,8 +45,16 @@ class ArchiveProvider(Provider):
                 source=str(archive.path),
                 package=archive.package,
                 version=version,
-                toolkit=self.loader.knowledge.toolkit_of(family).version_from_package(
-                    archive.package
-                ),
+                toolkit=knowledge.toolkit_of(family).version_from_package(archive.package),
                 objection=objection_if_untrusted(archive.path, self.uid),
             )
+
+    @cached_property
+    def _archives(self) -> list[PackageArchive]:
+        """The archives that may be for the target's platform, newest first."""
+        archives = []
+        for archive in self.find_archives():
+            if archive.platform in (None, self.loader.target.platform):
+                archives.append(archive)
+        archives.sort(key=lambda archive: parse_version(archive.package.version), reverse=True)
+        return archives

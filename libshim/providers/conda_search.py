@@ -21,21 +21,21 @@ _IGNORED_DEPENDENCY_PREFIXES = ("_", "python", "pypy", "perl", "r-base", "sysroo
 
 @dataclass(eq=False)
 class CondaSearchProvider(Provider):
-    index_provider: (
-        IndexProvider  # The same channels, asked about the packages that the manifests name.
-    )
+    """A provider that guesses a library's conda package from its name, and looks inside."""
+
+    # The same channels, asked about the packages that the manifests name.
+    index_provider: IndexProvider
     contents: CondaPackageContents
     rank = Rank.DOWNLOAD
-    _downloads_by_source: dict[str, list[Download]] = field(
-        default_factory=dict
-    )  # By `Candidate.source`.
+    # By `Candidate.source`.
+    _downloads_by_source: dict[str, list[Download]] = field(default_factory=dict)
 
     def offer(self, need: Need) -> Iterator[Candidate | Objection]:
-        loader, name = self.index_provider.loader, need.name
-        family = loader.knowledge.family_of(name)
-        if family.kind != "general" or loader.knowledge.rows_providing(
-            name, (), loader.target.platform
-        ):
+        """Yield the package from the first channel that has the library, or why none does."""
+        loader = self.index_provider.loader
+        if loader.knowledge.family_of(need.name).kind != "general":
+            return
+        if loader.knowledge.rows_providing(need.name, (), loader.target.platform):
             return
         for channel in self.index_provider.indexes:
             try:
@@ -44,82 +44,108 @@ class CondaSearchProvider(Provider):
                 yield Objection("download-failed", str(failure))
                 continue
             if downloads:
-                package = downloads[0].package
-                obstacle = need.required and loader.knowledge.data.relocation_problem(name)
-                source = f"{downloads[0].source}: {package.filename}"
-                self._downloads_by_source[source] = downloads
-                yield Candidate(
-                    name=name,
-                    family=family.id,
-                    form="download",
-                    path=Path(str(package.filename)),
-                    file=Path(str(package.filename)),
-                    rank=self.rank,
-                    origin="a download",
-                    source=source,
-                    package=package,
-                    objection=Objection("missing-library", obstacle) if obstacle else None,
-                )
+                candidate = self._make_candidate(need, downloads[0])
+                self._downloads_by_source[candidate.source] = downloads
+                yield candidate
                 return
-        tried = ", ".join(f"`{package}`" for package in guess_package_names(name))
+        tried = ", ".join(f"`{package}`" for package in guess_package_names(need.name))
         yield Objection("missing-library", f"no conda package of a likely name has it ({tried})")
 
     def downloads_for(self, candidate: Candidate) -> list[Download]:
         return self._downloads_by_source.get(candidate.source, [])
 
+    def _make_candidate(self, need: Need, download: Download) -> Candidate:
+        """Return a download's candidate, with an objection if it cannot work from the store."""
+        knowledge = self.index_provider.loader.knowledge
+        objection = None
+        if need.required:
+            problem = knowledge.data.relocation_problem(need.name)
+            if problem:
+                objection = Objection("missing-library", problem)
+        package = download.package
+        return Candidate(
+            name=need.name,
+            family=knowledge.family_of(need.name).id,
+            form="download",
+            path=Path(str(package.filename)),
+            file=Path(str(package.filename)),
+            rank=self.rank,
+            origin="a download",
+            source=f"{download.source}: {package.filename}",
+            package=package,
+            objection=objection,
+        )
+
     def _find_downloads(self, need: Need, channel: PackageIndex) -> list[Download]:
+        """Return the package that has the library, then its dependencies that hold libraries."""
         for package in guess_package_names(need.name):
             releases = self._usable_releases(channel, package)
-            if file := self.contents.find_newest_containing(
+            newest = self.contents.find_newest_containing(
                 need.name, releases, need.accepts_any_version
-            ):
-                files = {package: file}
-                self._add_dependencies(file, channel, files)
-                return [
-                    self._make_download(*item)
-                    for item in files.items()
-                    if self.contents.list_libraries(item[1])
-                ]
+            )
+            if not newest:
+                continue
+            files = {package: newest}
+            self._add_dependencies(newest, channel, files)
+            downloads = []
+            for name, file in files.items():
+                if self.contents.list_libraries(file):
+                    downloads.append(self._make_download(name, file))
+            return downloads
         return []
 
     def _add_dependencies(
         self, file: IndexFile, channel: PackageIndex, files: dict[str, IndexFile]
     ) -> None:
-        """Those whose main library this machine lacks, and what they depend on in turn."""
+        """Add to `files` each dependency whose main library this machine lacks, and so on down."""
         for package in dict.fromkeys(dependency.split()[0] for dependency in file.depends):
             if package in files or package.startswith(_IGNORED_DEPENDENCY_PREFIXES):
                 continue
             specs = dependency_specs(file.depends, package)
-            fits = [
-                f
-                for f in self._usable_releases(channel, package)
-                if all(matches_version_spec(f.version, s) for s in specs)
-            ]
-            if fits and not self._is_main_library_installed(
-                package, self.contents.list_libraries(fits[-1])
-            ):
-                files[package] = fits[-1]
-                self._add_dependencies(fits[-1], channel, files)
+            release = self._newest_matching_release(channel, package, specs)
+            if release and not self._is_main_library_installed(package, release):
+                files[package] = release
+                self._add_dependencies(release, channel, files)
 
-    def _is_main_library_installed(self, package: str, libraries: Sequence[str]) -> bool:
+    def _newest_matching_release(
+        self, channel: PackageIndex, package: str, specs: Sequence[str]
+    ) -> IndexFile | None:
+        """Return the newest usable file of a package whose version meets all of `specs`."""
+        newest = None
+        for release in self._usable_releases(channel, package):
+            if all(matches_version_spec(release.version, spec) for spec in specs):
+                newest = release
+        return newest
+
+    def _is_main_library_installed(self, package: str, file: IndexFile) -> bool:
+        """Say whether the target finds a package's main library without this shell's variables."""
+        libraries = self.contents.list_libraries(file)
         loader = self.index_provider.loader.after_login()
         return bool(libraries and loader.new_process().find(main_library(package, libraries)))
 
     def _usable_releases(self, channel: PackageIndex, package: str) -> list[IndexFile]:
+        """Return a package's files that have a hash and suit this glibc, oldest first."""
         glibc = self.index_provider.glibc
-        return [
-            f for f in channel.list_files(package) if f.sha256 and (not glibc or f.glibc <= glibc)
-        ]
+        releases = []
+        for file in channel.list_files(package):
+            suits_glibc = not glibc or file.glibc <= glibc
+            if file.sha256 and suits_glibc:
+                releases.append(file)
+        return releases
 
     def _make_download(self, name: str, file: IndexFile) -> Download:
+        """Return the download that takes a package's libraries, and the data that they need."""
         loader = self.index_provider.loader
         package = Package(
-            "conda", name, file.version, None, file.filename, file.sha256, file.licence
+            kind="conda",
+            name=name,
+            version=file.version,
+            filename=file.filename,
+            sha256=file.sha256,
+            licence=file.licence,
         )
-        is_linux = loader.target.platform.system == "linux"
-        patterns = (
-            loader.knowledge.data.extract_patterns(*self.contents.list_libraries(file))
-            if is_linux
-            else ("*.dll",)
-        )
+        if loader.target.platform.system == "linux":
+            patterns = loader.knowledge.data.extract_patterns(*self.contents.list_libraries(file))
+        else:
+            patterns = ("*.dll",)
         return Download(package, {name: patterns}, file.size, file.source, file.url)

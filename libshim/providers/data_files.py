@@ -15,7 +15,7 @@ DATA_FOLDER = "data"  # Begins the name of each such need. A shim links the file
 
 
 class LibraryDataProvider(Provider):
-    """Offers the data files that came into the store with a library."""
+    """A provider of the data files that came into the store with a library."""
 
     rank = Rank.DISK
 
@@ -67,21 +67,27 @@ def _files_stored_with(library: Path) -> dict[str, Path]:
     own = entry_containing(library)
     if not (store and own and own.package):
         return {}
-    companions = [
-        each for each in Store(store).entries() if str(each.package) in own.package.depends
-    ]
+    entries = [own]
+    for entry in Store(store).entries():
+        if str(entry.package) in own.package.depends:
+            entries.append(entry)
     files = {}
-    for entry in (own, *companions):
+    for entry in entries:
         for path in sorted(entry.files):
             files[path] = entry.directory / path
     return files
 
 
 def is_missing_data_files(name: str, file: Path, knowledge: Knowledge) -> bool:
-    """Whether its entry is damaged, or the entry that came with it for those files."""
+    """Say whether a library in the store has lost the data files that it looks for.
+
+    Either its own entry is damaged, or the entry that came with it to hold those files is.
+    """
     if not (knowledge.data.rows_for(name) and Store.root_containing(file)):
         return False
-    if not (own := entry_containing(file)):
+    entry = entry_containing(file)
+    if not entry:
         return True
-    is_split = bool(own.package and own.package.is_distro_package and own.package.depends)
+    package = entry.package
+    is_split = bool(package and package.is_distro_package and package.depends)
     return is_split and not any(find_data_files(name, file, knowledge))

@@ -12,13 +12,18 @@ from libshim.providers import Provider
 
 @dataclass(eq=False)
 class ExpectedDownloadProvider(Provider):
+    """A stand-in for the indexes, which answers from the manifests alone."""
+
     loader: Loader
     rank = Rank.DOWNLOAD
 
     def offer(self, need: Need) -> Iterator[Candidate]:
+        """Yield a candidate for each package that the manifests say an index has the file in."""
         knowledge = self.loader.knowledge
         rows = knowledge.rows_providing(need.name, need.toolkit, self.loader.target.platform)
-        for row in (row for row in rows if not row.elsewhere):
+        for row in rows:
+            if row.elsewhere:
+                continue
             yield Candidate(
                 name=need.name,
                 family=knowledge.family_of(need.name).id,

@@ -21,29 +21,37 @@ from libshim.store import Store
 
 @dataclass(frozen=True, eq=False)
 class SearchFolder:
+    """A folder to look in, or a set of files that stands in for one."""
+
     path: Path
     origin: str  # For people: "`--search`", "conda's package cache".
-    is_trusted: bool = True  # By the user or the site, and so trusted whoever owns it.
-    explicit_files: Mapping[str, Path] | None = (
-        None  # Files by name, in place of the folder's listing.
-    )
+    is_trusted: bool = True  # Chosen by the user or the site, and so trusted whoever owns it.
+    # Files by name, in place of the folder's listing.
+    explicit_files: Mapping[str, Path] | None = None
 
     def find_family_files(self, family: Family, system: System) -> dict[str, Path]:
+        """Return the files of a family that are in this folder, by name."""
         patterns = family.file_patterns(system)
-        if not any(
-            pattern.partition("*")[0].lower() in self._joined_lowercase_names
-            for pattern in patterns
-        ):
-            return {}  # Far quicker than matching each of thousands of names.
+        if not any(map(self._may_have_match, patterns)):
+            return {}
         names = filter(compile_globs(patterns).match, self._filenames)
-        return {
-            name: self.explicit_files[name] if self.explicit_files else self.path / name
-            for name in names
-        }
+        if self.explicit_files:
+            return {name: self.explicit_files[name] for name in names}
+        return {name: self.path / name for name in names}
+
+    def _may_have_match(self, pattern: str) -> bool:
+        """Say whether a pattern's start occurs in any name.
+
+        This is far quicker than matching each of thousands of names.
+        """
+        start = pattern.partition("*")[0]
+        return start.lower() in self._joined_lowercase_names
 
     @cached_property
     def _filenames(self) -> list[str]:
-        return list_names(self.path) if self.explicit_files is None else sorted(self.explicit_files)
+        if self.explicit_files is None:
+            return list_names(self.path)
+        return sorted(self.explicit_files)
 
     @cached_property
     def _joined_lowercase_names(self) -> str:
@@ -52,6 +60,8 @@ class SearchFolder:
 
 @dataclass(eq=False)
 class FolderProvider(Provider):
+    """A provider of the files in a list of folders."""
+
     rank: Rank
     provenance: ProvenanceReader
     find_folders: Callable[[], Iterable[SearchFolder]]  # Called once, when they are first needed.
@@ -60,46 +70,62 @@ class FolderProvider(Provider):
     _folders: list[SearchFolder] | None = None
 
     def offer(self, need: Need) -> Iterator[Candidate]:
+        """Yield the files that may meet a need, folder by folder."""
         if self._folders is None:
-            if (
-                self.rank == Rank.HOME and need.scope == SearchScope.ALREADY_SEARCHED
-            ):  # A walk takes seconds.
+            # A walk of the home folder takes seconds.
+            if self.rank == Rank.HOME and need.scope == SearchScope.ALREADY_SEARCHED:
                 return
             self._folders = list(self.find_folders())
         for folder in self._folders:
             yield from self._candidates_in_folder(folder, need.name)
 
     def _candidates_in_folder(self, folder: SearchFolder, name: str) -> Iterator[Candidate]:
+        """Yield each version of a library in a folder once, the one with the exact name first."""
         loader = self.provenance.loader
-        family, key = loader.knowledge.family_of(name), loader.search.name_key
+        family = loader.knowledge.family_of(name)
+        name_key = loader.search.name_key
         files = folder.find_family_files(family, loader.target.platform.system)
-        paths = [path for other, path in files.items() if library_stem(other) == library_stem(name)]
-        seen = set()
-        for path in sorted(paths, key=lambda path: key(path.name) != key(name)):
+        paths = []
+        for filename, path in files.items():
+            if library_stem(filename) == library_stem(name):
+                paths.append(path)
+        paths.sort(key=lambda path: name_key(path.name) != name_key(name))
+
+        seen_files = set()
+        for path in paths:
             candidate = self.provenance.read_candidate(name, path)
-            if candidate.file not in seen:
-                seen.add(candidate.file)
-                yield replace(
-                    candidate,
-                    rank=self.rank,
-                    origin=folder.origin,
-                    source=f"{folder.origin}: {folder.path}",
-                    parts=tuple(filter(family.is_part, files)),
-                    objection=candidate.objection or self._check_trust(folder, candidate),
-                )
+            if candidate.file in seen_files:
+                continue
+            seen_files.add(candidate.file)
+            yield replace(
+                candidate,
+                rank=self.rank,
+                origin=folder.origin,
+                source=f"{folder.origin}: {folder.path}",
+                parts=tuple(filter(family.is_part, files)),
+                objection=candidate.objection or self._check_trust(folder, candidate),
+            )
 
     def _check_trust(self, folder: SearchFolder, candidate: Candidate) -> Objection | None:
-        is_chosen = folder.is_trusted or candidate.file in self.named_files
-        return None if is_chosen else objection_if_untrusted(candidate.path, self.uid)
+        """Return an objection to a file that nobody chose, if another account can replace it."""
+        if folder.is_trusted or candidate.file in self.named_files:
+            return None
+        return objection_if_untrusted(candidate.path, self.uid)
 
 
 def objection_if_untrusted(path: Path, uid: int | None) -> Objection | None:
-    problem = find_distrust_reason(path, uid)
-    return Objection("untrusted-file", f"is not trusted: {problem}") if problem else None
+    """Return an objection if the account `uid` has a reason not to trust a file."""
+    if problem := find_distrust_reason(path, uid):
+        return Objection("untrusted-file", f"is not trusted: {problem}")
+    return None
 
 
 def collection_root(file: Path) -> Path:
-    """A file's folder, but wheels that share a namespace count as one, and so does the store."""
+    """Return the folder that a file counts as coming from.
+
+    That is the file's own folder, but wheels that share a namespace count as one, and so does the
+    whole store.
+    """
     if store := Store.root_containing(file):
         return store / "entries"
     for folder in file.parents[2:4]:

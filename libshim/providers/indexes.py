@@ -33,6 +33,8 @@ from libshim.providers import Provider
 
 @dataclass(eq=False)
 class IndexProvider(Provider):
+    """A provider of known packages, from either Python indexes or conda channels."""
+
     kind: Literal["wheel", "conda"]
     find_indexes: Callable[[], Sequence[PackageIndex]]  # In order of preference.
     reader: IndexReader
@@ -43,15 +45,20 @@ class IndexProvider(Provider):
     _files_by_source: dict[str, IndexFile] = field(default_factory=dict)  # By `Candidate.source`.
 
     def prefetch(self, needs: Sequence[Need]) -> None:
-        if self.kind == "wheel":  # A channel's index is large, and is read only if it must be.
-            self._start_listing_requests(
-                [row for need in needs for row in self._manifest_rows_for(need)], self.indexes
-            )
+        """Start to list the wheels that may meet these needs, on every index."""
+        if self.kind != "wheel":  # A channel's index is large, and is read only if it must be.
+            return
+        rows = []
+        for need in needs:
+            rows += self._manifest_rows_for(need)
+        self._start_listing_requests(rows, self.indexes)
 
     def offer(self, need: Need) -> Iterator[Candidate | Objection]:
-        if not (rows := self._manifest_rows_for(need)):
+        """Yield each failure to read an index, then the builds that should hold the file."""
+        rows = self._manifest_rows_for(need)
+        if not rows:
             return
-        found: list[Candidate] = []
+        candidates: list[Candidate] = []
         for index in self.indexes:
             self._start_listing_requests(rows, [index])
             for row in rows:
@@ -59,54 +66,71 @@ class IndexProvider(Provider):
                     files = self._listing_futures[id(index), row.name].result()
                 except IndexFailure as failure:
                     yield Objection("download-failed", str(failure))
-                else:
-                    found += filter(
-                        None, (self._make_candidate(need, row, f) for f in reversed(files))
-                    )
+                    continue
+                for file in reversed(files):
+                    if candidate := self._make_candidate(need, row, file):
+                        candidates.append(candidate)
             # conda takes a package from the first channel that has it, and pip from any index.
-            fits = (
-                c for c in found if not c.objection and (c.version or need.minimum) >= need.minimum
-            )
-            if self.kind == "conda" and any(fits):
+            if self.kind == "conda" and any(_may_meet(need, each) for each in candidates):
                 break
-        yield from found
-        if not found:
+        yield from candidates
+        if not candidates:
             names = " or ".join(dict.fromkeys(f"`{row.name}`" for row in rows))
             text = f"no index or channel in use has a build of {names} for this machine"
             yield Objection("missing-library", text)
 
     def downloads_for(self, candidate: Candidate) -> list[Download]:
-        file, package = self._files_by_source.get(candidate.source), candidate.package
-        if not (file and package):
+        """Return a candidate's download, with the hash and size that its index may have omitted."""
+        file = self._files_by_source.get(candidate.source)
+        if not (file and candidate.package):
             return []
-        package = msgspec.structs.replace(package, sha256=file.sha256 or _hash_local_file(file.url))
-        size = file.size if file.size and file.size > 0 else self.reader.fetch_size(file.url)
+        sha256 = file.sha256 or _hash_local_file(file.url)
+        package = msgspec.structs.replace(candidate.package, sha256=sha256)
+        size = file.size
+        if not size or size < 0:
+            size = self.reader.fetch_size(file.url)
         return [Download(package, {}, size, file.source, file.url)]
 
     @cached_property
     def indexes(self) -> Sequence[PackageIndex]:
+        """The indexes or channels, in order of preference."""
         return self.find_indexes()
 
     def _manifest_rows_for(self, need: Need) -> list[Row]:
-        rows = self.loader.knowledge.rows_providing(
-            need.name, need.toolkit, self.loader.target.platform
-        )
+        """Return the manifests' packages of this provider's kind that have the needed file."""
+        platform = self.loader.target.platform
+        rows = self.loader.knowledge.rows_providing(need.name, need.toolkit, platform)
         return [row for row in rows if row.kind == self.kind]
 
     def _start_listing_requests(self, rows: Sequence[Row], indexes: Sequence[PackageIndex]) -> None:
-        jobs = {(id(i), row.name): partial(i.list_files, row.name) for i in indexes for row in rows}
-        new = {key: job for key, job in jobs.items() if key not in self._listing_futures}
-        self._listing_futures.update(zip(new, start_in_threads(new.values()), strict=True))
+        """Ask each index for each package's files in the background, unless it has been asked."""
+        jobs = {}
+        for index in indexes:
+            for row in rows:
+                key = (id(index), row.name)
+                if key not in self._listing_futures:
+                    jobs[key] = partial(index.list_files, row.name)
+        futures = start_in_threads(jobs.values())
+        self._listing_futures.update(zip(jobs, futures, strict=True))
 
     def _make_candidate(self, need: Need, row: Row, file: IndexFile) -> Candidate | None:
-        """None if the row does not describe the file, or says that it lacks the name."""
-        knowledge, platform = self.loader.knowledge, self.loader.target.platform
-        family, version = knowledge.family_of(need.name), parse_version(file.version)
+        """Return the candidate for one file of an index.
+
+        Return None if the row does not describe the file, or says that it lacks the needed name.
+        """
+        knowledge = self.loader.knowledge
+        platform = self.loader.target.platform
         release = toolkit_release_of(row, file, knowledge)
-        if release is None or not knowledge.release_contains(
-            row, release, need.name, need.toolkit, platform
-        ):
+        if release is None:
             return None
+        if not knowledge.release_contains(row, release, need.name, need.toolkit, platform):
+            return None
+
+        family = knowledge.family_of(need.name)
+        # The number of a whole toolkit says nothing of the libraries in it.
+        is_numbered_as_toolkit = row.conda and row.is_toolkit_component
+        version = () if is_numbered_as_toolkit else parse_version(file.version)
+        origin = "a local index" if file.is_local else "a download"
         source = f"{file.source}: {file.filename}"
         self._files_by_source.setdefault(source, file)
         return Candidate(
@@ -116,7 +140,7 @@ class IndexProvider(Provider):
             path=Path(file.filename),
             file=Path(file.filename),
             rank=self.rank,
-            origin="a local index" if file.is_local else "a download",
+            origin=origin,
             source=source,
             package=Package(
                 kind=row.kind,
@@ -128,16 +152,17 @@ class IndexProvider(Provider):
                 licence=file.licence or row.licence or knowledge.toolkit_of(family).licence,
                 depends=file.depends,
             ),
-            # The number of a whole toolkit says nothing of the libraries in it.
-            version=() if row.conda and row.is_toolkit_component else version,
+            version=version,
             toolkit=release,
             needed=tuple(self._predicted_dependencies(row, file)),
             objection=self._find_objection(file),
         )
 
     def _find_objection(self, file: IndexFile) -> Objection | None:
+        """Return an objection if a file needs a newer glibc, or has no hash to check it by."""
         if self.glibc and file.glibc > self.glibc:
-            text = f"needs glibc {format_version(file.glibc)}, and this is {format_version(self.glibc)}"
+            required = format_version(file.glibc)
+            text = f"needs glibc {required}, and this is {format_version(self.glibc)}"
             return Objection("glibc-too-old", text)
         if not (file.sha256 or file.is_local):
             text = f"has no SHA-256 on {file.source}, so it could not be checked"
@@ -145,27 +170,43 @@ class IndexProvider(Provider):
         return None
 
     def _predicted_dependencies(self, row: Row, file: IndexFile) -> Iterator[str]:
-        """What it opens by name, and the main library of each package that it depends on."""
-        knowledge, platform = self.loader.knowledge, self.loader.target.platform
+        """Yield what a package opens by name, and the main library of each of its dependencies.
+
+        Names that are for another system are left out.
+        """
         names = list(row.opens)
-        for name, _, spec in (dependency.partition(" ") for dependency in file.depends):
-            least = format_version(parse_version(spec.partition("<")[0]))
-            rows = [
-                r
-                for r in knowledge.rows_for_package(name)
-                if r.is_for_platform(platform) and not r.toolkits
-            ]
-            rows = [r for r in rows if not least or least in SpecifierSet(r.versions)]
-            names += rows[-1].names[:1] if rows else ()
+        for dependency in file.depends:
+            if dependency_row := self._find_dependency_row(dependency):
+                names += dependency_row.names[:1]
+        system = self.loader.target.platform.system
         for name in names:
-            if compile_globs(knowledge.family_of(name).file_patterns(platform.system)).match(name):
+            patterns = self.loader.knowledge.family_of(name).file_patterns(system)
+            if compile_globs(patterns).match(name):
                 yield name
+
+    def _find_dependency_row(self, dependency: str) -> Row | None:
+        """Return the last row that covers the lowest version which a dependency allows.
+
+        A dependency is written as `NAME SPEC`. Rows that are tied to a toolkit do not count.
+        """
+        name, _, spec = dependency.partition(" ")
+        lowest = format_version(parse_version(spec.partition("<")[0]))
+        last_match = None
+        for row in self.loader.knowledge.rows_for_package(name):
+            if not row.is_for_platform(self.loader.target.platform) or row.toolkits:
+                continue
+            if not lowest or lowest in SpecifierSet(row.versions):
+                last_match = row
+        return last_match
 
 
 def create_index_providers(
     loader: Loader, host: Host, mirrors: Mirrors, glibc: Version
 ) -> list[IndexProvider]:
-    """Wheels come first, because a project's page is far smaller than a channel's index."""
+    """Return the provider of wheels, then that of conda packages.
+
+    Wheels come first, because a project's page is far smaller than a channel's index.
+    """
     host = host_with_target_activated(loader.target, host)
     reader = IndexReader(Network(host))
     settings = (loader.target.platform, host, mirrors, reader)
@@ -176,30 +217,49 @@ def create_index_providers(
 
 
 def toolkit_release_of(row: Row, file: IndexFile, knowledge: Knowledge) -> Version | None:
-    """The release of its toolkit that a file is for. None if the row does not describe it."""
+    """Return the release of its toolkit that a file is for, or `()` if it is tied to none.
+
+    Return None if the row does not describe the file.
+    """
     version = parse_version(file.version)
     if not version or format_version(version) not in SpecifierSet(row.versions):
         return None
     if not row.toolkits:
         return ()
+    release = _infer_toolkit_release(row, file, version, knowledge)
+    if any(release[: len(known)] == known for known in row.toolkit_releases):
+        return release
+    return None
+
+
+def _infer_toolkit_release(
+    row: Row, file: IndexFile, version: Version, knowledge: Knowledge
+) -> Version:
+    """Return the toolkit release that a file's version or its dependencies point to."""
     if row.first_versions:
-        firsts = zip(row.toolkit_releases, map(parse_version, row.first_versions), strict=True)
-        release = max((release for release, first in firsts if first <= version), default=())
-    elif row.is_toolkit_component:
-        release = version[:2]
-    elif row.conda:  # Builds of one version differ only in the toolkit that they depend on.
+        newest: Version = ()
+        for release, first_version in zip(row.toolkit_releases, row.first_versions, strict=True):
+            if parse_version(first_version) <= version:
+                newest = max(newest, release)
+        return newest
+    if row.is_toolkit_component:
+        return version[:2]
+    if row.conda:  # Builds of one version differ only in the toolkit that they depend on.
         toolkit = knowledge.toolkit_of(knowledge.families[row.families[0]])
-        release = toolkit.version_from_package(
-            Package("conda", row.name, file.version, depends=file.depends)
-        )
-    else:
-        release = row.toolkit_releases[0]
-    return (
-        release if any(release[: len(known)] == known for known in row.toolkit_releases) else None
-    )
+        package = Package("conda", row.name, file.version, depends=file.depends)
+        return toolkit.version_from_package(package)
+    return row.toolkit_releases[0]
+
+
+def _may_meet(need: Need, candidate: Candidate) -> bool:
+    """Say whether a candidate has no objection, and is not known to be too old."""
+    if candidate.objection:
+        return False
+    return not candidate.version or candidate.version >= need.minimum
 
 
 def _hash_local_file(url: str) -> str:
+    """Return the SHA-256 of the file at a `file:` address, or raise if it cannot be read."""
     path = file_url_to_path(url)
     try:
         return sha256_of_file(path)

@@ -3,9 +3,9 @@
 import fnmatch
 import os
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from functools import cache, partial
+from functools import cache
 from pathlib import Path
 
 from libshim.host import Host
@@ -34,21 +34,27 @@ from libshim.store.archives import is_archive_name
 from libshim.targets import conda
 
 _SEARCH_PATH_WALK_SECONDS = 30
-_NONBLOCKING_READ_FLAGS = os.O_RDONLY | getattr(
-    os, "O_NONBLOCK", 0
-)  # Opening a named pipe would wait for ever.
+# A blocking open of a named pipe would wait for ever.
+_NONBLOCKING_READ_FLAGS = os.O_RDONLY | getattr(os, "O_NONBLOCK", 0)
 
 
 @dataclass
 class _SearchPathResult:
+    """The folders and archives that were found under the paths that somebody named."""
+
     folders: list[SearchFolder] = field(default_factory=list)
     archives: list[PackageArchive] = field(default_factory=list)
 
 
 class LocalSearch:
+    """One search of this machine. A folder belongs to the first provider that lists it."""
+
     def __init__(self, provenance: ProvenanceReader, host: Host, store: Store) -> None:
-        self._provenance, self._loader, self._host = provenance, provenance.loader, host
-        self._store, self._knowledge = store, self._loader.knowledge
+        self._provenance = provenance
+        self._host = host
+        self._store = store
+        self._loader = provenance.loader
+        self._knowledge = self._loader.knowledge
         self._system = self._loader.target.platform.system
         self._places = self._knowledge.places[self._system]
         self._seen_folders: set[Path] = set()
@@ -61,148 +67,187 @@ class LocalSearch:
         configured: Sequence[Path],
         home_seconds: float,
     ) -> list[Provider]:
-        """The paths are those of `--search` now, of an earlier one, and of the settings."""
+        """Return the providers for this machine, best first.
+
+        `named` are this command's `--search` paths, `remembered` are an earlier command's, and
+        `configured` are those in the settings.
+        """
         for path in named:
             _require_readable(path)
-        provenance, loader, uid = self._provenance, self._loader, self._host.uid
-        files = frozenset(real_path(path) for path in (*named, *remembered, *configured))
-        folders = partial(FolderProvider, provenance=provenance, uid=uid, named_files=files)
-        now = self._search_paths(named, "`--search`")  # At once, since a bad archive is an error.
-        earlier = cache(lambda: self._search_paths(remembered, "`--search`"))
-        site = cache(lambda: self._search_paths(configured, "the configured search path"))
+        loader = self._loader
+        uid = self._host.uid
+        named_files = frozenset(map(real_path, (*named, *remembered, *configured)))
+
+        def folder_provider(rank: Rank, find: Callable[[], Iterable[SearchFolder]]) -> Provider:
+            return FolderProvider(rank, self._provenance, find, uid, named_files)
+
+        # The named paths are searched at once, since a bad archive among them is an error.
+        in_named = self._search_paths(named, "`--search`")
+        in_remembered = cache(lambda: self._search_paths(remembered, "`--search`"))
+        in_configured = cache(lambda: self._search_paths(configured, "the configured search path"))
         return [
             RuntimeLibraryProvider(loader),
-            folders(Rank.SEARCH_OPTION, find_folders=lambda: now.folders),
-            ArchiveProvider(Rank.SEARCH_OPTION, loader, lambda: now.archives),
-            folders(Rank.SAVED_SEARCH_OPTION, find_folders=lambda: earlier().folders),
-            ArchiveProvider(Rank.SAVED_SEARCH_OPTION, loader, lambda: earlier().archives),
-            folders(
-                Rank.TARGET,
-                find_folders=lambda: self._take_unseen_folders(
-                    self._target_folders(), "this environment"
-                ),
+            folder_provider(Rank.SEARCH_OPTION, lambda: in_named.folders),
+            ArchiveProvider(Rank.SEARCH_OPTION, loader, lambda: in_named.archives),
+            folder_provider(Rank.SAVED_SEARCH_OPTION, lambda: in_remembered().folders),
+            ArchiveProvider(Rank.SAVED_SEARCH_OPTION, loader, lambda: in_remembered().archives),
+            folder_provider(Rank.TARGET, self._target_folders),
+            folder_provider(Rank.DISK, lambda: [*in_configured().folders, *self._system_folders()]),
+            create_store_provider(
+                Rank.DISK, self._provenance, self._store.entries, "libshim's store"
             ),
-            folders(Rank.DISK, find_folders=lambda: [*site().folders, *self._system_folders()]),
-            create_store_provider(Rank.DISK, provenance, self._store.entries, "libshim's store"),
-            folders(Rank.DISK, find_folders=self._conda_folders),
-            folders(Rank.HOME, find_folders=lambda: self._home_folders(home_seconds)),
-            ArchiveProvider(Rank.DISCOVERED_ARCHIVE, loader, lambda: site().archives),
+            folder_provider(Rank.DISK, self._conda_folders),
+            folder_provider(Rank.HOME, lambda: self._home_folders(home_seconds)),
+            ArchiveProvider(Rank.DISCOVERED_ARCHIVE, loader, lambda: in_configured().archives),
             ArchiveProvider(Rank.DISCOVERED_ARCHIVE, loader, self._home_archives, uid),
         ]
 
     def _take_unseen_folders(
-        self, paths: Iterable[Path], origin: str, *, chosen: bool = True
+        self, paths: Iterable[Path], origin: str, *, is_trusted: bool = True
     ) -> list[SearchFolder]:
-        fresh = [path for path in dict.fromkeys(paths) if path not in self._seen_folders]
-        self._seen_folders.update(fresh)
-        return [SearchFolder(path, origin, chosen) for path in fresh]
+        """Return the folders among `paths` that no provider has yet, and mark them as seen."""
+        unseen = [path for path in dict.fromkeys(paths) if path not in self._seen_folders]
+        self._seen_folders.update(unseen)
+        return [SearchFolder(path, origin, is_trusted) for path in unseen]
 
     def _toolkit_folders(
-        self, roots: Iterable[Path], origin: str, *, chosen: bool = True
+        self, roots: Iterable[Path], origin: str, *, is_trusted: bool = True
     ) -> list[SearchFolder]:
-        return self._take_unseen_folders(
-            glob_real_paths(roots, self._places.in_toolkit), origin, chosen=chosen
-        )
+        """Return the unseen folders in which toolkits installed at `roots` would keep files."""
+        paths = glob_real_paths(roots, self._places.in_toolkit)
+        return self._take_unseen_folders(paths, origin, is_trusted=is_trusted)
 
     def _search_paths(self, paths: Sequence[Path], origin: str) -> _SearchPathResult:
+        """Return what lies at some named paths, each a folder, an archive or a library."""
         found = _SearchPathResult()
         for path in filter(os.path.exists, paths):
             if path.is_dir():
-                tree = walk_for_libraries(
+                walk = walk_for_libraries(
                     real_path(path), self._loader, _SEARCH_PATH_WALK_SECONDS, follows_links=True
                 )
-                self.search_gaps += tree.search_gaps
-                found.folders += self._toolkit_folders([path], origin) + self._take_unseen_folders(
-                    tree.folders, origin
-                )
-                found.archives += self._identify_archives(tree.archives)
+                self.search_gaps += walk.search_gaps
+                found.folders += self._toolkit_folders([path], origin)
+                found.folders += self._take_unseen_folders(walk.folders, origin)
+                found.archives += self._identify_archives(walk.archives)
             elif is_archive_name(path.name) or not self._knowledge.is_library_name(path.name):
                 found.archives.append(identify_archive(path, self._knowledge))
             else:
-                found.folders += self._take_unseen_folders(
-                    [real_path(path.parent)], origin, chosen=False
-                )
+                folder = real_path(path.parent)
+                found.folders += self._take_unseen_folders([folder], origin, is_trusted=False)
         return found
 
-    def _target_folders(self) -> Iterator[Path]:
+    def _target_folders(self) -> list[SearchFolder]:
+        """Return the target's own folders that may hold libraries."""
         target = self._loader.target
-        if not target.interpreter:
-            yield from (binary.parent for binary in target.binaries)
-            return
-        yield from glob_real_paths(target.interpreter.import_path, self._places.in_site_packages)
-        if target.kind != "system":  # A system Python's prefix is /usr, which comes later.
-            yield from glob_real_paths([target.path], self._places.in_toolkit)
+        if target.interpreter:
+            import_path = target.interpreter.import_path
+            paths = list(glob_real_paths(import_path, self._places.in_site_packages))
+            if target.kind != "system":  # A system Python's prefix is /usr, which comes later.
+                paths += glob_real_paths([target.path], self._places.in_toolkit)
+        else:
+            paths = [binary.parent for binary in target.binaries]
+        return self._take_unseen_folders(paths, "this environment")
 
     def _system_folders(self) -> Iterator[SearchFolder]:
-        host, loader = self._host, self._loader
-        yield from self._take_unseen_folders(
-            map(real_path, loader.path), "this shell's search path"
-        )
+        """Yield the folders that this shell, the loader's cache, modules and installers lead to."""
+        yield from self._shell_folders()
+        ld_cache_folders = map(real_path, self._loader.ld_cache_folders())
+        yield from self._take_unseen_folders(ld_cache_folders, "the system's folders")
+        yield from self._module_folders()
+        roots = self._usual_toolkit_roots()
+        yield from self._toolkit_folders(roots, "the system's folders", is_trusted=False)
+
+    def _shell_folders(self) -> Iterator[SearchFolder]:
+        """Yield the folders on this shell's search path, and those of the toolkits it names."""
+        host = self._host
+        loader = self._loader
+        search_path = map(real_path, loader.path)
+        yield from self._take_unseen_folders(search_path, "this shell's search path")
         for pattern in self._places.variables:
             for name in sorted(fnmatch.filter(loader.variables, pattern)):
                 yield from self._toolkit_folders(host.paths_in_variable(name), f"`{name}`")
-        on_path = self._toolkit_roots_above([*loader.path, *host.paths_in_variable("PATH")])
-        yield from self._toolkit_folders(on_path, "a toolkit on this shell's path")
-        yield from self._take_unseen_folders(
-            map(real_path, loader.ld_cache_folders()), "the system's folders"
-        )
-        yield from self._module_folders()
-        parents = [host.root] if self._system == "linux" else host.paths_in_variable("PROGRAMFILES")
-        roots = [r for p in parents for name in self._places.toolkits for r in glob_sorted(p, name)]
-        yield from self._toolkit_folders(roots, "the system's folders", chosen=False)
+        roots = self._toolkit_roots_above([*loader.path, *host.paths_in_variable("PATH")])
+        yield from self._toolkit_folders(roots, "a toolkit on this shell's path")
+
+    def _usual_toolkit_roots(self) -> list[Path]:
+        """Return the toolkits that are installed where their installers put them."""
+        if self._system == "linux":
+            parents = [self._host.root]
+        else:
+            parents = self._host.paths_in_variable("PROGRAMFILES")
+        roots = []
+        for parent in parents:
+            for pattern in self._places.toolkits:
+                roots += glob_sorted(parent, pattern)
+        return roots
 
     def _module_folders(self) -> Iterator[SearchFolder]:
+        """Yield the folders of the toolkits that `module load` could give."""
         if not (self._places.modules and self._host.variables.get("MODULEPATH")):
             return
         from libshim.providers.modulefiles import LIMIT_REACHED_MESSAGE, scan_modules
 
         modules = scan_modules(re.compile(self._places.modules, re.IGNORECASE), self._host)
-        self.search_gaps += (
-            [SearchGap(LIMIT_REACHED_MESSAGE, hit_limit=True)] if modules.hit_limit else []
-        )
+        if modules.hit_limit:
+            self.search_gaps.append(SearchGap(LIMIT_REACHED_MESSAGE, hit_limit=True))
         for name, folders in modules.folders.items():
-            yield from self._toolkit_folders(
-                [*folders, *self._toolkit_roots_above(folders)], f"the module `{name}`"
-            )
+            roots = [*folders, *self._toolkit_roots_above(folders)]
+            yield from self._toolkit_folders(roots, f"the module `{name}`")
 
     def _conda_folders(self) -> Iterator[SearchFolder]:
+        """Yield the folders of conda's environments, then of the known packages in its cache."""
         for prefix in conda.list_conda_environments(self._host):
             paths = environment_library_folders(prefix, self._loader)
-            yield from self._take_unseen_folders(
-                paths, f"conda environment `{prefix.name}`", chosen=False
-            )
-        cached = conda.cached_packages(self._host)
-        known = [
-            path for path in cached if self._knowledge.rows_for_package(path.name.rsplit("-", 2)[0])
-        ]
-        yield from self._toolkit_folders(known, "conda's package cache", chosen=False)
+            origin = f"conda environment `{prefix.name}`"
+            yield from self._take_unseen_folders(paths, origin, is_trusted=False)
+
+        known_packages = []
+        for path in conda.cached_packages(self._host):
+            package_name = path.name.rsplit("-", 2)[0]  # Of `NAME-VERSION-BUILD`.
+            if self._knowledge.rows_for_package(package_name):
+                known_packages.append(path)
+        yield from self._toolkit_folders(known_packages, "conda's package cache", is_trusted=False)
 
     def _home_folders(self, seconds: float) -> list[SearchFolder]:
+        """Return the folders with libraries that a walk of the home folder finds in `seconds`."""
         home = real_path(self._host.home)
         if home == home.parent:  # An account with no home of its own.
             return []
-        ours = frozenset(map(real_path, [self._host.data_directory, self._store.directory]))
-        tree = walk_for_libraries(home, self._loader, seconds, ours)
-        self.search_gaps += tree.search_gaps
-        return self._take_unseen_folders(tree.folders, "your home folder", chosen=False)
+        own_folders = frozenset(map(real_path, [self._host.data_directory, self._store.directory]))
+        walk = walk_for_libraries(home, self._loader, seconds, skip=own_folders)
+        self.search_gaps += walk.search_gaps
+        return self._take_unseen_folders(walk.folders, "your home folder", is_trusted=False)
 
     def _home_archives(self) -> list[PackageArchive]:
+        """Return the archives that lie directly in the home folder or in its `Downloads`."""
         home = real_path(self._host.home)
-        return self._identify_archives(
-            f / name for f in (home, home / "Downloads") for name in list_names(f)
-        )
+        archives = []
+        for folder in (home, home / "Downloads"):
+            archives += self._identify_archives(folder / name for name in list_names(folder))
+        return archives
 
     def _identify_archives(self, paths: Iterable[Path]) -> list[PackageArchive]:
-        return list(
-            filter(None, (identify_archive_by_name(path, self._knowledge) for path in paths))
-        )
+        """Return the archives among `paths` whose names follow a known scheme."""
+        archives = []
+        for path in paths:
+            if archive := identify_archive_by_name(path, self._knowledge):
+                archives.append(archive)
+        return archives
 
     def _toolkit_roots_above(self, folders: Iterable[Path]) -> list[Path]:
-        """A module puts a toolkit's `bin` and `lib64` on the path, but not its other folders."""
-        return [f.parent for f in folders if os.path.isdir(f.parent / self._places.toolkit_mark)]
+        """Return the parents of `folders` that are the top of a toolkit.
+
+        A module puts a toolkit's `bin` and `lib64` on the path, but not its other folders.
+        """
+        roots = []
+        for folder in folders:
+            if os.path.isdir(folder.parent / self._places.toolkit_mark):
+                roots.append(folder.parent)
+        return roots
 
 
 def _require_readable(path: Path) -> None:
+    """Raise `InputError` if a path that was given to `--search` cannot be opened."""
     try:
         if path.is_dir():
             os.scandir(path).close()

@@ -1,69 +1,63 @@
-"""Which release a file is, and which version of its toolkit. Its name alone rarely tells."""
+"""Tells which release a file is, and which version of its toolkit. Its name alone rarely does."""
 
 import os
-import re
 from contextlib import suppress
-from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
-import msgspec
 from msgspec.structs import replace
 
 from libshim.binaries.inspector import find_strings
 from libshim.binaries.record import BadBinary, Binary
-from libshim.host.folders import glob_sorted, list_names, real_path
-from libshim.host.text import read_text_or_empty
+from libshim.host.folders import glob_sorted, real_path
 from libshim.loader.target_loader import Loader
 from libshim.model.family import Family
-from libshim.model.names import library_major_version, library_stem
+from libshim.model.names import library_major_version
 from libshim.model.package import Package
 from libshim.model.plan import Candidate, Objection
-from libshim.model.toolkit import Toolkit, extract_major_minor
-from libshim.model.versions import Version, decode_toolkit_version, format_version, parse_version
+from libshim.model.versions import Version, decode_toolkit_version, parse_version
 from libshim.providers.data_files import find_data_files, is_missing_data_files
-from libshim.store import entry_containing
-from libshim.targets.conda import conda_packages, is_conda_prefix
-from libshim.targets.installed import list_distributions
-
-_MAX_MARKER_DEPTH = 5  # `site-packages/NAMESPACE/PACKAGE/nvvm/libdevice/FILE` is the deepest.
+from libshim.providers.nearby_versions import (
+    toolkit_version_from_nearby_files,
+    toolkit_version_from_sublibrary,
+    version_from_nearby_header,
+)
+from libshim.providers.ownership import MAX_DEPTH_IN_PACKAGE, OwnerFinder
 
 
 class _FileRelease(NamedTuple):
+    """A file's package, its own version and its toolkit's. What is not known is empty."""
+
     package: Package | None = None
     version: Version = ()
     toolkit: Version = ()
 
 
-class _CondaRecord(msgspec.Struct):
-    name: str
-    version: str
-    depends: list[str] = []
-    constrains: list[str] = []
-    files: list[str] = []
-
-
 class ProvenanceReader:
+    """A reader of files on disk as candidates, which works out each file's release only once."""
+
     def __init__(self, loader: Loader) -> None:
-        self.loader, self._knowledge = loader, loader.knowledge
+        self.loader = loader
+        self._knowledge = loader.knowledge
+        self._owners = OwnerFinder(loader.knowledge)
         self._releases: dict[Path, _FileRelease] = {}
-        self._distributions = cache(lambda site: list_distributions([site]))
 
     def register_release(
         self, file: Path, package: Package | None, version: Version, toolkit: Version
     ) -> None:
-        """For a copy, which has left behind whatever described the original."""
+        """Record the release of a copy, which has left behind whatever described the original."""
         self._releases[real_path(file)] = _FileRelease(package, version, toolkit)
 
     def read_candidate(self, name: str, path: Path) -> Candidate:
-        """Reads the file. The only objection that this can raise is that it is no library."""
-        family, binary = self._knowledge.family_of(name), None
+        """Read a file, and return it as a candidate for `name`.
+
+        The candidate has an objection only if the file is no usable library at all: it is
+        damaged, is for another platform, or has lost its data files.
+        """
+        family = self._knowledge.family_of(name)
         candidate = Candidate(name=name, family=family.id, path=path, file=real_path(path))
         try:
-            if family.kind != "data":
-                binary = self.loader.inspector.read(path)
-            elif not os.path.isfile(path) or not os.path.getsize(path):
-                raise BadBinary(path, "truncated", "is empty, absent or out of reach")
+            binary = self._read_binary(path, family)
         except BadBinary as problem:
             return replace(candidate, objection=Objection("broken-file", problem.detail))
         if binary and binary.platform != self.loader.target.platform:
@@ -71,89 +65,78 @@ class ProvenanceReader:
             return replace(candidate, objection=Objection("wrong-bitness", built_for))
         if is_missing_data_files(name, candidate.file, self._knowledge):
             return replace(candidate, objection=Objection("broken-file", "has lost its own files"))
+
         if binary and family.need_kind == "library":
             candidate = candidate_from_binary(name, family, path, binary)
             candidate = replace(candidate, needed=self._needed_including_modules(candidate))
         own_family = self._knowledge.family_of(candidate.soname or name)
+        release = self._identify_release(candidate.file, own_family, binary)
         return replace(
-            candidate, **self._identify_release(candidate.file, own_family, binary)._asdict()
+            candidate, package=release.package, version=release.version, toolkit=release.toolkit
         )
 
+    def _read_binary(self, path: Path, family: Family) -> Binary | None:
+        """Return a file's record, or None for a data file. Raise `BadBinary` if it is damaged."""
+        if family.kind != "data":
+            return self.loader.inspector.read(path)
+        if not os.path.isfile(path) or not os.path.getsize(path):
+            raise BadBinary(path, "truncated", "is empty, absent or out of reach")
+        return None
+
     def _needed_including_modules(self, library: Candidate) -> tuple[str, ...]:
-        """What it links, and what the modules that came with it do."""
+        """Return what a library links, and what the modules that came with it link."""
         needed = list(library.needed)
         for _, files in find_data_files(library.name, library.file, self._knowledge):
-            for module in (file for file in files.values() if file.suffix == ".so"):
-                with suppress(BadBinary):
-                    needed += self.loader.inspector.read(module).needed
+            for file in files.values():
+                if file.suffix == ".so":
+                    with suppress(BadBinary):
+                        needed += self.loader.inspector.read(file).needed
         return tuple(name for name in dict.fromkeys(needed) if name != library.name)
 
     def _identify_release(self, file: Path, family: Family, binary: Binary | None) -> _FileRelease:
+        """Return a file's release, and remember it."""
         if file not in self._releases:
-            package = self._find_owning_package(file, family)
+            package = self._owners.find_package(file, family)
             try:
                 version = self._detect_version(file, family, binary, package)
                 toolkit = self._detect_toolkit_version(file, family, binary, package, version)
+                self._releases[file] = _FileRelease(package, version, toolkit)
             except BadBinary:
-                version = toolkit = ()
-            self._releases[file] = _FileRelease(package, version, toolkit)
+                self._releases[file] = _FileRelease(package)
         return self._releases[file]
-
-    def _find_owning_package(self, file: Path, family: Family) -> Package | None:
-        if entry := entry_containing(file):
-            return entry.package
-        for parent in file.parents[:_MAX_MARKER_DEPTH] if family.kind != "general" else ():
-            if parent.name in ("site-packages", "dist-packages"):
-                return self._find_owning_wheel(parent, file, family)
-            if is_conda_prefix(parent):
-                return self._find_owning_conda_package(parent, file, family)
-            if record := _read_conda_record(parent / "info/index.json"):
-                return _package_from_conda_record(record)
-        return None
-
-    def _find_owning_wheel(self, site: Path, file: Path, family: Family) -> Package | None:
-        line = re.escape(file.relative_to(site).as_posix())
-        for wheel in self._distributions(site):
-            if family.id in self._knowledge.families_in_package(
-                wheel.name
-            ) and wheel.files_matching(line):
-                return Package("wheel", wheel.name, wheel.version)
-        return None
-
-    def _find_owning_conda_package(
-        self, prefix: Path, file: Path, family: Family
-    ) -> Package | None:
-        """People copy a library into an environment by hand, so the package must list the file."""
-        for installed in conda_packages(prefix):
-            if family.id in self._knowledge.families_in_package(installed.name):
-                record = _read_conda_record(installed.record)
-                if record and file.relative_to(prefix).as_posix() in record.files:
-                    return _package_from_conda_record(record)
-        return None
 
     def _detect_version(
         self, file: Path, family: Family, binary: Binary | None, package: Package | None
     ) -> Version:
+        """Return a file's own version: from its name, its package, its content or a C header."""
         if binary and binary.soname and file.name.startswith(f"{binary.soname}."):
             return parse_version(file.name.partition(".so.")[2])
         if package and family.kind != "general" and self._has_package_version(package, family):
             return parse_version(package.version)
+        # Many DLLs have an unrelated number as their file version, so the major has to agree.
         major = library_major_version(file.name)
         if binary and major and binary.file_version[:1] == major:
-            return binary.file_version  # Many DLLs have an unrelated number here.
+            return binary.file_version
         if family.version_text:
             return max(map(parse_version, find_strings(file, family.version_text)), default=())
-        if binary and (number := self._read_returned_constant(binary, family.version_function)):
-            scale = 10000 if number >= 90000 else 1000
-            return number // scale, number % scale // 100, number % 100
-        return _version_from_nearby_header(file, family, binary) if binary else ()
+        if not binary:
+            return ()
+        if number := self._read_returned_constant(binary, family.version_function):
+            return _decode_library_version(number)
+        return version_from_nearby_header(file, family, binary)
 
     def _has_package_version(self, package: Package, family: Family) -> bool:
-        """The number of a whole toolkit says nothing of most libraries in it."""
-        held = (
-            self._knowledge.families[id] for id in self._knowledge.families_in_package(package.name)
-        )
-        return family.versioned_as_toolkit or all(f == family or f.kind == "data" for f in held)
+        """Say whether a family's files are numbered as their package is.
+
+        The number of a whole toolkit says nothing of most libraries in it.
+        """
+        if family.versioned_as_toolkit:
+            return True
+        for family_id in self._knowledge.families_in_package(package.name):
+            other = self._knowledge.families[family_id]
+            if other != family and other.kind != "data":
+                return False
+        return True
 
     def _detect_toolkit_version(
         self,
@@ -163,41 +146,51 @@ class ProvenanceReader:
         package: Package | None,
         version: Version,
     ) -> Version:
+        """Return the version of the toolkit that a file is from, by the best evidence there is."""
         toolkit = self._knowledge.toolkit_of(family)
         if family.versioned_as_toolkit and version:
             return version[:2]
-        if package and (
-            stated := toolkit.version_from_package(
-                package, "/".join(file.parts[-_MAX_MARKER_DEPTH:])
-            )
-        ):
-            return stated
+        if package:
+            path_tail = "/".join(file.parts[-MAX_DEPTH_IN_PACKAGE:])
+            if from_package := toolkit.version_from_package(package, path_tail):
+                return from_package
+
         names = (binary.soname or file.name, *binary.needed) if binary else ()
-        shown = toolkit.version_from_file_names(names) or family.toolkit_version_for(version)
-        if binary and family.toolkit_function and not shown:
-            number = self._read_returned_constant(binary, family.toolkit_function)
-            return (
-                decode_toolkit_version(number)
-                if number
-                else _toolkit_version_from_sublibrary(file, family, toolkit)
-            )
-        for other in glob_sorted(file.parent, family.released_with) if family.released_with else ():
-            own = self._knowledge.family_of(other.name)
-            if its := self._identify_release(real_path(other), own, None).toolkit:
-                return its
-        around = (
-            _toolkit_version_from_nearby_files(file, toolkit)
-            if family.stack and not family.separate
-            else ()
-        )
-        return around if around and shown in ((), around[:1]) else shown
+        from_file = toolkit.version_from_file_names(names) or family.toolkit_version_for(version)
+        if binary and family.toolkit_function and not from_file:
+            if number := self._read_returned_constant(binary, family.toolkit_function):
+                return decode_toolkit_version(number)
+            return toolkit_version_from_sublibrary(file, family, toolkit)
+
+        if from_companion := self._toolkit_version_of_companion(file, family):
+            return from_companion
+        if family.stack and not family.separate:
+            from_nearby = toolkit_version_from_nearby_files(file, toolkit)
+            # Nearby files may add a minor version, but may not contradict the file itself.
+            if from_nearby and from_file in ((), from_nearby[:1]):
+                return from_nearby
+        return from_file
+
+    def _toolkit_version_of_companion(self, file: Path, family: Family) -> Version:
+        """Return the toolkit version of a nearby file that this family is released with."""
+        if not family.released_with:
+            return ()
+        for companion in glob_sorted(file.parent, family.released_with):
+            companion_family = self._knowledge.family_of(companion.name)
+            release = self._identify_release(real_path(companion), companion_family, None)
+            if release.toolkit:
+                return release.toolkit
+        return ()
 
     def _read_returned_constant(self, binary: Binary, function: str | None) -> int | None:
-        return self.loader.inspector.constant_returned_by(binary, function) if function else None
+        """Return the constant that a function of a binary returns, if the manifests name one."""
+        if not function:
+            return None
+        return self.loader.inspector.constant_returned_by(binary, function)
 
 
 def candidate_from_binary(name: str, family: Family, path: Path, binary: Binary) -> Candidate:
-    """All that the loader sees of a file."""
+    """Return a candidate that holds only what the loader sees of a file."""
     return Candidate(
         name=name,
         family=family.id,
@@ -208,62 +201,9 @@ def candidate_from_binary(name: str, family: Family, path: Path, binary: Binary)
     )
 
 
-def _read_conda_record(path: Path) -> _CondaRecord | None:
-    try:
-        return msgspec.json.decode(path.read_bytes(), type=_CondaRecord)
-    except (OSError, msgspec.DecodeError):
-        return None
-
-
-def _package_from_conda_record(record: _CondaRecord) -> Package:
-    return Package(
-        "conda", record.name, record.version, depends=(*record.depends, *record.constrains)
-    )
-
-
-def _version_from_nearby_header(file: Path, family: Family, binary: Binary) -> Version:
-    """A header left by another release gives itself away by its major version, at best."""
-    headers = (
-        h for pattern in family.headers for h in glob_sorted(file.parent, f"../include/{pattern}")
-    )
-    versions = map(parse_header_version, map(read_text_or_empty, headers))
-    major = library_major_version(binary.soname or file.name)
-    return next((version for version in versions if version and version[:1] == major), ())
-
-
-def parse_header_version(header: str) -> Version:
-    return tuple(
-        map(int, re.findall(r"#define\s+[A-Z]+_(?:MAJOR|MINOR|PATCHLEVEL)\s+(\d{1,9})", header))
-    )
-
-
-def _toolkit_version_from_sublibrary(file: Path, family: Family, toolkit: Toolkit) -> Version:
-    major = library_major_version(file.name)
-    first = family.required_parts.get(format_version(major), ())[:1]
-    for name in list_names(file.parent) if first else ():
-        if (
-            family.named_in_part
-            and family.is_part(name)
-            and first[0] in name
-            and library_major_version(name) == major
-        ):
-            names = find_strings(real_path(file.parent / name), family.named_in_part)
-            return toolkit.version_from_file_names(
-                n if n.endswith(".dll") else f"lib{n}" for n in names
-            )
-    return ()
-
-
-def _toolkit_version_from_nearby_files(file: Path, toolkit: Toolkit) -> Version:
-    """Its runtime beside the file is the best witness, then the toolkit's own note or name."""
-    siblings = [name for name in list_names(file.parent) if library_stem(name) in toolkit.runtime]
-    files = {real_path(file.parent / name).name for name in siblings}
-    versions = {parse_version(name)[:2] for name in files if name.count(".") > 3}
-    if len(versions) == 1:
-        return versions.pop()
-    for parent in file.parents[:4]:
-        notes = "".join(read_text_or_empty(parent / name) for name in toolkit.notes)
-        stated = extract_major_minor(toolkit.stated, notes)
-        if version := stated or extract_major_minor(toolkit.folder, parent.as_posix()):
-            return version
-    return toolkit.version_from_file_names(siblings)
+def _decode_library_version(number: int) -> Version:
+    """Return the version in a number: 8907 is 8.9.7, and from major 9 on, 90100 is 9.1.0."""
+    scale = 10000 if number >= 90000 else 1000
+    major, rest = divmod(number, scale)
+    minor, patch = divmod(rest, 100)
+    return major, minor, patch

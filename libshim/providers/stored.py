@@ -15,10 +15,17 @@ def create_store_provider(
     entries: Callable[[], Iterable[StoreEntry]],
     origin: str,
 ) -> FolderProvider:
-    def as_folder(entry: StoreEntry) -> SearchFolder:
-        files = {
-            name: real_path(path.parent) / path.name for name, path in entry.paths_by_name.items()
-        }
-        return SearchFolder(real_path(entry.directory), origin, explicit_files=files)
+    """Return a provider of the files in store entries. `entries` is called when first needed."""
 
-    return FolderProvider(rank, provenance, lambda: map(as_folder, entries()))
+    def find_folders() -> list[SearchFolder]:
+        return [_entry_as_folder(entry, origin) for entry in entries()]
+
+    return FolderProvider(rank, provenance, find_folders)
+
+
+def _entry_as_folder(entry: StoreEntry, origin: str) -> SearchFolder:
+    """Return an entry's files as one flat folder, however deep they lie."""
+    files = {}
+    for name, path in entry.paths_by_name.items():
+        files[name] = real_path(path.parent) / path.name
+    return SearchFolder(real_path(entry.directory), origin, explicit_files=files)

@@ -17,6 +17,7 @@ MAX_DEPTH = 8
 _SKIPPED_FOLDER_NAME = re.compile(
     r"node_modules$|__pycache__$|AppData$|\.(?!local$|venv$|virtualenvs$|pyenv$)"
 )
+_ANY_NAME = re.compile("")
 _ENVIRONMENT_MARKERS = ("conda-meta", "pyvenv.cfg")
 
 
@@ -30,6 +31,8 @@ class SearchGap:
 
 @dataclass
 class WalkResult:
+    """What a walk found, and where it was cut short."""
+
     folders: list[Path] = field(default_factory=list)  # Those that hold a library or a tool.
     archives: list[Path] = field(default_factory=list)
     search_gaps: list[SearchGap] = field(default_factory=list)
@@ -43,55 +46,103 @@ def walk_for_libraries(
     *,
     follows_links: bool = False,
 ) -> WalkResult:
-    """Folders with promising names go first, so that a full home rarely hides a library. Links with
-    such names are always followed."""
-    knowledge = loader.knowledge
-    promising = re.compile(knowledge.places[loader.target.platform.system].promising, re.IGNORECASE)
-    followed = re.compile("") if follows_links else promising
-    found, deadline = WalkResult(), time.monotonic() + seconds
-    queue, too_deep, unreadable = [(0, 0, str(root))], [], []
-    seen = {str(path) for path in (root, *skip)}
-    while queue and time.monotonic() < deadline:
-        priority, depth, folder = heapq.heappop(queue)
+    """Return the folders with libraries, and the archives, that are found within `seconds`.
+
+    Folders with promising names go first, so that a full home rarely hides a library. Links with
+    such names are always followed, and other links only with `follows_links`.
+    """
+    return _Walk(root, loader, seconds, skip, follows_links).run()
+
+
+class _Walk:
+    """One walk in progress. Paths are plain strings here, for speed."""
+
+    def __init__(
+        self, root: Path, loader: Loader, seconds: float, skip: frozenset[Path], follows_links: bool
+    ) -> None:
+        places = loader.knowledge.places[loader.target.platform.system]
+        self._root = root
+        self._loader = loader
+        self._promising_name = re.compile(places.promising, re.IGNORECASE)
+        self._followed_link_name = _ANY_NAME if follows_links else self._promising_name
+        self._seconds = seconds
+        self._deadline = time.monotonic() + seconds
+        self._queue = [(0, 0, str(root))]  # A heap of priority (lowest first), depth and folder.
+        self._seen = {str(path) for path in (root, *skip)}
+        self._too_deep: list[str] = []
+        self._unreadable: list[str] = []
+        self._result = WalkResult()
+
+    def run(self) -> WalkResult:
+        """Visit folders until none is left or the time is up, and return what was found."""
+        while self._queue and time.monotonic() < self._deadline:
+            priority, depth, folder = heapq.heappop(self._queue)
+            subfolders = self._visit(folder)
+            self._queue_subfolders(folder, subfolders, priority, depth)
+        if time.monotonic() >= self._deadline:
+            self._report_timeout()
+        self._report_skipped(self._too_deep, f"over {MAX_DEPTH} levels down")
+        self._report_skipped(self._unreadable, "not readable")
+        return self._result
+
+    def _visit(self, folder: str) -> dict[str, bool]:
+        """Record what a folder holds. Return the subfolders to walk, and whether each is a link."""
         try:
-            files, subfolders = _scan_folder(folder, deadline, followed)
+            files, subfolders = _scan_folder(folder, self._deadline, self._followed_link_name)
         except OSError:
-            unreadable.append(folder)
-            continue
-        if any(mark in files or mark in subfolders for mark in _ENVIRONMENT_MARKERS):
-            found.folders += environment_library_folders(Path(folder), loader)
+            self._unreadable.append(folder)
+            return {}
+        if any(marker in files or marker in subfolders for marker in _ENVIRONMENT_MARKERS):
+            self._result.folders += environment_library_folders(Path(folder), self._loader)
             subfolders = {name: subfolders[name] for name in ("envs", "pkgs") if name in subfolders}
-        elif any(map(knowledge.is_library_name, files)):
-            found.folders.append(Path(folder))
-        found.archives += [Path(folder, name) for name in sorted(filter(is_archive_name, files))]
-        for name in subfolders:
+        elif any(map(self._loader.knowledge.is_library_name, files)):
+            self._result.folders.append(Path(folder))
+        for name in sorted(filter(is_archive_name, files)):
+            self._result.archives.append(Path(folder, name))
+        return subfolders
+
+    def _queue_subfolders(
+        self, folder: str, subfolders: dict[str, bool], priority: int, depth: int
+    ) -> None:
+        """Queue the unseen subfolders of a folder that has this priority and depth."""
+        for name, is_link in subfolders.items():
             path = os.path.join(folder, name)
-            path = os.path.realpath(path) if subfolders[name] else path
-            if _SKIPPED_FOLDER_NAME.match(name) or path in seen:
+            if is_link:
+                path = os.path.realpath(path)
+            if _SKIPPED_FOLDER_NAME.match(name) or path in self._seen:
                 continue
-            seen.add(path)
+            self._seen.add(path)
             if depth == MAX_DEPTH:
-                too_deep.append(path)
+                self._too_deep.append(path)
             else:
-                step = -1 if promising.search(name) else 1
-                heapq.heappush(queue, (priority + step, depth + 1, path))
-    if time.monotonic() >= deadline:
-        left = f", before `{queue[0][2]}` and {len(queue) - 1:,} more folders" if queue else ""
-        text = f"the walk of `{root}` stopped after {seconds:g} s{left}"
-        found.search_gaps.append(SearchGap(text, hit_limit=True))
-    for folders, why in ((too_deep, f"over {MAX_DEPTH} levels down"), (unreadable, "not readable")):
-        if folders:
-            more = f" and {len(folders) - 1:,} more" if len(folders) > 1 else ""
-            found.search_gaps.append(
-                SearchGap(f"not searched, being {why}: `{min(folders)}`{more}")
-            )
-    return found
+                step = -1 if self._promising_name.search(name) else 1
+                heapq.heappush(self._queue, (priority + step, depth + 1, path))
+
+    def _report_timeout(self) -> None:
+        """Add a gap that says where the walk had got to when its time was up."""
+        text = f"the walk of `{self._root}` stopped after {self._seconds:g} s"
+        if self._queue:
+            _, _, next_folder = self._queue[0]
+            text += f", before `{next_folder}` and {len(self._queue) - 1:,} more folders"
+        self._result.search_gaps.append(SearchGap(text, hit_limit=True))
+
+    def _report_skipped(self, folders: list[str], reason: str) -> None:
+        """Add a gap for the folders that were passed over for one reason, if there are any."""
+        if not folders:
+            return
+        text = f"not searched, being {reason}: `{min(folders)}`"
+        if len(folders) > 1:
+            text += f" and {len(folders) - 1:,} more"
+        self._result.search_gaps.append(SearchGap(text))
 
 
 def _scan_folder(
     folder: str, deadline: float, followed: re.Pattern[str]
 ) -> tuple[list[str], dict[str, bool]]:
-    """Its files, and its folders with whether each is a link."""
+    """Return the names of a folder's files, and of its subfolders with whether each is a link.
+
+    A link to a folder counts as a file, unless its name matches `followed`.
+    """
     files: list[str] = []
     subfolders: dict[str, bool] = {}
     with os.scandir(folder) as entries:
@@ -108,20 +159,17 @@ def _scan_folder(
 
 
 def glob_real_paths(roots: Iterable[Path], patterns: Iterable[str]) -> Iterator[Path]:
-    return (
-        real_path(path)
-        for root in roots
-        for pattern in patterns
-        for path in glob_sorted(root, pattern)
-    )
+    """Yield the real path of each match of each pattern, root by root."""
+    for root in roots:
+        for pattern in patterns:
+            yield from map(real_path, glob_sorted(root, pattern))
 
 
 def environment_library_folders(prefix: Path, loader: Loader) -> Iterator[Path]:
-    """An environment is not walked: its libraries are in a few known places."""
+    """Yield the few known places where an environment has libraries, so that it needs no walk."""
     system = loader.target.platform.system
     places = loader.knowledge.places[system]
-    sites = glob_sorted(
-        prefix, "lib/python3*/site-packages" if system == "linux" else "Lib/site-packages"
-    )
+    site_pattern = "lib/python3*/site-packages" if system == "linux" else "Lib/site-packages"
+    sites = glob_sorted(prefix, site_pattern)
     yield from glob_real_paths([prefix], places.in_toolkit)
     yield from glob_real_paths(sites, places.in_site_packages)

@@ -1,5 +1,6 @@
 """Reads an error log, from any machine, and names the causes that it shows."""
 
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from typing import BinaryIO
 
@@ -18,75 +19,100 @@ __all__ = ["Explanation", "explain_log"]
 
 @dataclass(frozen=True)
 class Explanation:
+    """What a log shows: the libraries that did not load, and the likely causes."""
+
     missing_libraries: tuple[str, ...]  # Base names that the log says did not load.
     findings: tuple[Finding, ...]  # The most likely cause first.
-    unrecognised_failure: Finding | None = (
-        None  # The one that says so, if a failure has no known cause.
-    )
+    # The finding that says that a failure has no known cause, if there is one.
+    unrecognised_failure: Finding | None = None
     has_crashed: bool = False  # The log shows an exception or a crash.
 
     @property
     def ok(self) -> bool:
-        return not self.has_crashed and all(each.severity != "error" for each in self.findings)
+        return not self.has_crashed and not _has_error(self.findings)
 
     @property
     def causes(self) -> list[Finding]:
-        """For a caller that knows by itself whether the program failed."""
-        return [
-            x for x in self.findings if x.code != "harmless" and x is not self.unrecognised_failure
-        ]
+        """The findings that name a cause, for a caller that knows whether the program failed."""
+        causes = []
+        for finding in self.findings:
+            if finding.code != "harmless" and finding is not self.unrecognised_failure:
+                causes.append(finding)
+        return causes
 
 
 def explain_log(stream: BinaryIO, knowledge: Knowledge) -> Explanation:
-    """Reads `stream` once, to its end, in constant memory."""
-    page = scan_log(stream, LogKnowledge(knowledge))
-    loads, rules = find_failed_loads(page), page.knowledge.logs.rule
-    findings, echoes = diagnose_failed_loads(loads, page)
-    findings += old_driver_findings(loads, page)
+    """Return what a log shows. `stream` is read once, to its end, in constant memory."""
+    scan = scan_log(stream, LogKnowledge(knowledge))
+    loads = find_failed_loads(scan)
+    rules = scan.knowledge.logs.rule
+    cause_rules = [rule for rule in rules if "error" not in rule.unless]
+    symptom_rules = [rule for rule in rules if "error" in rule.unless and not rule.unrecognised]
+    unrecognised_rules = [rule for rule in rules if rule.unrecognised]
+
     # A cause silences an echo, an echo a symptom, and a symptom the failure that has no cause.
-    findings += _apply_rules([r for r in rules if "error" not in r.unless], page, findings)
-    if all(each.severity != "error" for each in findings):
+    findings, echoes = diagnose_failed_loads(loads, scan)
+    findings += old_driver_findings(loads, scan)
+    findings += _apply_rules(cause_rules, scan, findings)
+    if not _has_error(findings):
         findings += echoes[:1]
-    symptoms = [rule for rule in rules if "error" in rule.unless and not rule.unrecognised]
-    findings += _apply_rules(symptoms, page, findings)
-    unrecognised = _apply_rules([rule for rule in rules if rule.unrecognised], page, findings)
+    findings += _apply_rules(symptom_rules, scan, findings)
+    unrecognised = _apply_rules(unrecognised_rules, scan, findings)
     return Explanation(
         missing_libraries=tuple(load.name for load in loads if load.has_failed and load.name),
-        findings=sort_findings(findings + unrecognised + _too_many_matches_findings(page)),
+        findings=sort_findings(findings + unrecognised + _too_many_matches_findings(scan)),
         unrecognised_failure=next(iter(unrecognised), None),
-        has_crashed=bool(page.matches_for("traceback", "crash")),
+        has_crashed=bool(scan.matches_for("traceback", "crash")),
     )
 
 
-def _apply_rules(rules: list[MessageRule], page: LogScan, earlier: list[Finding]) -> list[Finding]:
-    found: list[Finding] = []
+def _has_error(findings: Iterable[Finding]) -> bool:
+    return any(finding.severity == "error" for finding in findings)
+
+
+def _apply_rules(rules: list[MessageRule], scan: LogScan, earlier: list[Finding]) -> list[Finding]:
+    """Return a finding for each rule that applies, given the findings that came before it."""
+    established = set(scan.sign_ids)
+    for finding in earlier:
+        established.update((finding.code, finding.severity))
+    findings = []
     for rule in rules:
-        established = page.sign_ids.union(*((each.code, each.severity) for each in earlier + found))
-        for sighting in page.matches_for(rule.id):
-            slots = {**sighting.slots, **identify_requester(sighting)}
-            if is_applicable(rule, slots, established) and _has_expected_major_versions(
-                rule, sighting
-            ):
-                found.append(finding_from_advice(rule, sighting.line, (), slots))
-                break
-    return found
+        if new := _apply_rule(rule, scan, established):
+            findings.append(new)
+            established.update((new.code, new.severity))
+    return findings
 
 
-def _has_expected_major_versions(rule: MessageRule, sighting: PhraseMatch) -> bool:
+def _apply_rule(rule: MessageRule, scan: LogScan, established: Collection[str]) -> Finding | None:
+    """Return a rule's finding for the first of its matches that meets its conditions."""
+    for match in scan.matches_for(rule.id):
+        slots = {**match.slots, **identify_requester(match)}
+        if is_applicable(rule, slots, established) and _has_expected_major_versions(rule, match):
+            return finding_from_advice(rule, match.line, (), slots)
+    return None
+
+
+def _has_expected_major_versions(rule: MessageRule, match: PhraseMatch) -> bool:
+    """Say whether a message's two versions share a major, or differ in it, as a rule requires."""
     if rule.same_major is None:
         return True
-    # Old messages write 7.1.2 as `7102`.
-    versions = sighting.slots["have"], sighting.slots["want"]
-    have, want = (each.partition(".")[0] if "." in each else each[0] for each in versions)
-    return rule.same_major == (have == want)
+    is_same_major = _major_version(match.slots["have"]) == _major_version(match.slots["want"])
+    return is_same_major == rule.same_major
 
 
-def _too_many_matches_findings(page: LogScan) -> list[Finding]:
-    logs = page.knowledge.logs
-    flooded = page.matches_for(
-        *({each.id for each in (*logs.attempt, *logs.reason)} & page.overflowed_sign_ids)
-    )
+def _major_version(version: str) -> str:
+    """Return the major of a version in a message. Old messages write 7.1.2 as `7102`."""
+    if "." in version:
+        return version.partition(".")[0]
+    return version[0]
+
+
+def _too_many_matches_findings(scan: LogScan) -> list[Finding]:
+    """Return a remark if the log has more distinct failed loads than were kept."""
+    knowledge = scan.knowledge
+    load_sign_ids = {*knowledge.attempts, *knowledge.reasons}
+    matches = scan.matches_for(*(load_sign_ids & scan.overflowed_sign_ids))
+    if not matches:
+        return []
     slots = {"limit": str(MAX_MATCHES_PER_PHRASE)}
-    return [
-        finding_from_advice(logs.remark["too-many"], last.line, (), slots) for last in flooded[-1:]
-    ]
+    return [finding_from_advice(knowledge.logs.remark["too-many"], matches[-1].line, (), slots)]

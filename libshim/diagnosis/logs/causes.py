@@ -1,6 +1,6 @@
-"""From failed loads to findings: the reason chooses the cause, and the page may refine it."""
+"""From failed loads to findings. The reason chooses the cause, and other lines may refine it."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from libshim.diagnosis.logs.advice import finding_from_advice, is_applicable, slots_match
 from libshim.diagnosis.logs.evidence import collect_evidence, versions_tried
@@ -11,9 +11,10 @@ from libshim.diagnosis.logs.scan import LogScan
 from libshim.knowledge.logs import LoadCauseRule
 from libshim.model.findings import Finding
 from libshim.model.formatting import format_name_list
+from libshim.model.platform import System
 from libshim.model.versions import parse_version
 
-_MAX_NEEDS_PER_COMMAND = 12  # In one command.
+_MAX_NEEDS_PER_COMMAND = 12
 
 
 @dataclass
@@ -22,103 +23,146 @@ class _CauseGroup:
 
     cause: LoadCauseRule
     evidence_line: str
-    loads: list[LoggedLoad]
+    loads: list[LoggedLoad] = field(default_factory=list)
 
 
 def diagnose_failed_loads(
-    loads: list[LoggedLoad], page: LogScan
+    loads: list[LoggedLoad], scan: LogScan
 ) -> tuple[list[Finding], list[Finding]]:
-    """The causes, with GPU libraries first, and the echoes, with the most telling first."""
-    names = {normalize_library_name(load.name) for load in loads if not load.blamed_files}
-    roots = [load for load in loads if not load.blamed_files & names]
-    groups: dict[tuple[int, bool], _CauseGroup] = {}
-    for load in sorted(roots, key=lambda load: not page.knowledge.is_gpu_library(load.name)):
-        if chosen := _match_cause(load, loads, page):
-            key = id(chosen[0]), page.knowledge.is_gpu_library(load.name)
-            groups.setdefault(key, _CauseGroup(*chosen, [])).loads.append(load)
-    direct = [group for group in groups.values() if not group.cause.echo]
-    echoes = [group for group in groups.values() if group.cause.echo]
-    echoes.sort(key=lambda group: page.knowledge.logs.cause.index(group.cause))
-    return [_build_group_finding(each, page) for each in direct], [
-        _build_group_finding(each, page) for each in echoes
-    ]
+    """Return the causes, with GPU libraries first, and the echoes, with the most telling first.
+
+    An echo is a failure that often follows from another fault.
+    """
+    causes = []
+    echo_groups = []
+    for group in _group_by_cause(loads, scan):
+        if group.cause.echo:
+            echo_groups.append(group)
+        else:
+            causes.append(_build_group_finding(group, scan))
+    echo_groups.sort(key=lambda group: scan.knowledge.logs.cause.index(group.cause))
+    echoes = [_build_group_finding(group, scan) for group in echo_groups]
+    return causes, echoes
 
 
-def old_driver_findings(loads: list[LoggedLoad], page: LogScan) -> list[Finding]:
-    """The fault that comes next: nvidia-smi shows a driver that cannot run these libraries."""
+def old_driver_findings(loads: list[LoggedLoad], scan: LogScan) -> list[Finding]:
+    """Return a finding if nvidia-smi shows a driver that cannot run the missing libraries.
+
+    That is the fault that the user would meet next.
+    """
     names = [load.name for load in loads if load.reason_id == "absent"]
-    rows, reports = (
-        page.knowledge.generations_with_all_libraries(names),
-        page.matches_for("nvidia-smi"),
-    )
-    if not rows or not reports:
+    generations = scan.knowledge.generations_with_all_libraries(names)
+    reports = scan.matches_for("nvidia-smi")
+    if not generations or not reports:
         return []
-    least = rows[0].driver["linux" if any(".so" in name for name in names) else "windows"]
+    is_linux = any(".so" in name for name in names)
+    system: System = "linux" if is_linux else "windows"
+    minimum = generations[0].driver[system]
     newest = max(reports, key=lambda report: parse_version(report.slots["have"]))
-    if parse_version(newest.slots["have"]) >= parse_version(least):
+    if parse_version(newest.slots["have"]) >= parse_version(minimum):
         return []
-    slots = {"have": newest.slots["have"], "want": least, "cuda": rows[0].version}
-    return [finding_from_advice(page.knowledge.logs.remark["old-driver"], newest.line, (), slots)]
+    slots = {"have": newest.slots["have"], "want": minimum, "cuda": generations[0].version}
+    return [finding_from_advice(scan.knowledge.logs.remark["old-driver"], newest.line, (), slots)]
+
+
+def _group_by_cause(loads: list[LoggedLoad], scan: LogScan) -> list[_CauseGroup]:
+    """Group the loads by cause, with GPU libraries apart from the others and ahead of them."""
+    is_gpu_library = scan.knowledge.is_gpu_library
+    roots = _find_root_failures(loads)
+    roots.sort(key=lambda load: not is_gpu_library(load.name))
+    groups: dict[tuple[int, bool], _CauseGroup] = {}
+    for load in roots:
+        if matched := _match_cause(load, loads, scan):
+            cause, evidence_line = matched
+            key = (id(cause), is_gpu_library(load.name))
+            group = groups.setdefault(key, _CauseGroup(cause, evidence_line))
+            group.loads.append(load)
+    return list(groups.values())
+
+
+def _find_root_failures(loads: list[LoggedLoad]) -> list[LoggedLoad]:
+    """Return the loads, without those that blame a file whose own failure is in the log."""
+    own_failures = {normalize_library_name(load.name) for load in loads if not load.blamed_files}
+    return [load for load in loads if not load.blamed_files & own_failures]
 
 
 def _match_cause(
-    load: LoggedLoad, loads: list[LoggedLoad], page: LogScan
+    load: LoggedLoad, loads: list[LoggedLoad], scan: LogScan
 ) -> tuple[LoadCauseRule, str] | None:
-    """The first that fits, and the line that bears it out."""
-    logs = page.knowledge.logs
+    """Return the first cause that fits a load, and the line that bears it out."""
     # An attempt counts only on this library's own line, and a fact from anywhere.
-    established = (page.sign_ids - {attempt.id for attempt in logs.attempt}) | load.sign_ids
-    proofs = collect_evidence(load, loads, page)
-    for cause in logs.cause:
-        is_shown = all(kind in proofs for kind in cause.shown)
-        if (
-            load.reason_id in cause.why
-            and is_shown
-            and is_applicable(cause, load.slots, established)
-        ):
-            return cause, "".join(proofs[kind] for kind in cause.shown)
+    established = scan.sign_ids.difference(scan.knowledge.attempts) | load.sign_ids
+    evidence = collect_evidence(load, loads, scan)
+    for cause in scan.knowledge.logs.cause:
+        if load.reason_id not in cause.why:
+            continue
+        is_shown = all(kind in evidence for kind in cause.shown)
+        if is_shown and is_applicable(cause, load.slots, established):
+            return cause, "".join(evidence[kind] for kind in cause.shown)
     return None
 
 
-def _build_group_finding(group: _CauseGroup, page: LogScan) -> Finding:
-    first, logs = group.loads[0], page.knowledge.logs
+def _build_group_finding(group: _CauseGroup, scan: LogScan) -> Finding:
+    """Return the one finding for a group, with any simpler way out added to its hint."""
+    first = group.loads[0]
     names = [load.name for load in group.loads if load.name]
-    wanted = [load for load in group.loads if versions_tried(load, group.loads)[0] is load]
-    files = [_library_file_name(load.name, page) for load in wanted[:_MAX_NEEDS_PER_COMMAND]]
-    generation = _describe_cuda_generation(names, page) if "absent" in group.cause.why else ""
+    files = _list_files_to_request(group.loads, scan)
     slots = {
         **first.slots,
-        "libs": format_name_list(names, most=5) + generation if names else "a library",
+        "libs": _describe_libraries(names, group.cause, scan),
         "file": files[0],
         "wanted_by": format_name_list(first.wanted_by),
         "proof": group.evidence_line,
         "fix": format_fix_command(files, first.slots),
     }
-    made = finding_from_advice(group.cause, first.line, names, slots)
-    ways = [each.hint for each in logs.alternative if slots_match(each.only, slots)]
-    return replace(made, hint=" ".join([made.hint, *ways[:1]]))
+    finding = finding_from_advice(group.cause, first.line, names, slots)
+    for alternative in scan.knowledge.logs.alternative:
+        if slots_match(alternative.only, slots):
+            return replace(finding, hint=f"{finding.hint} {alternative.hint}")
+    return finding
 
 
-def _library_file_name(name: str, page: LogScan) -> str:
-    """The name to ask `fix` for. A library without a version in its name is for compilers."""
-    if (
-        page.knowledge.library_pattern.match(name)
-        or ".so." in name
-        or name.lower().endswith(".dll")
-    ):
+def _list_files_to_request(loads: list[LoggedLoad], scan: LogScan) -> list[str]:
+    """Return the names to ask `fix` for: of each library, the first version that was tried."""
+    files = []
+    for load in loads:
+        if versions_tried(load, loads)[0] is load:
+            files.append(_library_file_name(load.name, scan))
+    return files[:_MAX_NEEDS_PER_COMMAND]
+
+
+def _library_file_name(name: str, scan: LogScan) -> str:
+    """Return the name to ask `fix` for. A file without a version in its name is for compilers."""
+    if scan.knowledge.library_pattern.match(name):
         return name
-    bare = name if name.endswith(".so") else f"lib{name.removeprefix('lib')}.so"
-    return page.knowledge.logs.files.get(short_library_name(name), bare)
+    if ".so." in name or name.lower().endswith(".dll"):
+        return name
+    unversioned = name if name.endswith(".so") else f"lib{name.removeprefix('lib')}.so"
+    return scan.knowledge.logs.files.get(short_library_name(name), unversioned)
 
 
-def _describe_cuda_generation(names: list[str], page: LogScan) -> str:
-    """Such as ` (CUDA 10.1, as used by TensorFlow 2.1 to 2.3)`, if the names tell."""
-    known = page.knowledge
-    loaded = [sighting.slots["lib"] for sighting in page.matches_for("loaded")]
-    rows = known.generations_with_all_libraries(
-        names + loaded
-    ) or known.generations_with_all_libraries(names)
-    if not rows or not any(map(known.is_gpu_library, names)):
+def _describe_libraries(names: list[str], cause: LoadCauseRule, scan: LogScan) -> str:
+    """Return a list of libraries for a message. For absent ones, add their CUDA version."""
+    if not names:
+        return "a library"
+    description = format_name_list(names, most=5)
+    if "absent" in cause.why:
+        description += _describe_cuda_generation(names, scan)
+    return description
+
+
+def _describe_cuda_generation(names: list[str], scan: LogScan) -> str:
+    """Return words such as ` (CUDA 10.1, as used by TensorFlow 2.1 to 2.3)`, if the names tell."""
+    knowledge = scan.knowledge
+    loaded = [match.slots["lib"] for match in scan.matches_for("loaded")]
+    generations = knowledge.generations_with_all_libraries(names + loaded)
+    if not generations:
+        generations = knowledge.generations_with_all_libraries(names)
+    if not generations or not any(map(knowledge.is_gpu_library, names)):
         return ""
-    releases = known.describe_tensorflow_releases(rows) if page.matches_for("tensorflow") else ""
-    return f" ({known.describe_generations(rows)}{releases and ', as used by '}{releases})"
+    description = knowledge.describe_generations(generations)
+    if scan.matches_for("tensorflow"):
+        releases = knowledge.describe_tensorflow_releases(generations)
+        if releases:
+            description += f", as used by {releases}"
+    return f" ({description})"

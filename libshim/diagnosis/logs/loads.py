@@ -7,128 +7,183 @@ from dataclasses import dataclass, field
 from libshim.diagnosis.logs.phrases import compile_phrases
 from libshim.diagnosis.logs.requester import identify_requester
 from libshim.diagnosis.logs.scan import LogScan, PhraseMatch
-from libshim.knowledge.logs import LoaderReasonPattern
 from libshim.model.names import library_stem
 
-_MAX_REASON_DISTANCE = (
-    200  # Bytes between an attempt and its reason: Windows' sentence, in any language.
-)
+# Bytes between an attempt and its reason: enough for Windows' sentence, in any language.
+_MAX_REASON_DISTANCE = 200
 _LIBRARY_SUFFIXES = {"windows": ".dll", "macos": ".dylib"}
 _NON_FATAL_REASONS = ("preload", "unversioned")  # The loader says these, and goes on.
 
 
 @dataclass
 class LoggedLoad:
+    """All that a log says about one library that a loader refused."""
+
     name: str  # Empty where the message names nothing.
     reason_id: str
     line: str
     slots: dict[str, str]  # The words of the message that gave the reason, and who asked.
     has_failed: bool = False  # The file itself did not load.
     sign_ids: set[str] = field(default_factory=set)  # Of every message about it.
-    blamed_files: set[str] = field(default_factory=set)  # Other files that those blame.
+    blamed_files: set[str] = field(default_factory=set)  # Other files that the messages blame.
     wanted_by: list[str] = field(default_factory=list)  # Libraries that blame it.
 
 
-def find_failed_loads(page: LogScan) -> list[LoggedLoad]:
-    """In the log's order, under one spelling each, and with the most telling reason given."""
-    reasons = {reason.id: reason for reason in page.knowledge.logs.reason}
-    rank = list(reasons).index
-    attempts = {attempt.id for attempt in page.knowledge.logs.attempt}
-    loads: dict[str, LoggedLoad] = {}
-    for name, why, sighting in _find_load_messages(page):
-        slots = {**sighting.slots, **identify_requester(sighting), "lib": name}
-        load = loads.setdefault(
-            normalize_library_name(name), LoggedLoad(name, why, sighting.line, slots)
-        )
-        if rank(why) < rank(load.reason_id):
-            load.reason_id, load.line, load.slots = why, sighting.line, {**load.slots, **slots}
-        load.slots = {**slots, **load.slots}
-        load.sign_ids.add(sighting.sign_id)
-        if sighting.sign_id in attempts:
-            load.blamed_files |= {normalize_library_name(slots.get("dep", name))} - {
-                normalize_library_name(name)
-            }
-    # A message with no traceback of its own belongs to the package that the others name.
-    named = next((load.slots for load in loads.values() if "package" in load.slots), None)
-    for load in loads.values():
-        if named and not load.slots.keys() & {"package", "program"}:
-            load.slots |= {"package": named["package"], "by": named["by"]}
-        load.has_failed = reasons[load.reason_id].failed or bool(load.sign_ids & attempts)
-        for blamed in load.blamed_files & loads.keys():
-            loads[blamed].wanted_by.append(load.name)
-    found = list(loads.values())
-    return [load for load in found if not _is_duplicate_load(load, found, page)]
+def find_failed_loads(scan: LogScan) -> list[LoggedLoad]:
+    """Return the loads in the log's order, each under one name with its most telling reason."""
+    loads_by_name = _merge_load_messages(scan)
+    loads = list(loads_by_name.values())
+    _fill_in_requesters(loads)
+    for load in loads:
+        has_failed_attempt = not load.sign_ids.isdisjoint(scan.knowledge.attempts)
+        load.has_failed = scan.knowledge.reasons[load.reason_id].failed or has_failed_attempt
+        for blamed in load.blamed_files & loads_by_name.keys():
+            loads_by_name[blamed].wanted_by.append(load.name)
+    return [load for load in loads if not _is_duplicate_load(load, loads, scan)]
 
 
 def normalize_library_name(name: str) -> str:
+    """Return a name in the form to compare it in. Case counts only in a `.so`."""
     return name if ".so" in name else name.lower()
 
 
-def _find_load_messages(page: LogScan) -> Iterator[tuple[str, str, PhraseMatch]]:
-    """The name and the reason in each message."""
-    logs = page.knowledge.logs
-    attempts = {attempt.id: attempt for attempt in logs.attempt}
-    sightings = page.matches_for(*attempts, *(reason.id for reason in logs.reason))
-    named = [each for each in sightings if "lib" in each.slots and each.sign_id != "sought"]
-    for sighting in sightings:
-        if "lib" not in sighting.slots and any(map(sighting.overlaps, named)):
+def _merge_load_messages(scan: LogScan) -> dict[str, LoggedLoad]:
+    """Return one load for all the messages about each library, by normalized name."""
+    reason_ids = list(scan.knowledge.reasons)  # The most telling first.
+    loads: dict[str, LoggedLoad] = {}
+    for name, reason_id, match in _find_load_messages(scan):
+        key = normalize_library_name(name)
+        slots = {**match.slots, **identify_requester(match), "lib": name}
+        load = loads.setdefault(key, LoggedLoad(name, reason_id, match.line, slots))
+        if reason_ids.index(reason_id) < reason_ids.index(load.reason_id):
+            load.reason_id = reason_id
+            load.line = match.line
+            load.slots = {**load.slots, **slots}
+        load.slots = {**slots, **load.slots}  # Any message may fill a slot that is still empty.
+        load.sign_ids.add(match.sign_id)
+
+        blamed = normalize_library_name(slots.get("dep", name))
+        if match.sign_id in scan.knowledge.attempts and blamed != key:
+            load.blamed_files.add(blamed)
+    return loads
+
+
+def _fill_in_requesters(loads: list[LoggedLoad]) -> None:
+    """Give a load with no traceback of its own to the first package that the others name."""
+    requester = next((load.slots for load in loads if "package" in load.slots), None)
+    if not requester:
+        return
+    for load in loads:
+        if "package" not in load.slots and "program" not in load.slots:
+            load.slots |= {"package": requester["package"], "by": requester["by"]}
+
+
+def _find_load_messages(scan: LogScan) -> Iterator[tuple[str, str, PhraseMatch]]:
+    """Yield the library's name, the reason's id and the match, for each message about a load."""
+    attempts = scan.knowledge.attempts
+    matches = scan.matches_for(*attempts, *scan.knowledge.reasons)
+    with_name = [match for match in matches if "lib" in match.slots and match.sign_id != "sought"]
+    for match in matches:
+        if "lib" not in match.slots and any(map(match.overlaps, with_name)):
             continue
-        name, why = sighting.slots.get("lib", ""), sighting.sign_id
-        if attempt := attempts.get(sighting.sign_id):
-            name = _truncate_to_major_version(name) if attempt.full_version else name
-            why = attempt.why or _find_nearest_reason(sighting, page) or "unstated"
-        elif why == "sought":
-            why = _find_nearest_reason(sighting, page) or why
-        yield name, why, sighting
+        name = match.slots.get("lib", "")
+        if attempt := attempts.get(match.sign_id):
+            if attempt.full_version:
+                name = _truncate_to_major_version(name)
+            reason_id = attempt.why or _find_nearest_reason(match, scan) or "unstated"
+        elif match.sign_id == "sought":
+            reason_id = _find_nearest_reason(match, scan) or "sought"
+        else:
+            reason_id = match.sign_id
+        yield name, reason_id, match
 
 
-def _find_nearest_reason(sighting: PhraseMatch, page: LogScan) -> str | None:
-    before = sighting.text_before[-_MAX_REASON_DISTANCE:]
-    text = before + sighting.matched_text + sighting.text_after[:_MAX_REASON_DISTANCE]
-    first, last = len(before), len(before) + len(sighting.matched_text)
+def _find_nearest_reason(match: PhraseMatch, scan: LogScan) -> str | None:
+    """Return the id of the reason whose words stand nearest to a match, if any are near."""
+    before = match.text_before[-_MAX_REASON_DISTANCE:]
+    text = before + match.matched_text + match.text_after[:_MAX_REASON_DISTANCE]
+    lowered = text.lower()
+    match_start = len(before)
+    match_end = match_start + len(match.matched_text)
 
-    def distances(reason: LoaderReasonPattern) -> Iterator[int]:
+    nearby: list[tuple[int, str]] = []
+    for reason in scan.knowledge.logs.reason:
         for phrase in compile_phrases(reason.beside):
-            for start, end, _ in phrase.find_matches(text, text.lower(), page.knowledge):
-                yield max(first - end, start - last, 0)
+            for start, end, _ in phrase.find_matches(text, lowered, scan.knowledge):
+                distance = max(match_start - end, start - match_end, 0)
+                nearby.append((distance, reason.id))
+    if not nearby:
+        return None
+    _, reason_id = min(nearby, key=lambda pair: pair[0])
+    return reason_id
 
-    near = [(gap, reason.id) for reason in page.knowledge.logs.reason for gap in distances(reason)]
-    return min(near, key=lambda pair: pair[0])[1] if near else None
+
+def _is_duplicate_load(load: LoggedLoad, loads: list[LoggedLoad], scan: LogScan) -> bool:
+    """Say whether a load only repeats what other messages tell better."""
+    others = [other for other in loads if other is not load]
+    if not load.name:
+        return any(other.reason_id == load.reason_id for other in others)
+    if _is_summary(load):
+        if any(map(_is_fatal_loader_message, others)) or "silent" in scan.sign_ids:
+            return True
+        if "." not in load.name:  # Of several words for one library, keep a file name or the first.
+            summaries = list(filter(_is_summary, loads))
+            return any("." in summary.name for summary in summaries) or summaries[0] is not load
+    if _is_name_for_other_system(load.name, others, scan):
+        return True
+    return _is_fallback_name(load.name, others, scan)
+
+
+def _is_summary(load: LoggedLoad) -> bool:
+    """Say whether a load is known only from a package's summary of what the loader said before."""
+    return load.sign_ids == {"sought"}
+
+
+def _is_fatal_loader_message(load: LoggedLoad) -> bool:
+    """Say whether a load names its library, is no mere summary, and stopped the loader."""
+    return bool(load.name) and not _is_summary(load) and load.reason_id not in _NON_FATAL_REASONS
+
+
+def _is_name_for_other_system(name: str, others: list[LoggedLoad], scan: LogScan) -> bool:
+    """Say whether a library was also tried under the name that the log's own system uses.
+
+    Programs try every system's name in turn.
+    """
+    suffix = _native_library_suffix(scan)
+    if suffix in name.lower():
+        return False
+    base_name = _library_base_name(name)
+    for other in others:
+        if suffix in other.name.lower() and _library_base_name(other.name) == base_name:
+            return True
+    return False
+
+
+def _is_fallback_name(name: str, others: list[LoggedLoad], scan: LogScan) -> bool:
+    """Say whether a name is a longer or shorter form of another that was tried.
+
+    Programs try `libx.so.9.1`, `libx.so.9` and `libx.so` in turn.
+    """
+    other_names = [other.name for other in others if not _is_summary(other)]
+    if name.endswith(".so"):
+        return name.removesuffix(".so") in map(library_stem, other_names)
+    if _truncate_to_major_version(name) not in other_names:
+        return False
+    return not scan.knowledge.generations_with_library(name)
+
+
+def _native_library_suffix(scan: LogScan) -> str:
+    """Return how libraries' names end on the system that wrote the log."""
+    for system, suffix in _LIBRARY_SUFFIXES.items():
+        if system in scan.sign_ids:
+            return suffix
+    return ".so"
 
 
 def _library_base_name(name: str) -> str:
+    """Return what a library's names share on all systems: `foo` for `libfoo-1.dll`."""
     return re.split(r"-\d|\.", name.lower().removeprefix("lib"))[0]
 
 
 def _truncate_to_major_version(name: str) -> str:
     return re.sub(r"(\.so\.\d+)\..*", r"\1", name)
-
-
-def _is_duplicate_load(load: LoggedLoad, loads: list[LoggedLoad], page: LogScan) -> bool:
-    name, others = load.name, [other for other in loads if other is not load]
-    if not name:
-        return any(other.reason_id == load.reason_id for other in others)
-    if load.sign_ids == {"sought"}:  # A package's summary of what the loader said before.
-        told = [other for other in others if other.name and other.sign_ids != {"sought"}]
-        if (
-            any(other.reason_id not in _NON_FATAL_REASONS for other in told)
-            or "silent" in page.sign_ids
-        ):
-            return True
-        if "." not in name:  # Of its several words for one library, a file's name or the first.
-            sought = [each for each in loads if each.sign_ids == load.sign_ids]
-            return any("." in each.name for each in sought) or sought[0] is not load
-    # Programs try every system's name in turn.
-    native = next((end for fact, end in _LIBRARY_SUFFIXES.items() if fact in page.sign_ids), ".so")
-    if native not in name.lower() and any(
-        native in other.name.lower() and _library_base_name(other.name) == _library_base_name(name)
-        for other in others
-    ):
-        return True
-    # They also try `libx.so.9.1`, `libx.so.9` and `libx.so` in turn.
-    names = [other.name for other in others if other.sign_ids != {"sought"}]
-    if name.endswith(".so"):
-        return any(library_stem(other) == name[:-3] for other in names)
-    return _truncate_to_major_version(
-        name
-    ) in names and not page.knowledge.generations_with_library(name)

@@ -9,54 +9,61 @@ from libshim.model.versions import parse_version
 
 
 class LogKnowledge:
+    """The log rules, and what is known of libraries' names and of CUDA's generations."""
+
     def __init__(self, knowledge: Knowledge) -> None:
-        self._cuda, self._tensorflow = knowledge.toolkits["cuda"], knowledge.stacks["tensorflow"]
+        self._cuda = knowledge.toolkits["cuda"]
+        self._tensorflow = knowledge.stacks["tensorflow"]
         self.logs = knowledge.logs
-        self.library_globs = [
-            glob for each in knowledge.families.values() for glob in each.linux + each.windows
-        ]
-        self.library_pattern: re.Pattern[str] = compile_globs(
-            self.library_globs
-        )  # The files of every family.
+        self.attempts = {attempt.id: attempt for attempt in self.logs.attempt}
+        self.reasons = {reason.id: reason for reason in self.logs.reason}  # The most telling first.
+        self.library_globs: list[str] = []  # The files of every family.
+        for family in knowledge.families.values():
+            self.library_globs += family.linux + family.windows
+        self.library_pattern: re.Pattern[str] = compile_globs(self.library_globs)
         self.family_of = knowledge.family_of
         self.generation_for_version = self._cuda.find_generation
         self.generations_with_library = self._cuda.generations_with_file
         self.is_gpu_library = knowledge.is_toolkit_library
 
     def generations_with_all_libraries(self, names: list[str]) -> list[Generation]:
-        """The generations that have every one of these names, among those that tell."""
-        options = [rows for rows in map(self.generations_with_library, names) if rows]
-        return [
-            row
-            for row in self._cuda.generations
-            if options and all(row in rows for rows in options)
-        ]
+        """Return the generations that have all of these names. One that none has does not count."""
+        options_by_name = list(filter(None, map(self.generations_with_library, names)))
+        if not options_by_name:
+            return []
+        generations = []
+        for generation in self._cuda.generations:
+            if all(generation in options for options in options_by_name):
+                generations.append(generation)
+        return generations
 
-    def describe_generations(self, rows: list[Generation]) -> str:
-        """Such as `CUDA 10.1`."""
+    def describe_generations(self, generations: list[Generation]) -> str:
+        """Return words such as `CUDA 10.1`."""
         # From 11 on, a whole major version shares its names, but for a few in 11.0 and 11.1.
-        majors = sorted({row.first_version[0] for row in rows})
-        whole = majors[0] >= 11 and rows == [
-            row for row in self._cuda.generations if row.first_version[0] in majors
-        ]
-        versions = [str(major) for major in majors] if whole else [row.version for row in rows]
-        return f"CUDA {_format_version_range(versions[0], versions[-1])}"
+        majors = sorted({generation.first_version[0] for generation in generations})
+        whole_majors = [each for each in self._cuda.generations if each.first_version[0] in majors]
+        if majors[0] >= 11 and generations == whole_majors:
+            versions = _format_version_range(str(majors[0]), str(majors[-1]))
+        else:
+            versions = _format_version_range(generations[0].version, generations[-1].version)
+        return f"CUDA {versions}"
 
-    def describe_tensorflow_releases(self, rows: list[Generation]) -> str:
-        """Such as `TensorFlow 2.1 to 2.3`, or nothing."""
+    def describe_tensorflow_releases(self, generations: list[Generation]) -> str:
+        """Return words such as `TensorFlow 2.1 to 2.3`, or "" if no release uses `generations`."""
         releases = self._tensorflow.releases
-        fit = [
-            i
-            for i, x in enumerate(releases)
-            if self.generation_for_version(parse_version(x.cuda)) in rows
-        ]
-        if not fit:
+        indexes = []
+        for index, release in enumerate(releases):
+            if self.generation_for_version(parse_version(release.cuda)) in generations:
+                indexes.append(index)
+        if not indexes:
             return ""
-        first, later = releases[fit[0]].version, releases[fit[-1] + 1 :]
-        if not later:
+        first = releases[indexes[0]].version
+        later_releases = releases[indexes[-1] + 1 :]
+        if not later_releases:
             return f"TensorFlow {first} and later"
-        major, minor = parse_version(later[0].version)
-        return f"TensorFlow {_format_version_range(first, f'{major}.{minor - 1}')}"
+        major, minor = parse_version(later_releases[0].version)
+        last = f"{major}.{minor - 1}"
+        return f"TensorFlow {_format_version_range(first, last)}"
 
 
 def _format_version_range(first: str, last: str) -> str:

@@ -4,7 +4,7 @@ import itertools
 import re
 import string
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import cache, cached_property
 
 from libshim.diagnosis.logs.log_knowledge import LogKnowledge
@@ -25,7 +25,8 @@ _NUMBER_END = r"(?![\d/%-]|\n?\.\n?\d{1,6}(?![\d/%-])|\n\d\d?:\s)"
 _FOLDER_PATTERN = r"(?:(?=[/~.@]|\w\n?:)[^;]{0,400}?(%s[/\\])\n?)??"
 _FILE_PATTERN = (
     r"\w[\w+.\n-]{0,100}?\.\n?"
-    rf"(?:s\n?o(?:\n?\.\n?{_VERSION_NUMBER})?{_NUMBER_END}|d\n?l\n?l|p\n?y\n?d|d\n?y\n?l\n?i\n?b)(?!\w)"
+    rf"(?:s\n?o(?:\n?\.\n?{_VERSION_NUMBER})?{_NUMBER_END}"
+    r"|d\n?l\n?l|p\n?y\n?d|d\n?y\n?l\n?i\n?b)(?!\w)"
 )
 _SLOT_PATTERNS = {
     "lib": rf"{_FOLDER_PATTERN % '?P<folder>'}(?P<lib>{_FILE_PATTERN})",
@@ -46,12 +47,10 @@ _SLOT_PATTERNS = {
     "end": rf"(?=\s|\Z)(?!\s?(?:[:)]|{_CLOSING_QUOTE}|not found))",
     "...": r".{0,200}?",
 }
-_MAX_SENTENCES_PER_WINDOW = 20  # In one window.
+_MAX_SENTENCES_PER_WINDOW = 20
 _ADJACENT_SLOTS = ("colon", "plain", "stop", "end")  # No space may come before these.
-_OPEN_ENDED_SLOTS = (
-    "symbol",
-    "tag",
-)  # At the end of a phrase, these may run on into the next line.
+# At the end of a phrase, these may run on into the next line.
+_OPEN_ENDED_SLOTS = ("symbol", "tag")
 _FILE_END = re.compile(r"\.(?:so(?:\.\d+[a-z]?)*|dll|pyd|node)$", re.IGNORECASE)
 _WHOLE_FILE = re.compile(rf"\w[\w+.-]*{_FILE_END.pattern}", re.IGNORECASE)
 _LISTED_FILE = re.compile(_FILE_PATTERN.encode(), re.IGNORECASE)
@@ -61,80 +60,85 @@ _REVERSED_FILE = re.compile(rf"{_SEPARATORS}([\w+.\n-]{{4,120}})(.?)".encode(), 
 class PhrasePrefilter:
     """The letters of a text and nothing else, to rule out a phrase without running a regex."""
 
-    def __init__(self, text: bytes, known: LogKnowledge) -> None:
-        self._globs = known.library_globs
+    def __init__(self, text: bytes, knowledge: LogKnowledge) -> None:
+        self._globs = knowledge.library_globs
         self._all_letters = _extract_letters(text)
         # Logs repeat themselves, so cut at any common letter they leave few distinct pieces.
         self._pieces = b" ".join(set(self._all_letters.split(b"s")))
 
-    def _contains(self, run: bytes) -> bool:
-        return all(piece in self._pieces for piece in run.split(b"s")) and run in self._all_letters
-
     def may_contain(self, phrase: "Phrase") -> bool:
+        """Say whether the text has the letters of each literal part of a phrase."""
         return phrase.longest_piece in self._pieces and all(map(self._contains, phrase.letter_runs))
 
     @cached_property
     def may_name_known_library(self) -> bool:
-        return any(
-            self._contains(_extract_letters(glob.partition("*")[0].encode()))
-            for glob in self._globs
-        )
+        """Whether the text has the letters with which some known library's name begins."""
+        for glob in self._globs:
+            prefix = glob.partition("*")[0]
+            if self._contains(_extract_letters(prefix.encode())):
+                return True
+        return False
+
+    def _contains(self, run: bytes) -> bool:
+        """Say whether the text has a run of letters. The short list of pieces is tried first."""
+        return all(piece in self._pieces for piece in run.split(b"s")) and run in self._all_letters
 
 
 class Phrase:
+    """One wording of a message, with slots such as `<lib>` for the words that vary."""
+
     def __init__(self, source: str) -> None:
         source = source.lower()
         self.has_slots = bool(re.search("<(lib|dep|have|want|word|symbol|tag|name)", source))
         # A regex that starts with a name would be tried at every byte. Look back for it instead.
         self._starts_with_library = source.startswith("<lib>")
-        self._name_side = -1 if source.startswith("<name>") else int("<name" in source)
+        self._name_side = _side_of_name_slot(source)
         self._source = source.removeprefix("<lib>").removeprefix("<name>").lstrip(": ")
-        literals = _SLOT.sub(lambda slot: f"{slot[2] or ''}\0", self._source).split("\0")
-        self.letter_runs = sorted(
-            (_extract_letters(run.encode()) for run in literals), key=len, reverse=True
-        )
-        self.longest_piece = max(
-            (piece for run in self.letter_runs for piece in run.split(b"s")), key=len
-        )
+
+        self.letter_runs = _list_letter_runs(self._source)
+        pieces = []
+        for run in self.letter_runs:
+            pieces += run.split(b"s")
+        self.longest_piece = max(pieces, key=len)
 
     def find_matches(
-        self, text: bytes, lowered: bytes, known: LogKnowledge
+        self, text: bytes, lowered: bytes, knowledge: LogKnowledge
     ) -> Iterator[tuple[int, int, dict[str, str]]]:
-        """Where it starts and ends, and what fills its slots."""
-        matches = self._regex.finditer(lowered)
-        # Plain words are slow to read, and the failure that matters comes last.
-        for match in deque(matches, _MAX_SENTENCES_PER_WINDOW) if self._name_side else matches:
+        """Yield where each match starts and ends, and what fills its slots."""
+        matches: Iterable[re.Match[bytes]] = self._regex.finditer(lowered)
+        if self._name_side:  # Plain words are slow to read, and the failure that matters is last.
+            matches = deque(matches, _MAX_SENTENCES_PER_WINDOW)
+        for match in matches:
             start, end = match.span()
-            words = {
-                slot: text[slice(*match.span(slot))] for slot in match.re.groupindex if match[slot]
-            }
-            slots = {
-                slot: _remove_line_breaks(word) for slot, word in words.items() if slot != "libs"
-            }
+            slots = _read_slots(match, text)
             if self._starts_with_library:
-                name, start = _find_file_name_before(text, start, known)
-                in_folder = text[max(0, start - 2) : start].rstrip().endswith((b"/", b"\\"))
+                name, start = _find_file_name_before(text, start, knowledge)
+                if _follows_folder(text, start):
+                    slots["folder"] = "/"
                 names = [name]
-                slots |= {"folder": "/"} if in_folder else {}
-            elif side := self._name_side:
-                if match[0].isalpha():  # `DllNotFound` is no sentence.
-                    continue
-                names = [
-                    find_adjacent_library_name(
-                        text, end if side > 0 else start, side, known.logs.files
-                    )
-                ]
-            elif "libs" in words:
-                names = [
-                    _remove_line_breaks(file[0]) for file in _LISTED_FILE.finditer(words["libs"])
-                ]
+            elif self._name_side:
+                names = [self._find_name_in_words(match, text, knowledge)]
+            elif "libs" in match.re.groupindex and match["libs"]:
+                files = _LISTED_FILE.finditer(text[slice(*match.span("libs"))])
+                names = [_remove_line_breaks(file[0]) for file in files]
             else:
                 yield start, end, slots
                 continue
-            yield from ((start, end, {**slots, "lib": name}) for name in names if name)
+            for name in filter(None, names):
+                yield start, end, {**slots, "lib": name}
+
+    def _find_name_in_words(
+        self, match: re.Match[bytes], text: bytes, knowledge: LogKnowledge
+    ) -> str | None:
+        """Return the library that the plain words beside a match name, for the slot `<name>`."""
+        if match[0].isalpha():  # `DllNotFound` is no sentence.
+            return None
+        position = match.end() if self._name_side > 0 else match.start()
+        return find_adjacent_library_name(text, position, self._name_side, knowledge.logs.files)
 
     @cached_property
     def _regex(self) -> re.Pattern[bytes]:
+        """The phrase's pattern for lowercase text, which allows a line break inside any word."""
         parts: list[str] = []
         for token in re.finditer(rf"{_SLOT.pattern}|\w+|(?!{_SEPARATOR_CHARACTER}).", self._source):
             slot, beginning = token.groups()
@@ -142,8 +146,11 @@ class Phrase:
                 parts.append(_SEPARATORS)
             if beginning:
                 parts.append(f"(?={_allow_line_breaks(beginning)})")
-            parts.append(_SLOT_PATTERNS[slot] if slot else _allow_line_breaks(token[0]))
-        if slot in _OPEN_ENDED_SLOTS:
+            if slot:
+                parts.append(_SLOT_PATTERNS[slot])
+            else:
+                parts.append(_allow_line_breaks(token[0]))
+        if slot in _OPEN_ENDED_SLOTS:  # That of the last token.
             parts[-1] = f"(?={parts[-1]})"
         if self._source[-1].isdigit():
             parts.append(r"(?!\d)")
@@ -152,15 +159,53 @@ class Phrase:
 
 @cache
 def compile_phrases(sources: tuple[str, ...]) -> list[Phrase]:
-    return [Phrase(spelling) for source in sources for spelling in expand_alternatives(source)]
+    """Return a matcher for every spelling of each of a manifest's phrases."""
+    phrases: list[Phrase] = []
+    for source in sources:
+        phrases += map(Phrase, expand_alternatives(source))
+    return phrases
 
 
 def expand_alternatives(source: str) -> list[str]:
-    """`{a|b} c` is `a c` and `b c`."""
-    choices = [
-        part.split("|") if index % 2 else [part] for index, part in enumerate(_CHOICE.split(source))
-    ]
-    return ["".join(parts) for parts in itertools.product(*choices)]
+    """Return every spelling of a phrase: `{a|b} c` gives `a c` and `b c`."""
+    choices = []
+    for index, piece in enumerate(_CHOICE.split(source)):
+        if index % 2:  # What stood between braces.
+            choices.append(piece.split("|"))
+        else:
+            choices.append([piece])
+    return ["".join(pieces) for pieces in itertools.product(*choices)]
+
+
+def _side_of_name_slot(source: str) -> int:
+    """Return -1 if a phrase starts with `<name>`, 1 if it has one later, and 0 if it has none."""
+    if source.startswith("<name>"):
+        return -1
+    return int("<name" in source)
+
+
+def _list_letter_runs(source: str) -> list[bytes]:
+    """Return the letters of each literal part of a phrase, the longest first.
+
+    The fixed start of a slot, as in `<lib=libcu>`, counts as literal.
+    """
+    literals = _SLOT.sub(lambda slot: f"{slot[2] or ''}\0", source).split("\0")
+    runs = [_extract_letters(literal.encode()) for literal in literals]
+    return sorted(runs, key=len, reverse=True)
+
+
+def _read_slots(match: re.Match[bytes], text: bytes) -> dict[str, str]:
+    """Return the words in each filled slot but `<libs>`, in the case that they have in `text`."""
+    slots = {}
+    for slot in match.re.groupindex:
+        if match[slot] and slot != "libs":
+            slots[slot] = _remove_line_breaks(text[slice(*match.span(slot))])
+    return slots
+
+
+def _follows_folder(text: bytes, position: int) -> bool:
+    """Say whether a path's separator comes just before a position, perhaps across a wrap."""
+    return text[max(0, position - 2) : position].rstrip().endswith((b"/", b"\\"))
 
 
 def _remove_line_breaks(word: bytes) -> str:
@@ -176,24 +221,34 @@ def _allow_line_breaks(word: str) -> str:
 
 
 def _find_file_name_before(
-    text: bytes, position: int, known: LogKnowledge
+    text: bytes, position: int, knowledge: LogKnowledge
 ) -> tuple[str | None, int]:
-    """The file name that ends before `position`, and where it starts."""
+    """Return the file name that ends before `position`, and where it starts.
+
+    A line break may lie inside the name, or between it and the last word of the line before. So
+    the name is grown backwards, one line at a time.
+    """
     match = _REVERSED_FILE.match(text[max(0, position - 200) : position][::-1])
     if not match:
         return None, position
-    # A line break may lie inside the name, or between it and the last word of the line before.
-    token = match[1][::-1].decode()
-    names: dict[str, int] = {}
-    name, start = "", position - match.start(1) + 1
-    lines = token.split("\n")
-    while lines and not (names and _FILE_END.search("".join(lines))):
+    lines = match[1][::-1].decode().split("\n")
+    starts_by_name: dict[str, int] = {}
+    name = ""
+    start = position - match.start(1) + 1
+    while lines:
+        if starts_by_name and _FILE_END.search("".join(lines)):  # The rest is another file's name.
+            break
         line = lines.pop()
-        name, start = line + name, start - len(line) - 1
+        name = line + name
+        start -= len(line) + 1
         if _WHOLE_FILE.fullmatch(name):
-            if (name.startswith("lib") and ".so" in name) or known.library_pattern.match(name):
+            if (name.startswith("lib") and ".so" in name) or knowledge.library_pattern.match(name):
                 return name, start
-            names[name] = start
-    choose = max if match[2] in (b"/", b"\\") else min
-    best = choose(names, key=len, default="")
-    return best or None, names.get(best, position)
+            starts_by_name[name] = start
+
+    if not starts_by_name:
+        return None, position
+    ends_a_path = match[2] in (b"/", b"\\")
+    choose = max if ends_a_path else min
+    name = choose(starts_by_name, key=len)
+    return name, starts_by_name[name]

@@ -29,41 +29,57 @@ _INTERMEDIARY_PACKAGES = re.compile(
 )
 
 
-def identify_requester(sighting: PhraseMatch) -> dict[str, str]:
-    """The slots `program` or `package`, where the log tells, and `by`, which is always there."""
-    required_by = _REQUIRED_BY.match(sighting.text_after)
-    text = sighting.text_before + sighting.matched_text + (required_by[0] if required_by else b"")
-    this_line = text[sighting.text_before.rfind(b"\n") + 1 :]
-    if program := _PROGRAM_LOAD_ERROR.search(this_line):
-        path = program[1].decode()
-        # To libshim, a Python stands for its environment.
-        return {"by": f"`{path}`"} | (
-            {} if _PYTHON_EXECUTABLE.fullmatch(path) else {"program": path}
-        )
-    # The innermost frame of the traceback, or the folder of the file that failed.
-    found = (
-        _SITE_PACKAGES_PATH.findall(text)
-        or _SOURCE_CHECKOUT_PATH.findall(text)
-        or _IMPORT_STATEMENT.findall(text)
-    )
-    names = [name.decode() for name in found]
-    if packages := [name for name in names if not _INTERMEDIARY_PACKAGES.fullmatch(name)]:
-        return {"package": packages[-1], "by": f"`{packages[-1]}`"}
-    if named := required_by or _WHILE_IMPORTING.match(sighting.text_after):
+def identify_requester(match: PhraseMatch) -> dict[str, str]:
+    """Return the slot `by`, and also `program` or `package` where the log tells."""
+    text = match.text_before + match.matched_text
+    required_by = _REQUIRED_BY.match(match.text_after)
+    if required_by:
+        text += required_by[0]
+    line = text[match.text_before.rfind(b"\n") + 1 :]
+
+    if program := _PROGRAM_LOAD_ERROR.search(line):
+        return _slots_for_program(program[1].decode())
+    if package := _find_failing_package(text):
+        return {"package": package, "by": f"`{package}`"}
+    if named := required_by or _WHILE_IMPORTING.match(match.text_after):
         path = named[1].replace(b"\n", b"").decode("utf-8", "replace")
         if _PLAIN_PATH.fullmatch(path):
-            is_program = named is required_by and ".so" not in path
-            return {"by": f"`{path.rpartition('/')[2]}`"} | (
-                {"program": path} if is_program else {}
-            )
-    return {"by": "the failing package" if b"Error:" in this_line else "the program"}
+            slots = {"by": f"`{path.rpartition('/')[2]}`"}
+            if required_by and ".so" not in path:
+                slots["program"] = path
+            return slots
+    if b"Error:" in line:
+        return {"by": "the failing package"}
+    return {"by": "the program"}
 
 
 def format_fix_command(files: list[str], slots: dict[str, str]) -> str:
-    """In backticks, and ready to be typed."""
+    """Return the `libshim fix` command for whoever asked, in backticks and ready to be typed."""
     if program := slots.get("program"):
         path = quote_for_shell(program) if "/" in program else f'"$(command -v {program})"'
         return f"`libshim fix {path}`"
     owner = f"{slots['package']}:" if "package" in slots else ""
-    command = " ".join(["libshim fix", *(f"--need {owner}{file}" for file in files)])
+    options = [f"--need {owner}{file}" for file in files]
+    command = " ".join(["libshim fix", *options])
     return f"`{command}`"
+
+
+def _slots_for_program(path: str) -> dict[str, str]:
+    """Return the slots for a program that the loader could not start."""
+    slots = {"by": f"`{path}`"}
+    if not _PYTHON_EXECUTABLE.fullmatch(path):  # To libshim, a Python stands for its environment.
+        slots["program"] = path
+    return slots
+
+
+def _find_failing_package(text: bytes) -> str | None:
+    """Return the package of a traceback's innermost frame, or of the file that failed."""
+    names = (
+        _SITE_PACKAGES_PATH.findall(text)
+        or _SOURCE_CHECKOUT_PATH.findall(text)
+        or _IMPORT_STATEMENT.findall(text)
+    )
+    for name in map(bytes.decode, reversed(names)):
+        if not _INTERMEDIARY_PACKAGES.fullmatch(name):
+            return name
+    return None

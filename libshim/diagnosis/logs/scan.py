@@ -1,4 +1,4 @@
-"""One pass over a log, keeping the first few distinct sightings of each phrase."""
+"""One pass over a log, keeping the first few distinct matches of each phrase."""
 
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -6,20 +6,26 @@ from typing import BinaryIO
 
 from libshim.diagnosis.logs.log_knowledge import LogKnowledge
 from libshim.diagnosis.logs.phrases import Phrase, PhrasePrefilter, compile_phrases
-from libshim.diagnosis.logs.text import EDGE_MARGIN, normalize_whitespace, quote_line, read_windows
+from libshim.diagnosis.logs.text import (
+    EDGE_MARGIN,
+    LogWindow,
+    normalize_whitespace,
+    quote_line,
+    read_windows,
+)
 
 # For each phrase. Known libraries are counted apart, so that no flood of others can hide one.
 MAX_MATCHES_PER_PHRASE = 100
-_CONTEXT_BYTES_BEFORE, _CONTEXT_BYTES_AFTER = (
-    800,
-    400,
-)  # Enough for the last frames of a traceback, and for a long path.
+_CONTEXT_BYTES_BEFORE = 800  # Enough for the last frames of a traceback.
+_CONTEXT_BYTES_AFTER = 400  # Enough for a long path.
 
 
 @dataclass(frozen=True)
 class PhraseMatch:
-    sign_id: str
-    position: tuple[int, int]
+    """One place where a log has a phrase, with the text around it."""
+
+    sign_id: str  # The id of the manifest's entry that has the phrase.
+    position: tuple[int, int]  # The window's number, and the offset in it.
     slots: dict[str, str]
     line: str  # For showing.
     text_before: bytes
@@ -27,7 +33,8 @@ class PhraseMatch:
     text_after: bytes
 
     def overlaps(self, other: "PhraseMatch") -> bool:
-        first, second = sorted((self, other), key=lambda each: each.position)
+        """Say whether two matches share any of their text."""
+        first, second = sorted((self, other), key=lambda match: match.position)
         window, start = first.position
         return second.position < (window, start + len(first.matched_text))
 
@@ -37,19 +44,21 @@ class LogScan:
     """All that a log was seen to say, in its own order."""
 
     matches: tuple[PhraseMatch, ...]
-    overflowed_sign_ids: frozenset[str]  # Signs with more distinct sightings than were kept.
+    overflowed_sign_ids: frozenset[str]  # Signs with more distinct matches than were kept.
     knowledge: LogKnowledge
 
     @cached_property
     def sign_ids(self) -> frozenset[str]:
-        return frozenset(sighting.sign_id for sighting in self.matches)
+        return frozenset(match.sign_id for match in self.matches)
 
     def matches_for(self, *signs: str) -> list[PhraseMatch]:
-        return [sighting for sighting in self.matches if sighting.sign_id in signs]
+        return [match for match in self.matches if match.sign_id in signs]
 
 
 @dataclass
 class _MatchCollector:
+    """The matches of one phrase so far, by the words in their slots."""
+
     sign_id: str
     phrase: Phrase
     known_library_matches: dict[tuple[str, ...], PhraseMatch] = field(default_factory=dict)
@@ -58,73 +67,77 @@ class _MatchCollector:
 
     @property
     def is_finished(self) -> bool:
+        """Whether no match can be new, because the phrase has no slots and has been seen."""
         return bool(self.other_matches) and not self.phrase.has_slots
 
-    def should_search(self, letters: PhrasePrefilter) -> bool:
-        if self.is_finished or not letters.may_contain(self.phrase):
+    def should_search(self, prefilter: PhrasePrefilter) -> bool:
+        """Say whether a window may have a match that would change what is collected."""
+        if self.is_finished or not prefilter.may_contain(self.phrase):
             return False
-        return (
-            len(self.other_matches) < MAX_MATCHES_PER_PHRASE
-            or not self.has_overflowed
-            or letters.may_name_known_library
-        )
+        is_full = self.has_overflowed and len(self.other_matches) >= MAX_MATCHES_PER_PHRASE
+        return not is_full or prefilter.may_name_known_library
 
     def search(
-        self, window: int, text: bytes, lowered: bytes, whole: range, known: LogKnowledge
+        self, window: int, text: bytes, lowered: bytes, interior: range, knowledge: LogKnowledge
     ) -> None:
-        for start, end, slots in self.phrase.find_matches(text, lowered, known):
+        """Keep the new matches that lie within `interior`, as far as there is room."""
+        for start, end, slots in self.phrase.find_matches(text, lowered, knowledge):
             key = tuple(slots.values())
-            if (
-                key in self.known_library_matches
-                or key in self.other_matches
-                or start not in whole
-                or end not in whole
-            ):
+            if key in self.known_library_matches or key in self.other_matches:
                 continue
-            kept = (
-                self.known_library_matches
-                if any(map(known.library_pattern.match, key))
-                else self.other_matches
-            )
+            if start not in interior or end not in interior:
+                continue
+            is_known_library = any(map(knowledge.library_pattern.match, key))
+            kept = self.known_library_matches if is_known_library else self.other_matches
             if len(kept) == MAX_MATCHES_PER_PHRASE:
                 self.has_overflowed = True
                 continue
-            around = (
-                text[max(0, start - _CONTEXT_BYTES_BEFORE) : start],
-                text[start:end],
-                text[end : end + _CONTEXT_BYTES_AFTER],
+            kept[key] = PhraseMatch(
+                sign_id=self.sign_id,
+                position=(window, start),
+                slots=slots,
+                line=quote_line(text, start, end),
+                text_before=text[max(0, start - _CONTEXT_BYTES_BEFORE) : start],
+                matched_text=text[start:end],
+                text_after=text[end : end + _CONTEXT_BYTES_AFTER],
             )
-            line = quote_line(text, start, end)
-            kept[key] = PhraseMatch(self.sign_id, (window, start), slots, line, *around)
             if self.is_finished:
                 return
 
 
-def scan_log(stream: BinaryIO, known: LogKnowledge) -> LogScan:
-    watches = [
-        _MatchCollector(sign.id, each)
-        for sign in known.logs.patterns
-        for each in compile_phrases(sign.phrases)
-    ]
+def scan_log(stream: BinaryIO, knowledge: LogKnowledge) -> LogScan:
+    """Read a log to its end, and return the matches of every phrase in the manifests."""
+    collectors = []
+    for sign in knowledge.logs.patterns:
+        for phrase in compile_phrases(sign.phrases):
+            collectors.append(_MatchCollector(sign.id, phrase))
     for number, window in enumerate(read_windows(stream)):
-        letters = PhrasePrefilter(window.text, known)
-        due = [watch for watch in watches if watch.should_search(letters)]
-        if not due:
-            continue
-        text = normalize_whitespace(window.text)
-        # Padding may be most of a window, so its edges are measured before it is tidied.
-        head = 0 if window.is_first else len(normalize_whitespace(window.text[:EDGE_MARGIN]))
-        tail = 0 if window.is_last else len(normalize_whitespace(window.text[-EDGE_MARGIN:]))
-        lowered = text.lower()
-        for watch in due:
-            watch.search(number, text, lowered, range(head, len(text) - tail + 1), known)
-    found = [
-        each
-        for watch in watches
-        for each in (*watch.known_library_matches.values(), *watch.other_matches.values())
-    ]
-    return LogScan(
-        tuple(sorted(found, key=lambda sighting: sighting.position)),
-        frozenset(watch.sign_id for watch in watches if watch.has_overflowed),
-        known,
-    )
+        _scan_window(number, window, collectors, knowledge)
+
+    matches: list[PhraseMatch] = []
+    overflowed = set()
+    for collector in collectors:
+        matches += collector.known_library_matches.values()
+        matches += collector.other_matches.values()
+        if collector.has_overflowed:
+            overflowed.add(collector.sign_id)
+    matches.sort(key=lambda match: match.position)
+    return LogScan(tuple(matches), frozenset(overflowed), knowledge)
+
+
+def _scan_window(
+    number: int, window: LogWindow, collectors: list[_MatchCollector], knowledge: LogKnowledge
+) -> None:
+    """Search one window with each collector whose phrase it may contain."""
+    prefilter = PhrasePrefilter(window.text, knowledge)
+    searching = [collector for collector in collectors if collector.should_search(prefilter)]
+    if not searching:
+        return
+    text = normalize_whitespace(window.text)
+    lowered = text.lower()
+    # Padding may be most of a window, so its edges are measured before it is tidied.
+    head = 0 if window.is_first else len(normalize_whitespace(window.text[:EDGE_MARGIN]))
+    tail = 0 if window.is_last else len(normalize_whitespace(window.text[-EDGE_MARGIN:]))
+    interior = range(head, len(text) - tail + 1)
+    for collector in searching:
+        collector.search(number, text, lowered, interior, knowledge)

@@ -67,55 +67,70 @@ _AMBIGUOUS_NUMBER_PREFIX = re.compile(rb"%b(?=%b)" % (_NUMBER_PREFIX.pattern, _G
 
 @dataclass(frozen=True)
 class LogWindow:
+    """A stretch of a log as plain text, which overlaps its neighbours."""
+
     text: bytes
     is_first: bool
     is_last: bool
 
 
 def read_windows(stream: BinaryIO) -> Iterator[LogWindow]:
+    """Yield a log as overlapping windows, without colours, prefixes or escapes."""
     blocks = _read_utf8_blocks(stream)
-    raw, first = b"\n" + next(blocks, b""), True
+    raw = b"\n" + next(blocks, b"")
+    is_first = True
     for block in blocks:
-        yield LogWindow(_strip_log_formatting(raw), first, is_last=False)
-        raw, first = raw[-WINDOW_OVERLAP:] + block, False
-    yield LogWindow(_strip_log_formatting(raw) + b"\n", first, is_last=True)
+        yield LogWindow(_strip_log_formatting(raw), is_first, is_last=False)
+        raw = raw[-WINDOW_OVERLAP:] + block
+        is_first = False
+    yield LogWindow(_strip_log_formatting(raw) + b"\n", is_first, is_last=True)
 
 
 def normalize_whitespace(text: bytes) -> bytes:
-    """Without indents, padding and empty lines, so that every wrap is a single newline."""
+    """Remove indents, padding and empty lines, so that every wrap is a single newline."""
     return b"\n".join(filter(None, map(bytes.strip, text.split(b"\n"))))
 
 
 def quote_line(text: bytes, start: int, end: int) -> str:
-    """The line around a message, short and safe to print."""
+    """Return the line around a message, short and safe to print."""
     earliest = max(0, start - MAX_QUOTE_LENGTH // 2)
     newline = text.rfind(b"\n", earliest, start)
-    cut = newline < 0 < earliest
+    line_start = earliest if newline < 0 else newline + 1
     line_end = text.find(b"\n", end)
-    line = text[earliest if newline < 0 else newline + 1 : line_end if line_end >= 0 else None]
+    if line_end < 0:
+        line_end = len(text)
+
+    line = text[line_start:line_end]
     words = line[: 4 * MAX_QUOTE_LENGTH].decode("utf-8", "ignore").split()
-    shown = ("..." if cut else "") + "".join(filter(str.isprintable, " ".join(words)))
-    return shown if len(shown) <= MAX_QUOTE_LENGTH else shown[: MAX_QUOTE_LENGTH - 3] + "..."
+    quote = "".join(filter(str.isprintable, " ".join(words)))
+    is_start_cut_off = newline < 0 and earliest > 0
+    if is_start_cut_off:
+        quote = "..." + quote
+    if len(quote) > MAX_QUOTE_LENGTH:
+        quote = quote[: MAX_QUOTE_LENGTH - 3] + "..."
+    return quote
 
 
 def _strip_log_formatting(raw: bytes) -> bytes:
+    """Remove what terminals, notebooks and job runners add to a program's own words."""
     # PowerShell's `>>` appends UTF-16 to any file. Without its NULs, that is ASCII again.
     text = raw.replace(b"\0", b"")
     if b"\\" in text:
-        text = _ESCAPED_NEWLINE.sub(b"\n", _JSON_STRING.sub(_unescape_json_string, text))
+        text = _JSON_STRING.sub(_unescape_json_string, text)
+        text = _ESCAPED_NEWLINE.sub(b"\n", text)
     if b"\r" in text:
         text = text.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
     if b"\x1b" in text:
         text = _ANSI_ESCAPE.sub(b"", text)
     text = _LINE_PREFIXES.sub(b"\n", text)
     if _NUMBER_PREFIX.search(text):
-        text = _AMBIGUOUS_NUMBER_PREFIX.sub(
-            _strip_number_unless_in_name, _TASK_NUMBER_PREFIX.sub(b"\n", text)
-        )
+        text = _TASK_NUMBER_PREFIX.sub(b"\n", text)
+        text = _AMBIGUOUS_NUMBER_PREFIX.sub(_strip_number_unless_in_name, text)
     return _DAMAGED_COLOUR.sub(b"", text).replace(b"\x1b", b"")
 
 
 def _unescape_json_string(string: re.Match[bytes]) -> bytes:
+    """Return a JSON string's text on lines of its own, or the match as it is if it is invalid."""
     try:
         return f"\n{msgspec.json.decode(string[1])}\n".encode()
     except ValueError:
@@ -123,31 +138,49 @@ def _unescape_json_string(string: re.Match[bytes]) -> bytes:
 
 
 def _strip_number_unless_in_name(number: re.Match[bytes]) -> bytes:
+    """Drop a number that starts a line, unless it may be the end of a wrapped file name."""
     before = number.string[max(0, number.start() - 200) : number.start()].rstrip()
-    return number[0] if before.endswith(b".") or before[-1:].isdigit() else b"\n"
+    is_in_name = before.endswith(b".") or before[-1:].isdigit()
+    return number[0] if is_in_name else b"\n"
 
 
 def _read_utf8_blocks(stream: BinaryIO) -> Iterator[bytes]:
-    from charset_normalizer import from_bytes
-
+    """Yield a log in blocks, converted to UTF-8 from whatever encoding it has."""
     head = _read_block(stream)
-    for signatures, (kind, hint) in _BINARY_SIGNATURES.items():
-        if head.startswith(signatures):
-            raise InputError("not-a-log", f"this is {kind}, not the text of a log", hint=hint)
-    # A log is full of what the library counts against an encoding: colours, bars and symbols.
-    sample = head.rstrip(_NOT_ASCII) if len(head) == BLOCK_SIZE else head  # Not half a character.
-    matches = from_bytes(sample, cp_isolation=_ENCODINGS, threshold=math.inf)
-    match = max(matches, key=lambda each: each.encoding == "utf_8", default=None)
+    _reject_binary_file(head)
     blocks = itertools.chain([head], iter(lambda: _read_block(stream), b""))
-    for text in codecs.iterdecode(blocks, match.encoding if match else "utf-8", "replace"):
+    for text in codecs.iterdecode(blocks, _detect_encoding(head), "replace"):
         yield text.encode().removeprefix(codecs.BOM_UTF8)
 
 
+def _reject_binary_file(head: bytes) -> None:
+    """Raise `InputError` if a file begins like an archive, a picture or a program."""
+    for signatures, (kind, hint) in _BINARY_SIGNATURES.items():
+        if head.startswith(signatures):
+            raise InputError("not-a-log", f"this is {kind}, not the text of a log", hint=hint)
+
+
+def _detect_encoding(head: bytes) -> str:
+    """Return the encoding of a log's first block. UTF-8 is preferred wherever it is possible."""
+    from charset_normalizer import from_bytes
+
+    sample = head
+    if len(head) == BLOCK_SIZE:
+        sample = head.rstrip(_NOT_ASCII)  # The block may end in half a character.
+    # A log is full of what the library counts against an encoding: colours, bars and symbols.
+    matches = from_bytes(sample, cp_isolation=_ENCODINGS, threshold=math.inf)
+    best = max(matches, key=lambda match: match.encoding == "utf_8", default=None)
+    return best.encoding if best else "utf-8"
+
+
 def _read_block(stream: BinaryIO) -> bytes:
-    """A whole block, though a pipe may give a few bytes at a time."""
+    """Read a whole block, or up to the end, though a pipe may give a few bytes at a time."""
     block = bytearray()
     try:
-        while len(block) < BLOCK_SIZE and (more := stream.read(BLOCK_SIZE - len(block))):
+        while len(block) < BLOCK_SIZE:
+            more = stream.read(BLOCK_SIZE - len(block))
+            if not more:
+                break
             block += more
     except OSError as error:
         hint = "save the log to a file, and run `libshim explain FILE`."

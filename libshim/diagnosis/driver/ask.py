@@ -7,15 +7,19 @@ import ctypes
 import os
 import sys
 
-CAPABILITY_MAJOR, CAPABILITY_MINOR = 75, 76  # Of `CUdevice_attribute`.
+# Values of `CUdevice_attribute`.
+CAPABILITY_MAJOR = 75
+CAPABILITY_MINOR = 76
 
 
 def report(*fields: object) -> None:
+    """Write one report for the parent process, as a line of tab-separated fields."""
     line = "\t".join(" ".join(str(field).split()) for field in fields)
     os.write(1, f"\n@libshim\t{line}\n".encode(errors="replace"))
 
 
 def call_driver(driver: ctypes.CDLL, function: str, *arguments: object) -> None:
+    """Call a function of the driver. If it fails, report its status and exit."""
     report("calling", function)
     if status := getattr(driver, function)(*arguments):
         report("status", status)
@@ -23,12 +27,14 @@ def call_driver(driver: ctypes.CDLL, function: str, *arguments: object) -> None:
 
 
 def query_integer(driver: ctypes.CDLL, function: str, *arguments: int) -> int:
+    """Return the integer that a function of the driver writes to its first argument."""
     result = ctypes.c_int()
     call_driver(driver, function, ctypes.byref(result), *arguments)
     return result.value
 
 
 def main(path: str) -> None:
+    """Load the driver, and report its CUDA version and each GPU's compute capability."""
     report("calling", "")
     driver = ctypes.CDLL(path)
     report("cuda", query_integer(driver, "cuDriverGetVersion"))

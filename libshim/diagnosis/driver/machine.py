@@ -9,19 +9,27 @@ from libshim.host.text import read_text_or_empty
 from libshim.model.findings import Finding
 from libshim.model.machine_facts import DriverFacts
 
-_NVIDIA_VENDOR, _DISPLAY_CLASS = "0x10de", "0x03"
+_PCI_VENDOR_NVIDIA = "0x10de"
+_PCI_CLASS_DISPLAY = "0x03"
 _WSL_FOLDER = "usr/lib/wsl/lib"
 
 
 def no_driver_finding(host: Host, facts: DriverFacts, name: str) -> Finding:
-    return _not_visible_finding(host, facts, f"The NVIDIA driver (`{name}`) was not found", name)
+    """Return the warning for a driver library, called `name`, that the loader does not find."""
+    cause, hint = _explain_missing_gpu(host, facts, library_found=False)
+    message = f"The NVIDIA driver (`{name}`) was not found: {cause}."
+    return Finding("driver-not-visible", "warning", message, hint, (name,))
 
 
 def no_gpu_finding(host: Host, facts: DriverFacts) -> Finding:
-    return _not_visible_finding(host, facts, "The NVIDIA driver sees no GPU", None)
+    """Return the warning for a driver that is there, but sees no GPU."""
+    cause, hint = _explain_missing_gpu(host, facts, library_found=True)
+    message = f"The NVIDIA driver sees no GPU: {cause}."
+    return Finding("driver-not-visible", "warning", message, hint)
 
 
 def hidden_gpus_finding(host: Host, facts: DriverFacts) -> Finding | None:
+    """Return a warning if `CUDA_VISIBLE_DEVICES` can explain why the driver sees no GPU."""
     value = host.variables.get("CUDA_VISIBLE_DEVICES")
     if value is None or re.match(r"\s*0\s*(,|$)", value):  # Device 0 is any machine's first.
         return None
@@ -36,26 +44,25 @@ def hidden_gpus_finding(host: Host, facts: DriverFacts) -> Finding | None:
 
 
 def kernel_module_version(host: Host) -> str | None:
+    """Return the version of NVIDIA's kernel module, if one is running."""
     text = read_text_or_empty(host.root / "proc/driver/nvidia/version")
     match = re.search(r"^NVRM version:.*?\s([0-9]{3}(?:\.[0-9]+)+)\s", text, re.MULTILINE)
     return match[1] if match else None
 
 
 def lacks_kernel_module(host: Host) -> bool:
-    """WSL2 and Jetson boards reach their GPUs through devices of their own."""
-    signs = ("proc/driver/nvidia", "dev/nvidiactl", "dev/dxg", "dev/nvmap")
-    return host.system == "linux" and not any(os.path.exists(host.root / sign) for sign in signs)
+    """Say whether this is Linux with no sign of a kernel module for an NVIDIA GPU.
 
-
-def _not_visible_finding(
-    host: Host, facts: DriverFacts, symptom: str, missing: str | None
-) -> Finding:
-    cause, hint = _explain_missing_gpu(host, facts, library_found=not missing)
-    names = (missing,) if missing else ()
-    return Finding("driver-not-visible", "warning", f"{symptom}: {cause}.", hint, names)
+    WSL2 and Jetson boards reach their GPUs through devices of their own.
+    """
+    if host.system != "linux":
+        return False
+    paths = ("proc/driver/nvidia", "dev/nvidiactl", "dev/dxg", "dev/nvmap")
+    return not any(os.path.exists(host.root / path) for path in paths)
 
 
 def _explain_missing_gpu(host: Host, facts: DriverFacts, library_found: bool) -> tuple[str, str]:
+    """Return the likely cause of a missing GPU on this kind of machine, and a hint."""
     if host.system == "windows":
         return (
             "this machine has no NVIDIA GPU, or its driver is not installed",
@@ -64,25 +71,24 @@ def _explain_missing_gpu(host: Host, facts: DriverFacts, library_found: bool) ->
         )
     if container := _explain_container(host, facts):
         return container
-    if "microsoft" in read_text_or_empty(host.root / "proc/sys/kernel/osrelease").lower():
+    if _is_wsl(host):
         return _explain_wsl(host, library_found)
     if _is_in_batch_job(host, facts):
         return (
             "this batch job seems to have been given no GPU",
             "ask the scheduler for one (`--gres=gpu:1` in Slurm), on a partition that has them.",
         )
-    has_card = _has_nvidia_card(host)
-    if not has_card and (command := _find_scheduler_command(host, facts)):
-        return (
-            f"this looks like a cluster's login node (it has `{command}`), where that is normal",
-            "to check against the compute nodes, add `--driver VERSION --compute-capability X.Y`, "
-            "or run `libshim check` in a job that has a GPU.",
-        )
-    if has_card:
+    if _has_nvidia_card(host):
         state = "not loaded" if lacks_kernel_module(host) else "incomplete or closed to this user"
         return (
             f"this machine has an NVIDIA GPU, but its driver is {state}",
             "show the administrator what `nvidia-smi` prints: only root can repair the driver.",
+        )
+    if command := _find_scheduler_command(host, facts):
+        return (
+            f"this looks like a cluster's login node (it has `{command}`), where that is normal",
+            "to check against the compute nodes, add `--driver VERSION --compute-capability X.Y`, "
+            "or run `libshim check` in a job that has a GPU.",
         )
     return (
         "this machine seems to have no NVIDIA GPU",
@@ -92,13 +98,13 @@ def _explain_missing_gpu(host: Host, facts: DriverFacts, library_found: bool) ->
 
 
 def _explain_container(host: Host, facts: DriverFacts) -> tuple[str, str] | None:
+    """Return the cause of a missing GPU and a hint, or None outside a container."""
     if os.path.exists(host.root / ".singularity.d"):
         return (
             "this Apptainer or Singularity container was given no GPU",
             "start it with `--nv`, on a node that has a GPU.",
         )
-    has_file = any(os.path.exists(host.root / file) for file in facts.container_files)
-    if not (has_file or any(map(host.variables.get, facts.container_variables))):
+    if not _is_in_container(host, facts):
         return None
     if os.path.exists(host.root / "dev/nvidiactl"):
         return (
@@ -112,17 +118,27 @@ def _explain_container(host: Host, facts: DriverFacts) -> tuple[str, str] | None
 
 
 def _explain_wsl(host: Host, library_found: bool) -> tuple[str, str]:
+    """Return the cause of a missing GPU in WSL2, and a hint."""
     if not os.path.exists(host.root / _WSL_FOLDER / "libcuda.so.1"):
         return (
             "in WSL2 the driver comes from Windows, which supplies none",
             "install NVIDIA's driver in Windows, not in Linux, then run `wsl --shutdown` there. "
             "`wsl -l -v` must show version 2.",
         )
+    problem = "and not a Linux driver" if library_found else "which is not searched"
     return (
-        f"in WSL2 it must be the one in `/{_WSL_FOLDER}`"
-        + (", and not a Linux driver" if library_found else ", which is not searched"),
+        f"in WSL2 it must be the one in `/{_WSL_FOLDER}`, {problem}",
         f"run `export LD_LIBRARY_PATH=/{_WSL_FOLDER}${{LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}}`.",
     )
+
+
+def _is_wsl(host: Host) -> bool:
+    return "microsoft" in read_text_or_empty(host.root / "proc/sys/kernel/osrelease").lower()
+
+
+def _is_in_container(host: Host, facts: DriverFacts) -> bool:
+    has_marker_file = any(os.path.exists(host.root / file) for file in facts.container_files)
+    return has_marker_file or any(map(host.variables.get, facts.container_variables))
 
 
 def _is_in_batch_job(host: Host, facts: DriverFacts) -> bool:
@@ -130,6 +146,7 @@ def _is_in_batch_job(host: Host, facts: DriverFacts) -> bool:
 
 
 def _find_scheduler_command(host: Host, facts: DriverFacts) -> str | None:
+    """Return the name of a batch scheduler's command that is on `PATH`, if there is one."""
     folders = host.paths_in_variable("PATH")
     for command in facts.schedulers:
         if any(os.path.isfile(folder / command) for folder in folders):
@@ -138,8 +155,9 @@ def _find_scheduler_command(host: Host, facts: DriverFacts) -> str | None:
 
 
 def _has_nvidia_card(host: Host) -> bool:
-    return any(
-        read_text_or_empty(device / "vendor").startswith(_NVIDIA_VENDOR)
-        and read_text_or_empty(device / "class").startswith(_DISPLAY_CLASS)
-        for device in glob_sorted(host.root, "sys/bus/pci/devices/*")
-    )
+    """Say whether the PCI bus has a display controller from NVIDIA."""
+    for device in glob_sorted(host.root, "sys/bus/pci/devices/*"):
+        is_nvidia = read_text_or_empty(device / "vendor").startswith(_PCI_VENDOR_NVIDIA)
+        if is_nvidia and read_text_or_empty(device / "class").startswith(_PCI_CLASS_DISPLAY):
+            return True
+    return False

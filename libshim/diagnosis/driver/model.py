@@ -22,10 +22,12 @@ class HardwareOverrides:
     capabilities: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
+        # Each of these raises `InputError` for a bad option.
         self.driver_version()
         self.compute_capabilities()
 
     def driver_version(self) -> Version:
+        """Return the version that `--driver` gives, or `()`. Raise `InputError` if it is bad."""
         if self.driver is None:
             return ()
         version = parse_version(self.driver)
@@ -40,11 +42,15 @@ class HardwareOverrides:
         return version
 
     def compute_capabilities(self) -> tuple[Version, ...]:
-        words = (word for text in self.capabilities for word in text.split(","))
+        """Return each distinct compute capability. Raise `InputError` if one is bad."""
+        words = []
+        for option in self.capabilities:
+            words += option.split(",")
         return tuple(dict.fromkeys(map(_parse_compute_capability, words)))
 
 
 def _parse_compute_capability(text: str) -> Version:
+    """Return the version in `7.5`, `75`, `sm_75` or the like, or raise `InputError`."""
     match = re.fullmatch(r"(?:sm_?|compute_)?([1-9][0-9]?)\.?([0-9])[af]?", text.strip().lower())
     if not match or not 2 <= int(match[1]) < 30:
         raise InputError(
@@ -58,6 +64,8 @@ def _parse_compute_capability(text: str) -> Version:
 
 @dataclass(frozen=True)
 class Driver:
+    """An NVIDIA driver and its GPUs. What is unknown about them is empty."""
+
     knowledge: Knowledge
     system: System = "linux"
     max_cuda_version: Version = ()  # The newest that it runs.
@@ -71,32 +79,36 @@ class Driver:
 
     @property
     def title(self) -> str:
+        """The driver's name at the start of a sentence."""
         if self.version:
             return f"Driver {self.version}"
         return f"The driver (for CUDA {format_version(self.max_cuda_version)})"
 
     def is_too_old_for(self, cuda: Version) -> bool:
-        """False where either is unknown."""
+        """Say whether the driver cannot run a CUDA version. False where either is unknown."""
         if not (self.max_cuda_version and cuda):
             return False
         if self.max_cuda_version >= cuda[:2]:
             return False
         if not self.toolkit.is_minor_compatible(cuda) or self.max_cuda_version[0] < cuda[0]:
             return True
-        version, least = parse_version(self.version or ""), self.minimum_version_for(cuda)
-        return bool(version and least and version < parse_version(least)[: len(version)])
+        # An older minor of the same major runs it, unless the driver is below the minimum.
+        version = parse_version(self.version or "")
+        minimum = self.minimum_version_for(cuda)
+        if not (version and minimum):
+            return False
+        return version < parse_version(minimum)[: len(version)]
 
     def minimum_version_for(self, cuda: Version) -> str | None:
-        generation = self.toolkit.find_generation(cuda)
-        return (
-            generation.driver[self.system]
-            if generation
-            else self.knowledge.drivers.minimum_series_for(cuda)
-        )
+        """Return the oldest driver version that runs a CUDA version, if that is known."""
+        if generation := self.toolkit.find_generation(cuda):
+            return generation.driver[self.system]
+        return self.knowledge.drivers.minimum_series_for(cuda)
 
     def describe_cuda_support(self, cuda: Version) -> str | None:
-        """One line of good news. Bad news is a finding."""
-        broken = any(problem.severity == "error" for problem in self.problems)
-        if broken or not (self.max_cuda_version and cuda) or self.is_too_old_for(cuda):
+        """Return a line that says that the driver is new enough, or None. Bad news is a finding."""
+        if any(problem.severity == "error" for problem in self.problems):
+            return None
+        if not (self.max_cuda_version and cuda) or self.is_too_old_for(cuda):
             return None
         return f"{self.title} is new enough for CUDA {format_version(cuda[:2])}."

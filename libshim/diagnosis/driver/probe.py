@@ -19,7 +19,7 @@ from libshim.loader.model import LoadedFile, Lookup, SearchRules
 from libshim.loader.process import SimulatedProcess
 from libshim.loader.windows import WindowsSearch
 from libshim.model.errors import describe_os_error
-from libshim.model.findings import Finding
+from libshim.model.findings import Finding, Severity
 from libshim.model.machine_facts import DriverFacts
 from libshim.model.platform import Platform
 from libshim.model.versions import decode_toolkit_version, parse_version
@@ -34,35 +34,29 @@ _ASK_ADMINISTRATOR_HINT = (
     "administrator. No library can help."
 )
 # Values of `CUresult`. Stubs before CUDA 11.1 return -1.
-_STUB_STATUSES, _NO_DEVICE_STATUS, _INVALID_DEVICE_STATUS, _MISMATCH_STATUSES = (
-    (34, -1),
-    100,
-    101,
-    (803, 804),
-)
+_STUB_STATUSES = (34, -1)
+_NO_DEVICE_STATUS = 100
+_INVALID_DEVICE_STATUS = 101
+_MISMATCH_STATUSES = (803, 804)
 
 
 def probe_driver(
     host: Host, platform: Platform, described: HardwareOverrides, *, timeout: float = PROBE_TIMEOUT
 ) -> Driver:
+    """Return this machine's driver and GPUs, overridden by whatever the user described."""
     knowledge = described.knowledge
     if host.system == platform.system:
-        driver = _probe_local_driver(
-            host, Platform(platform.system, host.machine), knowledge, timeout
-        )
+        local_platform = Platform(platform.system, host.machine)
+        driver = _probe_local_driver(host, local_platform, knowledge, timeout)
     else:
-        message = f"The driver of a {platform.system.title()} machine cannot be asked from here."
-        hint = f"run libshim on the machines that have the GPUs, or {_HARDWARE_OPTIONS_HINT}."
-        driver = Driver(
-            knowledge, platform.system, problems=(Finding("not-checked", "info", message, hint),)
-        )
+        driver = Driver(knowledge, platform.system, problems=(_other_system_finding(platform),))
     if described.driver:
         # This machine's driver no longer matters, but a job inherits the search path.
         driver = replace(
             driver,
             max_cuda_version=knowledge.drivers.newest_cuda_for(described.driver_version()),
             version=described.driver.strip(),
-            problems=tuple(found for found in driver.problems if found.code == "stub-libcuda"),
+            problems=_stub_problems(driver),
         )
     return replace(driver, capabilities=described.compute_capabilities() or driver.capabilities)
 
@@ -70,61 +64,63 @@ def probe_driver(
 def _probe_local_driver(
     host: Host, platform: Platform, knowledge: Knowledge, timeout: float
 ) -> Driver:
-    search: SearchRules = (
-        GlibcSearch.for_host(host, platform)
-        if platform.system == "linux"
-        else WindowsSearch.for_host(host, platform, knowledge.windows_dlls)
-    )
+    """Find this machine's driver library, and return what it says or why it cannot be asked."""
     name = _DRIVER_LIBRARY_NAMES[platform.system]
-    lookup = (
-        SimulatedProcess(search, Inspector(), checks_symbols=lambda _: False).open(name).lookups[0]
-    )
+    lookup = _look_up_library(name, host, platform, knowledge)
     if lookup.found:
         driver = _query_driver(host, lookup.found, knowledge, timeout)
+    elif lookup.is_blocked:
+        driver = Driver(knowledge, platform.system, problems=(_unloadable_driver_finding(lookup),))
     else:
-        problem = (
-            _unloadable_driver_finding(lookup)
-            if lookup.is_blocked
-            else machine.no_driver_finding(host, knowledge.drivers, name)
-        )
+        problem = machine.no_driver_finding(host, knowledge.drivers, name)
         driver = Driver(knowledge, platform.system, problems=(problem,))
-    if not any(problem.code == "stub-libcuda" for problem in driver.problems):
-        driver = replace(driver, problems=(*driver.problems, *_unversioned_stub_findings(host)))
-    return driver
+    if _stub_problems(driver):
+        return driver
+    return replace(driver, problems=(*driver.problems, *_unversioned_stub_findings(host)))
+
+
+def _look_up_library(name: str, host: Host, platform: Platform, knowledge: Knowledge) -> Lookup:
+    """Return what this machine's loader would do with a library's name."""
+    search: SearchRules
+    if platform.system == "linux":
+        search = GlibcSearch.for_host(host, platform)
+    else:
+        search = WindowsSearch.for_host(host, platform, knowledge.windows_dlls)
+    process = SimulatedProcess(search, Inspector(), checks_symbols=lambda _: False)
+    return process.open(name).lookups[0]
+
+
+def _stub_problems(driver: Driver) -> tuple[Finding, ...]:
+    return tuple(problem for problem in driver.problems if problem.code == "stub-libcuda")
 
 
 def _query_driver(host: Host, library: LoadedFile, knowledge: Knowledge, timeout: float) -> Driver:
-    driver = Driver(
-        knowledge, library.binary.platform.system, version=_read_driver_version(library.binary)
-    )
+    """Ask a driver library for its CUDA version and its GPUs, in a child process."""
+    system = library.binary.platform.system
     if library.binary.path.parent.name == "stubs":
-        return Driver(knowledge, driver.system, problems=(_stub_finding(library),))
+        return Driver(knowledge, system, problems=(_stub_finding(library),))
+
+    driver = Driver(knowledge, system, version=_read_driver_version(library.binary))
     script = Path(__file__).with_name("ask.py")
+    command = (sys.executable, "-I", "-S", script, library.place.path)
     try:
-        command = (sys.executable, "-I", "-S", script, library.place.path)
         outcome = run_child(command, host.variables, script.parent, timeout)
     except OSError as error:
-        return replace(
-            driver,
-            problems=(_query_not_run_finding(f"did not start ({describe_os_error(error)})"),),
-        )
-    reports = [(report[0], report[-1]) for report in outcome.reports]
-    answers = dict(reports)
+        problem = _query_not_run_finding(f"did not start ({describe_os_error(error)})")
+        return replace(driver, problems=(problem,))
+
+    answers = {report[0]: report[-1] for report in outcome.reports}
     if int(answers.get("status", 0)) in _STUB_STATUSES:
-        return Driver(knowledge, driver.system, problems=(_stub_finding(library),))
+        return Driver(knowledge, system, problems=(_stub_finding(library),))
     cuda = int(answers.get("cuda", 0))
-    gpus = (parse_version(value) for key, value in reports if key == "gpu")
-    driver = replace(
-        driver,
-        max_cuda_version=decode_toolkit_version(cuda) if cuda > 0 else (),
-        capabilities=tuple(dict.fromkeys(gpus)),
-    )
-    if "done" in answers and driver.capabilities:
+    if cuda > 0:
+        driver = replace(driver, max_cuda_version=decode_toolkit_version(cuda))
+    gpus = [parse_version(report[-1]) for report in outcome.reports if report[0] == "gpu"]
+    driver = replace(driver, capabilities=tuple(dict.fromkeys(gpus)))
+    if "done" in answers and gpus:
         return driver
-    return replace(
-        driver,
-        problems=(_query_failure_finding(host, knowledge.drivers, library, answers, outcome),),
-    )
+    problem = _query_failure_finding(host, knowledge.drivers, library, answers, outcome)
+    return replace(driver, problems=(problem,))
 
 
 def _query_failure_finding(
@@ -134,46 +130,55 @@ def _query_failure_finding(
     answers: dict[str, str],
     outcome: ChildResult,
 ) -> Finding:
+    """Return the finding for a query that did not finish, or that found no GPU."""
     if "calling" not in answers:
         return _query_not_run_finding(outcome.exit_description)
-    path, call, status = library.place.path, answers["calling"], int(answers.get("status", 0))
-    own, kernel = _read_driver_version(library.binary), machine.kernel_module_version(host)
-    no_gpu = "done" in answers or status in (_NO_DEVICE_STATUS, _INVALID_DEVICE_STATUS)
-    if no_gpu and (hidden := machine.hidden_gpus_finding(host, facts)):
+    status = int(answers.get("status", 0))
+    sees_no_gpu = "done" in answers or status in (_NO_DEVICE_STATUS, _INVALID_DEVICE_STATUS)
+    hidden = machine.hidden_gpus_finding(host, facts)
+    if sees_no_gpu and hidden:
         return hidden
+
+    library_version = _read_driver_version(library.binary)
+    kernel_version = machine.kernel_module_version(host)
     # The two may differ while all is well: NVIDIA's `cuda-compat` packages are made for that.
-    if status in _MISMATCH_STATUSES or (status and own and kernel and own != kernel):
-        return _kernel_mismatch_finding(library, own, kernel, status)
-    if no_gpu or (status and machine.lacks_kernel_module(host)):
+    versions_differ = library_version and kernel_version and library_version != kernel_version
+    if status in _MISMATCH_STATUSES or (status and versions_differ):
+        return _kernel_mismatch_finding(library, library_version, kernel_version, status)
+    if sees_no_gpu or (status and machine.lacks_kernel_module(host)):
         return machine.no_gpu_finding(host, facts)
+    return _driver_fault_finding(library, status, answers, outcome)
+
+
+def _driver_fault_finding(
+    library: LoadedFile, status: int, answers: dict[str, str], outcome: ChildResult
+) -> Finding:
+    """Return the finding for a driver that fails, crashes or hangs for no known reason."""
+    path = library.place.path
+    function = answers["calling"]
     if status:
-        message = f"The driver `{path}` is there, but `{call}` fails with error {status}."
+        message = f"The driver `{path}` is there, but `{function}` fails with error {status}."
     elif "error" in answers:
         message = f"The driver `{path}` cannot be used: {answers['error']}."
     else:
-        doing = f"called `{call}` in" if call else "loaded"
-        message = f"The process that {doing} the driver `{path}` {outcome.exit_description}."
-    hint = (
-        _remove_from_path_hint(library) if "error" in answers and library.place.from_shell else None
-    )
+        action = f"called `{function}` in" if function else "loaded"
+        message = f"The process that {action} the driver `{path}` {outcome.exit_description}."
+    hint = _ASK_ADMINISTRATOR_HINT
+    if "error" in answers and library.place.from_shell:
+        hint = _remove_from_path_hint(library)
     # A driver that is only slow to answer does not rule the GPU out.
-    return Finding(
-        "driver-fault",
-        "warning" if outcome.status is None else "error",
-        message,
-        hint or _ASK_ADMINISTRATOR_HINT,
-        (path.name,),
-    )
+    severity: Severity = "warning" if outcome.status is None else "error"
+    return Finding("driver-fault", severity, message, hint, (path.name,))
 
 
 def _kernel_mismatch_finding(
-    library: LoadedFile, own: str | None, kernel: str | None, status: int
+    library: LoadedFile, library_version: str | None, kernel_version: str | None, status: int
 ) -> Finding:
+    """Return the error for a driver library of another version than the kernel module."""
     path = library.place.path
-    message = (
-        f"The driver library `{path}`{f' ({own})' if own else ''} does not match the running "
-        f"kernel module{f' ({kernel})' if kernel else ''}: it fails with error {status}."
-    )
+    library_title = _with_version(f"The driver library `{path}`", library_version)
+    kernel_title = _with_version("the running kernel module", kernel_version)
+    message = f"{library_title} does not match {kernel_title}: it fails with error {status}."
     hint = "this follows a driver update. Ask the administrator to restart the machine."
     if library.place.from_shell:
         hint = _remove_from_path_hint(library)
@@ -182,7 +187,12 @@ def _kernel_mismatch_finding(
     return Finding("driver-mismatch", "error", message, hint, (path.name,))
 
 
+def _with_version(title: str, version: str | None) -> str:
+    return f"{title} ({version})" if version else title
+
+
 def _stub_finding(library: LoadedFile) -> Finding:
+    """Return the error for a toolkit's stub that is loaded in place of the driver."""
     path = library.place.path
     message = f"`{path}` is a toolkit's stub for linking, and is loaded in place of the driver."
     hint = f"delete `{path}`, or ask the administrator to: the real one comes with the driver."
@@ -192,22 +202,23 @@ def _stub_finding(library: LoadedFile) -> Finding:
 
 
 def _unversioned_stub_findings(host: Host) -> list[Finding]:
-    return [
-        Finding(
-            "stub-libcuda",
-            "warning",
+    """Return a warning for each folder on `LD_LIBRARY_PATH` whose `libcuda.so` is a stub."""
+    findings = []
+    for folder in dict.fromkeys(host.paths_in_variable("LD_LIBRARY_PATH")):
+        path = folder / "libcuda.so"
+        if not (os.path.isfile(path) and real_path(path).parent.name == "stubs"):
+            continue
+        message = (
             f"`{folder}` is on `LD_LIBRARY_PATH`, so whatever opens `libcuda.so` (cuDNN 8 does) "
-            "gets a stub that is only for linking.",
-            f"take `{folder}` out of `LD_LIBRARY_PATH`. Compilers read `LIBRARY_PATH`.",
-            ("libcuda.so",),
+            "gets a stub that is only for linking."
         )
-        for folder in dict.fromkeys(host.paths_in_variable("LD_LIBRARY_PATH"))
-        if os.path.isfile(folder / "libcuda.so")
-        and real_path(folder / "libcuda.so").parent.name == "stubs"
-    ]
+        hint = f"take `{folder}` out of `LD_LIBRARY_PATH`. Compilers read `LIBRARY_PATH`."
+        findings.append(Finding("stub-libcuda", "warning", message, hint, ("libcuda.so",)))
+    return findings
 
 
 def _unloadable_driver_finding(lookup: Lookup) -> Finding:
+    """Return the error for a file that has the driver's name, but stops the loader."""
     attempt = lookup.attempts[-1]
     path = attempt.place.path
     hint = "ask the administrator to install the driver again."
@@ -217,19 +228,33 @@ def _unloadable_driver_finding(lookup: Lookup) -> Finding:
     return Finding("driver-fault", "error", message, hint, (lookup.name,))
 
 
+def _other_system_finding(platform: Platform) -> Finding:
+    """Return the note that the target's driver belongs to another operating system."""
+    message = f"The driver of a {platform.system.title()} machine cannot be asked from here."
+    hint = f"run libshim on the machines that have the GPUs, or {_HARDWARE_OPTIONS_HINT}."
+    return Finding("not-checked", "info", message, hint)
+
+
 def _query_not_run_finding(ending: str) -> Finding:
+    """Return the note that the child process ended before it reached the driver."""
     message = f"The driver was not asked for its version: libshim's own Python {ending}."
     hint = f"run `nvidia-smi` to see the driver and the GPUs, and {_HARDWARE_OPTIONS_HINT}."
     return Finding("not-checked", "info", message, hint)
 
 
 def _remove_from_path_hint(library: LoadedFile) -> str:
-    folder, variable = library.place.path.parent, library.place.via
+    """Return the hint to take a library's folder out of the variable that leads to it."""
+    folder = library.place.path.parent
+    variable = library.place.via
     return f"take `{folder}` out of `{variable}`, so that the system's own driver is found."
 
 
 def _read_driver_version(binary: Binary) -> str | None:
-    """Linux names the file after the release. Windows' 31.0.15.3623 ends in its digits, 536.23."""
+    """Return the driver's release, as NVIDIA writes it, if its file tells.
+
+    Linux names the file after the release. On Windows the file version ends in the release's
+    digits: 31.0.15.3623 is 536.23.
+    """
     if len(binary.file_version) == 4 and binary.file_version[0] > 20:
         digits = f"{binary.file_version[2] % 10}{binary.file_version[3]:04}"
         return f"{digits[:3]}.{digits[3:]}"

@@ -36,6 +36,8 @@ _STAGE_FAILURE_MESSAGES = {
 
 @dataclass(frozen=True)
 class StageResult:
+    """The outcome of one stage, such as the import or a matrix product."""
+
     name: str
     status: Literal["ok", "failed", "not-run"]
     detail: str = ""
@@ -43,6 +45,8 @@ class StageResult:
 
 @dataclass(frozen=True)
 class Verification:
+    """The outcome of all of one consumer's stages."""
+
     stages: tuple[StageResult, ...]
     findings: tuple[Finding, ...]
     output: str = ""  # The start and the end of what the child printed.
@@ -62,32 +66,35 @@ def verify_consumer(
     device: Literal["GPU", "CPU"] = "GPU",
     on_start: Callable[[str], None] = lambda stage: None,
 ) -> Verification:
-    """`on_start` hears each stage's name as it begins, on another thread. Aimed at the CPU, the
-    stages prove their own code on a machine with no GPU."""
-    framework, interpreter = consumer.stack, target.interpreter
-    has_script = bool(framework and framework.verify_script)
-    if interpreter and interpreter.runs_here and consumer.modules and not has_script:
-        on_start("import")
-        return _verification_from_import(
-            consumer, try_import(consumer, interpreter, host.variables, timeout), knowledge
-        )
-    if not (framework and framework.verify_script and interpreter):
-        return _skipped_verification(consumer, _NO_TEST_REASON, _RUN_MANUALLY_HINT)
-    names = [name for name in _STAGE_FAILURE_MESSAGES if name != "xla" or "xla" in framework.uses]
-    if not interpreter.runs_here:
-        why = "its Python is for Windows"
-        return _skipped_verification(
-            consumer, why, "run `libshim verify` on the Windows machine.", names
-        )
+    """Run a framework's test computations, or only import a package that has none.
 
-    def hear(report: ChildReport) -> None:
+    `on_start` is called with each stage's name as it begins, on another thread. Aimed at the CPU,
+    the stages prove their own code on a machine with no GPU.
+    """
+    framework = consumer.stack
+    interpreter = target.interpreter
+    if not (framework and framework.verify_script and interpreter):
+        if not (interpreter and interpreter.runs_here and consumer.modules):
+            return _skipped_verification(consumer, _NO_TEST_REASON, _RUN_MANUALLY_HINT)
+        on_start("import")
+        result = try_import(consumer, interpreter, host.variables, timeout)
+        return _verification_from_import(consumer, result, knowledge)
+
+    names = list(_STAGE_FAILURE_MESSAGES)
+    if "xla" not in framework.uses:
+        names.remove("xla")
+    if not interpreter.runs_here:
+        hint = "run `libshim verify` on the Windows machine."
+        return _skipped_verification(consumer, "its Python is for Windows", hint, names)
+
+    def on_report(report: ChildReport) -> None:
         if report[1:] == ("started", ""):
             on_start(report[0])
 
     scripts = (_SCRIPTS_FOLDER / "runner.py", _SCRIPTS_FOLDER / framework.verify_script)
     command = (interpreter.executable, "-u", *scripts, device, *names)
     try:
-        outcome = run_child(command, host.variables, host.cwd, timeout, hear)
+        outcome = run_child(command, host.variables, host.cwd, timeout, on_report)
     except OSError as error:
         raise cannot_run_error(interpreter.executable, describe_os_error(error)) from None
     stages = tuple(_parse_stage_results(names, outcome))
@@ -96,39 +103,46 @@ def verify_consumer(
 
 
 def _verification_from_import(
-    consumer: Consumer, attempt: ImportResult, knowledge: Knowledge
+    consumer: Consumer, result: ImportResult, knowledge: Knowledge
 ) -> Verification:
-    """For a package that libshim has no test computation for."""
-    output = attempt.output.decode("utf-8", "replace")
-    if not (complaint := attempt.error_message or attempt.missing_module_message):
-        untested = (
-            _skipped_verification(consumer, _NO_TEST_REASON, _RUN_MANUALLY_HINT).findings
-            if consumer.stack
-            else ()
-        )
-        return Verification((StageResult("import", "ok"),), untested, output)
-    message = f"{consumer.title} {_STAGE_FAILURE_MESSAGES['import']}: {complaint}."
-    hint = f"run `libshim check -- python -c {quote_for_shell(f'import {consumer.modules[0]}')}`."
-    causes = explain_log(io.BytesIO(attempt.output), knowledge).causes
+    """Return the verification of a package that libshim has no test computation for."""
+    output = result.output.decode("utf-8", "replace")
+    error = result.error_message or result.missing_module_message
+    if not error:
+        findings: tuple[Finding, ...] = ()
+        if consumer.stack:
+            findings = (_not_run_finding(consumer, _NO_TEST_REASON, _RUN_MANUALLY_HINT),)
+        return Verification((StageResult("import", "ok"),), findings, output)
+
+    message = f"{consumer.title} {_STAGE_FAILURE_MESSAGES['import']}: {error}."
+    code = quote_for_shell(f"import {consumer.modules[0]}")
+    hint = f"run `libshim check -- python -c {code}`."
+    causes = explain_log(io.BytesIO(result.output), knowledge).causes
     findings = sort_findings([*causes, Finding("verify-failed", "error", message, hint)])
-    return Verification((StageResult("import", "failed", complaint),), findings, output)
+    return Verification((StageResult("import", "failed", error),), findings, output)
 
 
 def _skipped_verification(
-    consumer: Consumer, why: str, hint: str, names: Sequence[str] = ("import",)
+    consumer: Consumer, reason: str, hint: str, names: Sequence[str] = ("import",)
 ) -> Verification:
-    finding = Finding("not-checked", "warning", f"{consumer.title} was not run: {why}.", hint)
-    return Verification(tuple(StageResult(name, "not-run", why) for name in names), (finding,))
+    """Return a verification in which none of the named stages was run."""
+    stages = tuple(StageResult(name, "not-run", reason) for name in names)
+    return Verification(stages, (_not_run_finding(consumer, reason, hint),))
+
+
+def _not_run_finding(consumer: Consumer, reason: str, hint: str) -> Finding:
+    return Finding("not-checked", "warning", f"{consumer.title} was not run: {reason}.", hint)
 
 
 def _parse_stage_results(names: list[str], outcome: ChildResult) -> Iterator[StageResult]:
-    latest = {report[0]: report[1:] for report in outcome.reports if len(report) == 3}
+    """Yield each stage's result, from the last report that the child made about it."""
+    last_reports = {report[0]: report[1:] for report in outcome.reports if len(report) == 3}
     has_failed = False
     for name in names:
-        status, detail = latest.get(name, ("", ""))
+        status, detail = last_reports.get(name, ("", ""))
         if status == "ok":
             yield StageResult(name, "ok", detail)
-        elif status or not has_failed:  # With no verdict, this is where the process ended.
+        elif status or not has_failed:  # With no result, this is where the process ended.
             has_failed = True
             yield StageResult(name, "failed", detail or f"the process {outcome.exit_description}")
         else:
@@ -142,24 +156,34 @@ def _verification_findings(
     outcome: ChildResult,
     knowledge: Knowledge,
 ) -> list[Finding]:
+    """Return the causes that the child's output shows, and a finding for the first failed stage."""
     failed = next((stage for stage in stages if stage.status == "failed"), None)
     # Ordinary work needs no XLA, and what has computed is not ruled out, whatever its log says.
     severity: Severity = "error" if failed and failed.name != "xla" else "warning"
-    causes = [
-        replace(cause, severity=severity) if cause.severity == "error" else cause
-        for cause in explain_log(io.BytesIO(outcome.output), knowledge).causes
-    ]
-    if not failed:
-        return causes
+    findings = []
+    for cause in explain_log(io.BytesIO(outcome.output), knowledge).causes:
+        if cause.severity == "error":
+            cause = replace(cause, severity=severity)
+        findings.append(cause)
+    if failed:
+        findings.append(_failed_stage_finding(consumer, device, failed, severity, outcome))
+    return findings
+
+
+def _failed_stage_finding(
+    consumer: Consumer, device: str, stage: StageResult, severity: Severity, outcome: ChildResult
+) -> Finding:
+    """Return the finding that says what a package could not do."""
+    problem = _STAGE_FAILURE_MESSAGES[stage.name].format(device=device)
+    message = f"{consumer.title} {problem}: {stage.detail.rstrip('.')}."
     hint = "run `libshim check`, which looks at the libraries, the driver and the GPU."
     if outcome.status is None:
         hint = (
             "allow more time with `--timeout`: a first start can spend many minutes compiling for "
             "the GPU, and `libshim check` says whether this one does."
         )
-    problem = _STAGE_FAILURE_MESSAGES[failed.name].format(device=device)
-    message = f"{consumer.title} {problem}: {failed.detail.rstrip('.')}."
-    last_line = outcome.output.strip().rpartition(b"\n")[2].decode("utf-8", "replace")
-    # What a process that crashed or hung said last is often the only clue.
-    evidence = last_line[-_MAX_EVIDENCE_LENGTH:] if outcome.status != 0 else ""
-    return [*causes, Finding("verify-failed", severity, message, hint, evidence=evidence or None)]
+    evidence = None
+    if outcome.status != 0:  # What a process that crashed or hung said last is often the only clue.
+        last_line = outcome.output.strip().rpartition(b"\n")[2].decode("utf-8", "replace")
+        evidence = last_line[-_MAX_EVIDENCE_LENGTH:] or None
+    return Finding("verify-failed", severity, message, hint, evidence=evidence)

@@ -5,6 +5,8 @@ from typing import Any
 
 
 class Framework:
+    """CuPy, aimed at one kind of device."""
+
     def __init__(self, device: str) -> None:
         self.cupy: Any = importlib.import_module("cupy")
         self.version = self.cupy.__version__
@@ -12,6 +14,7 @@ class Framework:
         self.arrays: Any = self.cupy if device == "GPU" else importlib.import_module("numpy")
 
     def devices(self) -> "list[str]":
+        """Return the names of the devices that CuPy sees."""
         if self.arrays is not self.cupy:
             return ["CPU"]
         return [f"GPU:{index}" for index in range(self.cupy.cuda.runtime.getDeviceCount())]
@@ -20,15 +23,16 @@ class Framework:
         return (self.array(left) @ self.array(right)).ravel().tolist()
 
     def convolution(self, images: Any, kernel: Any) -> Any:
-        """From slices and sums, whose kernels NVRTC compiles. CuPy needs no cuDNN."""
-        image, kernel = self.array(images)[0], self.array(kernel)
+        """Convolve by slices and sums, whose kernels NVRTC compiles. CuPy needs no cuDNN."""
+        image = self.array(images)[0]
+        kernel = self.array(kernel)
         window = len(kernel)
         side = len(image) - window + 1
-        result: Any = sum(
-            image[down : down + side, across : across + side] @ kernel[down, across]
-            for down in range(window)
-            for across in range(window)
-        )
+        result: Any = 0
+        for down in range(window):
+            for across in range(window):
+                shifted = image[down : down + side, across : across + side]
+                result = result + shifted @ kernel[down, across]
         return result.ravel().tolist()
 
     def array(self, values: Any) -> Any:

@@ -21,7 +21,7 @@ report = runner["report"]
 
 
 def start_hook(source: str, generation: str, *modules: str) -> None:
-    """The real one, except that its pointer is not read from the disk."""
+    """Start the real hook, except that its pointer is not read from the disk."""
     scope = {"__name__": "libshim_startup", "__file__": generation}  # type: dict[str, object]
     with open(source, "rb") as file:
         exec(compile(file.read(), source, "exec"), scope)
@@ -31,7 +31,10 @@ def start_hook(source: str, generation: str, *modules: str) -> None:
 
 
 def import_and_load(module: str, file: str, is_required: bool) -> None:
-    """What the package has loaded in a way of its own is left alone."""
+    """Import a module and load a file, either of which may be empty.
+
+    A file that the package has already loaded, in a way of its own, is left alone.
+    """
     if file and hasattr(os, "RTLD_NOLOAD") and try_load_library(file, os.RTLD_NOLOAD):
         return
     try:
@@ -40,15 +43,19 @@ def import_and_load(module: str, file: str, is_required: bool) -> None:
     except ModuleNotFoundError as error:
         report(module, "lacks-module", str(error))
     except ImportError as error:
-        if not (file and any(words in str(error) for words in IGNORED_IMPORT_ERRORS)):
+        is_ignored = file and any(words in str(error) for words in IGNORED_IMPORT_ERRORS)
+        if not is_ignored:
             raise
-    if file and hasattr(os, "RTLD_NOW") and is_required:
-        ctypes.CDLL(file)
-    elif file and not is_required:
+    if not file:
+        return
+    if not is_required:
         try_load_library(file, ctypes.RTLD_GLOBAL)
+    elif hasattr(os, "RTLD_NOW"):
+        ctypes.CDLL(file)
 
 
 def try_load_library(file: str, mode: int) -> bool:
+    """Load a library, and say whether that worked."""
     try:
         return bool(ctypes.CDLL(file, mode))
     except OSError:
@@ -56,10 +63,11 @@ def try_load_library(file: str, mode: int) -> bool:
 
 
 def main(path: str) -> None:
+    """Run the steps of the job file at `path`, and report each, up to the first that fails."""
     runner["crash_quietly"]()
     sys.path[:] = [folder for folder in sys.path if os.path.realpath(folder) != SCRIPT_FOLDER]
-    with open(path, encoding="ascii") as file:
-        job = json.load(file)
+    with open(path, encoding="ascii") as job_file:
+        job = json.load(job_file)
     if job["hook"]:
         start_hook(*job["hook"])
     try:

@@ -6,6 +6,8 @@ from typing import Any
 
 
 class Framework:
+    """TensorFlow, aimed at the first device of one kind."""
+
     def __init__(self, device: str) -> None:
         # Some releases do not otherwise log which library they missed.
         os.environ.update(TF_CPP_MIN_LOG_LEVEL="0", TF_CPP_VMODULE="dso_loader=2")
@@ -25,9 +27,15 @@ class Framework:
         return self.compute(self.tf.matmul, left, right)
 
     def convolution(self, images: Any, kernel: Any) -> Any:
-        return self.compute(lambda x, k: self.tf.nn.conv2d(x, k, [1] * 4, "VALID"), images, kernel)
+        """Convolve images that have their channels last."""
+
+        def convolve(inputs: Any, weights: Any) -> Any:
+            return self.tf.nn.conv2d(inputs, weights, [1] * 4, "VALID")
+
+        return self.compute(convolve, images, kernel)
 
     def xla(self, values: Any) -> Any:
+        """Compute sin(x) * exp(x) through XLA, in the way that this release offers."""
         tf = self.tf
 
         def function(x: Any) -> Any:
@@ -39,10 +47,12 @@ class Framework:
         return self.compute(tf.function(function, autograph=False, **{option: True}), values)
 
     def compute(self, function: Any, *inputs: Any) -> Any:
+        """Call a function on the device, and return its result as a flat list."""
         run = self.run_eagerly if self.release >= (2, 1) else self.run_in_session
         return run(function, inputs).ravel().tolist()
 
     def run_eagerly(self, function: Any, inputs: Any) -> Any:
+        """Call a function on the device, and raise `RuntimeError` if it ran on another."""
         self.tf.config.set_soft_device_placement(False)
         with self.tf.device(self.device):
             result = function(*map(self.tf.constant, inputs))
@@ -51,10 +61,14 @@ class Framework:
         return result.numpy()
 
     def run_in_session(self, function: Any, inputs: Any) -> Any:
+        """Call a function on the device through a graph and a session, for releases before 2.1."""
         v1 = self.tf.compat.v1
         with v1.Graph().as_default(), v1.device(self.device):
             # Constants would be folded on the CPU before the graph runs.
-            fed = {v1.placeholder(v1.float32, v1.constant(x).shape): x for x in inputs}
-            result = function(*fed)
+            feeds = {}
+            for values in inputs:
+                placeholder = v1.placeholder(v1.float32, v1.constant(values).shape)
+                feeds[placeholder] = values
+            result = function(*feeds)
             with v1.Session(config=v1.ConfigProto(allow_soft_placement=False)) as session:
-                return session.run(result, fed)
+                return session.run(result, feeds)

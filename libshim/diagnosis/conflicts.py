@@ -22,43 +22,32 @@ def toolkit_conflict_findings(
     shim: Shim | None,
     knowledge: Knowledge,
 ) -> Iterator[Finding]:
+    """Yield a warning for each pair of consumers that load different files under one name."""
     for one, other in combinations(consumers, 2):
-        mine, theirs = (
-            _resolved_toolkit_libraries(answers[one.name]),
-            _resolved_toolkit_libraries(answers[other.name]),
-        )
-        names = [
-            name
-            for name in mine
-            if name in theirs and _is_different_release(mine[name], theirs[name])
-        ]
+        names = _find_conflicting_names(answers[one.name], answers[other.name])
         if not names:
             continue
-        cost = "In one process, the one imported second gets the other's."
+        effect = "In one process, the one imported second gets the other's."
         hint = "use them in separate processes, or install builds for the same CUDA version."
-        for first, second in ((one, other), (other, one)):
-            if (
-                shim
-                and shim.preloads_own_copies(first, second)
-                and _can_import_in_order(first, second, names, knowledge)
-            ):
-                cost = f"Imported second, {first.title} gets the other's."
-                hint = f"import `{first.modules[-1]}` first, and each keeps its own."
+        if first := _find_consumer_to_import_first(one, other, names, shim, knowledge):
+            effect = f"Imported second, {first.title} gets the other's."
+            hint = f"import `{first.modules[-1]}` first, and each keeps its own."
         message = (
             f"{one.title} and {other.title} need different files under {format_name_list(names)}."
         )
-        yield Finding("framework-conflict", "warning", f"{message} {cost}", hint, tuple(names))
+        yield Finding("framework-conflict", "warning", f"{message} {effect}", hint, tuple(names))
 
 
 def bundled_conflict_findings(
     consumers: Sequence[Consumer], shim: Shim, loader: Loader, fix_command: str | None
 ) -> Iterator[Finding]:
-    """Yields a warning for each package that a fix breaks, if it is imported after the fixed one.
+    """Yield a warning for each package that a fix breaks, if it is imported after the fixed one.
 
     `fix_command` is None if a fix has just looked for a file that suits both.
     """
     for consumer in consumers:
-        if not (section := shim.find_section(consumer.name)):
+        section = shim.find_section(consumer.name)
+        if not section:
             continue
         links = {link.path: shim.section_folder(section) / link.path for link in section.links}
         for clash in find_bundled_clashes(links, consumer, loader):
@@ -73,26 +62,57 @@ def bundled_conflict_findings(
             yield Finding("framework-conflict", "warning", message, hint, (clash.name,))
 
 
-def _can_import_in_order(
-    first: Consumer, second: Consumer, names: Sequence[str], knowledge: Knowledge
-) -> bool:
-    """If `first` links a name too, a module that it loads late would bind to `second`'s copy."""
-    return all(
-        can_keep_own_copy(second, name, knowledge) and not can_keep_own_copy(first, name, knowledge)
-        for name in names
-    )
+def _find_conflicting_names(
+    answers: Mapping[str, NeedResult], other_answers: Mapping[str, NeedResult]
+) -> list[str]:
+    """Return the toolkit libraries of which two consumers load different releases."""
+    other_libraries = _resolved_toolkit_libraries(other_answers)
+    names = []
+    for name, library in _resolved_toolkit_libraries(answers).items():
+        if name in other_libraries and _is_different_release(library, other_libraries[name]):
+            names.append(name)
+    return names
+
+
+def _resolved_toolkit_libraries(answers: Mapping[str, NeedResult]) -> dict[str, Candidate]:
+    """Return the file behind each toolkit library that loads, by name."""
+    libraries = {}
+    for name, answer in answers.items():
+        if answer.candidate and answer.status == "ok" and answer.family.kind == "toolkit":
+            libraries[name] = answer.candidate
+    return libraries
 
 
 def _is_different_release(one: Candidate, other: Candidate) -> bool:
-    """Two copies of one release are as good as one."""
+    """Say whether two files are of different releases. Two copies of one are as good as one."""
     is_same_version = len(one.version) > 2 and one.version[:3] == other.version[:3]
     is_one_release = is_same_version and one.toolkit[:1] == other.toolkit[:1]
     return not (is_one_release or is_same_file(one.file, other.file))
 
 
-def _resolved_toolkit_libraries(answers: Mapping[str, NeedResult]) -> dict[str, Candidate]:
-    return {
-        name: item.candidate
-        for name, item in answers.items()
-        if item.candidate and item.status == "ok" and item.family.kind == "toolkit"
-    }
+def _find_consumer_to_import_first(
+    one: Consumer, other: Consumer, names: Sequence[str], shim: Shim | None, knowledge: Knowledge
+) -> Consumer | None:
+    """Return the consumer to import first so that each keeps its own files, if an order works."""
+    if not shim:
+        return None
+    for first, second in ((one, other), (other, one)):
+        is_preloaded = shim.preloads_own_copies(first, second)
+        if is_preloaded and _can_import_in_order(first, second, names, knowledge):
+            return first
+    return None
+
+
+def _can_import_in_order(
+    first: Consumer, second: Consumer, names: Sequence[str], knowledge: Knowledge
+) -> bool:
+    """Say whether both keep their own copies of `names` when `first` is imported first.
+
+    If `first` links a name too, a module that it loads late would bind to `second`'s copy.
+    """
+    for name in names:
+        if not can_keep_own_copy(second, name, knowledge):
+            return False
+        if can_keep_own_copy(first, name, knowledge):
+            return False
+    return True

@@ -14,101 +14,130 @@ from libshim.model.versions import format_version
 
 @dataclass(frozen=True)
 class HintBuilder:
+    """A writer of hints for one consumer's unmet needs, with all that the hints depend on."""
+
     consumer: Consumer
     consumer_plan: ConsumerPlan | None  # What a fix could do, or has done.
     knowledge: Knowledge
     platform: Platform
     fix_command: str  # `libshim fix`, with the target if one was named.
     search_timed_out: bool = False  # The search of this machine stopped early.
-    skipped_download_hint: str | None = (
-        None  # The hint for a download that could have been made, and was not.
-    )
+    # The hint for a download that could have been made, and was not.
+    skipped_download_hint: str | None = None
     has_blocking_fault: bool = False  # Another fault has to be put right first.
-    skip_reason: Finding | None = None  # Why the fix left it as it was.
+    skip_reason: Finding | None = None  # Why the fix left the consumer as it was.
 
-    def build_hint(self, name: str, choice: Candidate | None, lost: Candidate | None) -> str:
-        """`lost` is the file that came nearest."""
-        command, is_here = self.fix_command, choice and choice.form != "download"
-        if not is_here and lost and lost.is_untrusted:
-            place = quote_for_shell(str(lost.search_location))
-            return f"if you trust that file, run `{command} --search {place}`."
-        if (
-            choice and self.consumer_plan and self.consumer_plan.is_skipped
-        ):  # What holds it up comes first.
-            unmet = (
-                other
-                for other, is_required in self.consumer_plan.unmet_needs.items()
-                if is_required
-            )
-            return (
-                self.skip_reason.hint
-                if self.skip_reason
-                else self.build_hint(next(unmet), None, None)
-            )
-        # About the whole plan, so that one sentence serves for all that it cures.
-        if choice and (not is_here or (self.consumer_plan and self.consumer_plan.needs_a_download)):
+    def build_hint(self, name: str, choice: Candidate | None, nearest: Candidate | None) -> str:
+        """Return the hint for an unmet need.
+
+        `choice` is the file that the plan takes, and `nearest` the best of those that it rejected.
+        """
+        command = self.fix_command
+        is_on_this_machine = choice is not None and choice.form != "download"
+        if not is_on_this_machine and nearest and nearest.is_untrusted:
+            location = quote_for_shell(str(nearest.search_location))
+            return f"if you trust that file, run `{command} --search {location}`."
+        if not choice:
+            return self._hint_without_choice(name)
+
+        consumer_plan = self.consumer_plan
+        if consumer_plan and consumer_plan.is_skipped:
+            return self._hint_for_skipped_plan(consumer_plan)
+        # About the whole plan, so that one sentence serves for every need that the plan meets.
+        if not is_on_this_machine or (consumer_plan and consumer_plan.needs_a_download):
             return f"`{command}` downloads what is missing, without root."
-        if choice:
-            return f"`{command}` repairs this without root."
+        return f"`{command}` repairs this without root."
+
+    def _hint_for_skipped_plan(self, consumer_plan: ConsumerPlan) -> str:
+        """Return the hint for whatever holds up a plan, since that has to come first."""
+        if self.skip_reason:
+            return self.skip_reason.hint
+        required = (name for name, is_required in consumer_plan.unmet_needs.items() if is_required)
+        return self._hint_without_choice(next(required))
+
+    def _hint_without_choice(self, name: str) -> str:
+        """Return the hint for a need that the plan has no file for."""
+        command = self.fix_command
         if self.has_blocking_fault:
             return f"put that right first, since no download can help until then. Then `{command}`."
+
         built_with = self.consumer.toolkit_for(self.knowledge.family_of(name))
         rows = self.knowledge.rows_providing(name, built_with, self.platform)
         if rows and all(row.elsewhere for row in rows):
             package = f"{rows[0].name}{rows[0].versions}"
             return f"install `{package}`, which fetches it from its maker, then run `{command}`."
-        if self.skipped_download_hint and rows:
+        if rows and self.skipped_download_hint:
             return self.skipped_download_hint
         if self._may_be_in_an_index(name):
-            finds = "looks for it in your distribution and conda-forge, without root"
-            finds = finds if self.platform.system == "linux" else "looks for it in conda-forge"
-            return self.skipped_download_hint or f"`{command}` {finds}."
-        if self.knowledge.data.relocation_problem(name) and (
-            why := self._explain_no_download(name)
-        ):
-            return f"{why.rstrip(': ')}."
-        search = f"unpack it in any folder, and run `{command} --search PATH` with that"
-        return f"{self._explain_no_download(name)}get {self._describe_manual_download(name)}, {search}."
+            return self.skipped_download_hint or self._index_search_hint()
+
+        reason = self._explain_no_download(name)
+        if reason and self.knowledge.data.relocation_problem(name):
+            return f"{reason.rstrip(': ')}."
+        return (
+            f"{reason}get {self._describe_manual_download(name)}, "
+            f"unpack it in any folder, and run `{command} --search PATH` with that."
+        )
+
+    def _index_search_hint(self) -> str:
+        """Return the hint that names the indexes in which a fix would look."""
+        command = self.fix_command
+        if self.platform.system == "linux":
+            return f"`{command}` looks for it in your distribution and conda-forge, without root."
+        return f"`{command}` looks for it in conda-forge."
 
     def _may_be_in_an_index(self, name: str) -> bool:
-        """Until one has been asked."""
-        considered = (
-            self.consumer_plan.considered_candidates.get(name, ()) if self.consumer_plan else ()
-        )
-        was_asked = (self.consumer_plan and name in self.consumer_plan.provider_misses) or any(
-            c.is_packed for c in considered
-        )
-        return self.knowledge.family_of(name).kind == "general" and not was_asked
+        """Say whether a name is a general-purpose library that no index has been asked for yet."""
+        if self.knowledge.family_of(name).kind != "general":
+            return False
+        if not self.consumer_plan:
+            return True
+        if name in self.consumer_plan.provider_misses:
+            return False
+        considered = self.consumer_plan.considered_candidates.get(name, ())
+        return not any(candidate.is_packed for candidate in considered)
 
     def _explain_no_download(self, name: str) -> str:
+        """Return why nothing can be downloaded, as a clause that ends in ": ", or "" if unknown."""
         if not self.consumer_plan:
             return ""
-        offered = [
-            c
-            for c in self.consumer_plan.considered_candidates.get(name, ())
-            if c.form == "download"
-        ]
-        least = self.consumer.minimums.get(self.knowledge.family_of(name).id, ())
-        # The oldest that is new enough asks the least of the machine. Else the newest is nearest.
-        offered.sort(key=lambda candidate: candidate.version)
-        offered = [c for c in offered if c.version >= least] or offered[::-1]
-        reasons = [
-            f"`{c.package}` {c.objection.text}" for c in offered if c.package and c.objection
-        ]
+        reasons = []
+        for download in self._list_nearest_downloads(name, self.consumer_plan):
+            if download.package and download.objection:
+                reasons.append(f"`{download.package}` {download.objection.text}")
+
         misses = [miss.text for miss in self.consumer_plan.provider_misses.get(name, ())]
-        is_general = self.knowledge.family_of(name).kind == "general"
-        reasons += [", and ".join(misses)] if is_general and misses else misses
-        return f"{reasons[0].rstrip('.')}: " if reasons else ""
+        if misses and self.knowledge.family_of(name).kind == "general":
+            reasons.append(", and ".join(misses))
+        else:
+            reasons += misses
+        if not reasons:
+            return ""
+        return f"{reasons[0].rstrip('.')}: "
+
+    def _list_nearest_downloads(self, name: str, consumer_plan: ConsumerPlan) -> list[Candidate]:
+        """Return the downloads that were considered for a name, the nearest to fitting first.
+
+        The oldest that is new enough asks the least of the machine. If none is new enough, the
+        newest is nearest.
+        """
+        considered = consumer_plan.considered_candidates.get(name, ())
+        downloads = [candidate for candidate in considered if candidate.form == "download"]
+        downloads.sort(key=lambda download: download.version)
+        minimum = self.consumer.minimums.get(self.knowledge.family_of(name).id, ())
+        new_enough = [download for download in downloads if download.version >= minimum]
+        return new_enough or downloads[::-1]
 
     def _describe_manual_download(self, name: str) -> str:
+        """Return what the user has to get by hand, and from where."""
         family = self.knowledge.family_of(name)
-        toolkit, version = self.knowledge.toolkit_of(family), self.consumer.toolkit_for(family)
+        toolkit = self.knowledge.toolkit_of(family)
+        version = self.consumer.toolkit_for(family)
         if not version:
             return f"`{name}` from another machine or from its maker"
         built_with = f"{toolkit.title} {format_version(version)}"
         if not family.separate:
             return f"the {built_with} toolkit from {toolkit.source}"
-        release = " ".join(
-            filter(None, [family.title, format_version(library_major_version(name))])
-        )
+        major = format_version(library_major_version(name))
+        release = " ".join(filter(None, [family.title, major]))
         return f"{release} for {built_with} from {toolkit.source}"

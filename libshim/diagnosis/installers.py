@@ -11,11 +11,13 @@ from libshim.host.text import read_text_or_empty
 from libshim.model.target import Distribution, Target
 
 _CONDA_CHANNEL_OPTIONS = ("-c", "conda-forge")
-_MAX_HISTORY_BYTES = 32 << 20  # It gains some 30 kB with each large install.
+_MAX_HISTORY_BYTES = 32 << 20  # conda's history gains some 30 kB with each large install.
 
 
 @dataclass(frozen=True)
 class Installer:
+    """A package manager, as the commands that aim it at one environment."""
+
     install_prefix: tuple[str, ...]
     uninstall_prefix: tuple[str, ...]
     is_windows: bool
@@ -28,49 +30,66 @@ class Installer:
         return self._join_command(*self.uninstall_prefix, *names)
 
     def _join_command(self, *words: str) -> str:
-        if not self.is_windows:
-            return shlex.join(words)
-        # Double quotes are the only kind that cmd and PowerShell share.
-        return " ".join(
-            word if re.fullmatch(r"[\w.:\\/-]+", word) else f'"{word}"' for word in words
-        )
+        """Return a command line, quoted for the target's shell."""
+        if self.is_windows:
+            return " ".join(map(_quote_for_windows, words))
+        return shlex.join(words)
 
 
 def conda_installer(target: Target, host: Host) -> Installer:
-    windows = target.platform.system == "windows"
+    """Return the tool that manages a target's conda packages: pixi, conda, mamba or micromamba."""
+    is_windows = target.platform.system == "windows"
     if project := _pixi_manifest_options(target):
         note = 'pixi first needs `cuda = "12"` in its manifest\'s `system-requirements` table.'
-        return Installer(("pixi", "add", *project), ("pixi", "remove", *project), windows, note)
-    tool, place = _detect_conda_tool(target, host), ("-p", str(target.path))
+        return Installer(("pixi", "add", *project), ("pixi", "remove", *project), is_windows, note)
+
+    tool = _detect_conda_tool(target, host)
+    install = (tool, "install", "-p", str(target.path), *_CONDA_CHANNEL_OPTIONS)
+    uninstall = (tool, "remove", "-p", str(target.path))
     note = (
         "On a machine with no driver, first set `CONDA_OVERRIDE_CUDA` to the CUDA version that "
         "`nvidia-smi` shows on the GPU nodes."
     )
-    return Installer(
-        (tool, "install", *place, *_CONDA_CHANNEL_OPTIONS), (tool, "remove", *place), windows, note
-    )
+    return Installer(install, uninstall, is_windows, note)
 
 
 def wheel_installer(target: Target, distribution: Distribution | None) -> Installer:
-    windows = target.platform.system == "windows"
-    installer = distribution.installer if distribution else "pip"
-    python = str(target.interpreter.executable) if target.interpreter else "python"
-    if installer != "pip" and (project := _pixi_manifest_options(target)):
+    """Return the tool that installed a wheel: pixi, uv or, by default, pip."""
+    is_windows = target.platform.system == "windows"
+    tool = distribution.installer if distribution else "pip"
+    project = _pixi_manifest_options(target)
+    if project and tool != "pip":
         options = ("--pypi", *project)
-        return Installer(("pixi", "add", *options), ("pixi", "remove", *options), windows)
-    if installer == "uv":
-        place = ("--python", python)
+        return Installer(("pixi", "add", *options), ("pixi", "remove", *options), is_windows)
+
+    python = str(target.interpreter.executable) if target.interpreter else "python"
+    if tool == "uv":
         return Installer(
-            ("uv", "pip", "install", *place), ("uv", "pip", "uninstall", *place), windows
+            ("uv", "pip", "install", "--python", python),
+            ("uv", "pip", "uninstall", "--python", python),
+            is_windows,
         )
-    user_site = target.interpreter.user_site if target.interpreter else None
-    user = ("--user",) if distribution and distribution.site_directory == user_site else ()
+
     pip = (python, "-m", "pip")
-    return Installer((*pip, "install", *user), (*pip, "uninstall", "-y"), windows)
+    install = [*pip, "install"]
+    user_site = target.interpreter.user_site if target.interpreter else None
+    if distribution and distribution.site_directory == user_site:
+        install.append("--user")
+    return Installer(tuple(install), (*pip, "uninstall", "-y"), is_windows)
+
+
+def _quote_for_windows(word: str) -> str:
+    """Quote a word if needed. Double quotes are the only kind that cmd and PowerShell share."""
+    if re.fullmatch(r"[\w.:\\/-]+", word):
+        return word
+    return f'"{word}"'
 
 
 def _pixi_manifest_options(target: Target) -> tuple[str, ...]:
-    """The options that aim pixi at the target, which it keeps in `PROJECT/.pixi/envs/NAME`."""
+    """Return the options that aim pixi at the target, or `()` if pixi did not make it.
+
+    pixi keeps its environments in `PROJECT/.pixi/envs/NAME`.
+    """
     if target.path.parts[-3:-1] != (".pixi", "envs"):
         return ()
     project = target.path.parents[2]
@@ -79,12 +98,15 @@ def _pixi_manifest_options(target: Target) -> tuple[str, ...]:
 
 
 def _detect_conda_tool(target: Target, host: Host) -> str:
-    """The last one that changed the environment, else the one that this shell is set up for."""
+    """Return the last tool that changed the environment, or the one this shell is set up for."""
+    history = read_text_or_empty(target.path / "conda-meta/history", _MAX_HISTORY_BYTES)
     tools = re.findall(
         r"^# cmd: .*?\b(micromamba|mamba|conda)(?:\.exe|-script\.py|-env|[\\/]__main__\.py)?\"? ",
-        read_text_or_empty(target.path / "conda-meta/history", _MAX_HISTORY_BYTES),
+        history,
         re.MULTILINE,
     )
     if tools:
         return str(tools[-1])
-    return "micromamba" if "micromamba" in host.variables.get("MAMBA_EXE", "") else "conda"
+    if "micromamba" in host.variables.get("MAMBA_EXE", ""):
+        return "micromamba"
+    return "conda"

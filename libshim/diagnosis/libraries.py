@@ -11,12 +11,12 @@ from libshim.loader.need_result import NeedResult
 from libshim.model.findings import Finding, FindingCode, Severity
 from libshim.model.formatting import format_name_list
 from libshim.model.need import Consumer
-from libshim.model.plan import WRONG_VERSION_OBJECTION, Candidate, Objection
+from libshim.model.plan import WRONG_VERSION_OBJECTION, Candidate, ConsumerPlan, Objection
 from libshim.providers.folder import collection_root
 from libshim.resolve.assessment import is_unfixable
 from libshim.store import Store
 
-# Of the candidates that lost, the one that best explains why there is no winner.
+# Of the rejected candidates, the one that best explains why none was chosen.
 _OBJECTION_PRIORITY: tuple[FindingCode, ...] = (
     "untrusted-file",
     "glibc-too-old",
@@ -41,164 +41,181 @@ _OLD_GLIBC_HINT = "use a build made for this system, or a container with a newer
 
 @dataclass(frozen=True)
 class UnmetNeedCause:
+    """Why one need is unmet, and what to do about it."""
+
     code: FindingCode
     note: str  # Follows "X cannot load `name`:".
     hint: str
 
 
 def diagnose_unmet_needs(
-    answers: Mapping[str, NeedResult], cures: HintBuilder
+    answers: Mapping[str, NeedResult], hints: HintBuilder
 ) -> dict[str, UnmetNeedCause]:
-    """By name. A library that fails only because of what it links has no cause of its own."""
-    found: dict[str, UnmetNeedCause] = {}
-    by_fault: dict[tuple[str, Objection], UnmetNeedCause] = {}
+    """Return the cause of each unmet need, by name.
+
+    A library that fails only because of what it links has no cause of its own.
+    """
+    causes: dict[str, UnmetNeedCause] = {}
+    family_causes: dict[tuple[str, Objection], UnmetNeedCause] = {}
     for name, answer in answers.items():
-        if answer.objection or not answer.candidate:
-            cause = _diagnose_unmet_need(name, answer, cures)
-            if answer.objection and answer.family.kind == "toolkit":  # Told once for a family.
-                cause = by_fault.setdefault((answer.family.id, answer.objection), cause)
-            found[name] = cause
-    return found
+        if answer.candidate and not answer.objection:
+            continue
+        cause = _diagnose_unmet_need(name, answer, hints)
+        if answer.objection and answer.family.kind == "toolkit":  # Reported once for a family.
+            cause = family_causes.setdefault((answer.family.id, answer.objection), cause)
+        causes[name] = cause
+    return causes
 
 
 def library_findings(
     answers: Mapping[str, NeedResult],
-    found: Mapping[str, UnmetNeedCause],
+    causes: Mapping[str, UnmetNeedCause],
     features: Collection[str],
-    cures: HintBuilder,
+    hints: HintBuilder,
 ) -> Iterator[Finding]:
-    """`features` are the optional families that the user asked for."""
-    groups: dict[tuple[UnmetNeedCause, Severity], list[str]] = {}
-    for name, cause in found.items():
-        need, family = answers[name].need, answers[name].family
-        if need.kind == "library" and (need.required or family.id in features):
-            groups.setdefault((cause, "error" if need.required else "warning"), []).append(name)
-    for (cause, severity), names in groups.items():
-        message = f"{cures.consumer.title} cannot load {format_name_list(names)}: {cause.note}."
-        yield Finding(cause.code, severity, message, cause.hint, tuple(names))
+    """Yield the findings about one consumer's libraries and tools.
 
-    optional = [name for name in found if not answers[name].need.required]
-    if optional and cures.consumer.modules and not cures.consumer.stack:
-        yield _missing_optional_finding(optional, cures)
-    tools = [answers[name] for name in found if answers[name].need.kind != "library"]
-    yield from _missing_tool_findings(cures.consumer, tools, found)
-    if inherited := [name for name, answer in answers.items() if answer.depends_on_shell]:
-        them = "it" if len(inherited) == 1 else "them"
-        yield Finding(
-            "env-not-inherited",
-            "warning",
-            f"Only this shell's variables lead to {format_name_list(inherited)}, so a new login, a notebook "
-            f"or a batch job will not find {them}.",
-            f"`{cures.fix_command}` makes {them} permanent for this environment.",
-            tuple(inherited),
-        )
+    `features` are the optional families that the user asked for.
+    """
+    consumer = hints.consumer
+    yield from _unmet_library_findings(consumer, answers, causes, features)
+
+    optional = [name for name in causes if not answers[name].need.required]
+    if optional and consumer.modules and not consumer.stack:
+        yield _missing_optional_finding(optional, hints)
+
+    tools = [answers[name] for name in causes if answers[name].need.kind != "library"]
+    yield from _missing_tool_findings(consumer, tools, causes)
+
+    if shell_only := [name for name, answer in answers.items() if answer.depends_on_shell]:
+        yield _shell_only_finding(shell_only, hints.fix_command)
+
     for answer in answers.values():
         if answer.status == "ok" and answer.candidate and answer.candidate.alias_of:
-            yield _alias_finding(answer.candidate, cures.knowledge)
+            yield _alias_finding(answer.candidate, hints.knowledge)
 
 
-def _missing_optional_finding(names: Sequence[str], cures: HintBuilder) -> Finding:
-    """Plugins, and names that its source may only be probing for."""
+def _unmet_library_findings(
+    consumer: Consumer,
+    answers: Mapping[str, NeedResult],
+    causes: Mapping[str, UnmetNeedCause],
+    features: Collection[str],
+) -> Iterator[Finding]:
+    """Yield one finding for each group of wanted libraries that share a cause."""
+    groups: dict[tuple[UnmetNeedCause, Severity], list[str]] = {}
+    for name, cause in causes.items():
+        need = answers[name].need
+        is_wanted = need.required or answers[name].family.id in features
+        if need.kind == "library" and is_wanted:
+            severity: Severity = "error" if need.required else "warning"
+            groups.setdefault((cause, severity), []).append(name)
+    for (cause, severity), names in groups.items():
+        message = f"{consumer.title} cannot load {format_name_list(names)}: {cause.note}."
+        yield Finding(cause.code, severity, message, cause.hint, tuple(names))
+
+
+def _missing_optional_finding(names: Sequence[str], hints: HintBuilder) -> Finding:
+    """Return the warning for plugins, and for names that a package may only be probing for."""
     files = format_name_list(Path(name).name for name in names)
-    message = f"{cures.consumer.title} may do without {files}, which it cannot load."
-    hint = f"to get an optional library, run `{cures.fix_command} --need NAME`."
+    message = f"{hints.consumer.title} may do without {files}, which it cannot load."
+    hint = f"to get an optional library, run `{hints.fix_command} --need NAME`."
     return Finding("missing-library", "warning", message, hint, tuple(names))
 
 
-def _alias_finding(candidate: Candidate, knowledge: Knowledge) -> Finding:
-    alias = knowledge.allowed_alias(candidate.name, candidate.alias_of or "")
-    return Finding(
-        "alias-used",
-        "info" if alias and alias.same_version else "warning",
-        f"`{candidate.name}` is an alias of `{candidate.alias_of}`: "
-        f"{alias.reason if alias else 'you asked for it with `--alias`'}.",
-        "run `libshim verify` on the GPU to see whether it computes correctly.",
-        (candidate.name,),
+def _missing_tool_findings(
+    consumer: Consumer, missing: Sequence[NeedResult], causes: Mapping[str, UnmetNeedCause]
+) -> Iterator[Finding]:
+    """Yield one finding for all the programs and data files that a framework lacks, if any."""
+    stack = consumer.tools
+    if not (missing and stack and stack.tools):
+        return
+    tools = stack.tools
+    names = tuple(answer.need.name for answer in missing)
+    unfit = next((answer for answer in missing if answer.candidate), None)
+    detail = f" ({causes[unfit.need.name].note})" if unfit else ""
+    effect = missing[-1].family.without
+    message = f"{stack.title} finds no fitting {format_name_list(names)}{detail}, so it {effect}."
+
+    hint = causes[names[-1]].hint
+    if any(attempt.place.via == tools.variable for attempt in missing[0].attempts):
+        action = f"take `{tools.flag}` out of" if tools.flag else "unset"
+        hint = f"{action} `{tools.variable}`, then run `libshim fix`."
+    code = missing[0].family.missing or tools.missing
+    severity: Severity = "error" if tools.required else "warning"
+    yield Finding(code, severity, message, hint, names)
+
+
+def _shell_only_finding(names: Sequence[str], fix_command: str) -> Finding:
+    """Return the warning for needs that are met only through this shell's variables."""
+    pronoun = "it" if len(names) == 1 else "them"
+    message = (
+        f"Only this shell's variables lead to {format_name_list(names)}, so a new login, "
+        f"a notebook or a batch job will not find {pronoun}."
     )
+    hint = f"`{fix_command}` makes {pronoun} permanent for this environment."
+    return Finding("env-not-inherited", "warning", message, hint, tuple(names))
 
 
-def _diagnose_unmet_need(name: str, answer: NeedResult, cures: HintBuilder) -> UnmetNeedCause:
-    part, file, objection = cures.consumer_plan, answer.candidate, answer.objection
-    considered = part.considered_candidates.get(name, ()) if part else ()
-    considered = tuple(c for c in considered if c.is_untrusted or not c.is_packed)
-    # Where the library that asks is itself replaced, its replacement is the cure.
-    choices = part.choices if part else {}
-    names = (*answer.need.names, answer.wanted_by or "")
-    choice = next((choices[other] for other in names if other in choices), None)
-    lost = _most_relevant_rejected_candidate(considered)
-    hint = cures.build_hint(name, choice, lost)
-    if is_unfixable(answer, cures.consumer):
-        is_glibc = answer.family.kind == "system"
-        hint = _OLD_GLIBC_HINT if is_glibc else f"install {cures.consumer.title} again."
+def _alias_finding(candidate: Candidate, knowledge: Knowledge) -> Finding:
+    """Return the finding for a file that stands in under another library's name."""
+    alias = knowledge.allowed_alias(candidate.name, candidate.alias_of or "")
+    severity: Severity = "info" if alias and alias.same_version else "warning"
+    reason = alias.reason if alias else "you asked for it with `--alias`"
+    message = f"`{candidate.name}` is an alias of `{candidate.alias_of}`: {reason}."
+    hint = "run `libshim verify` on the GPU to see whether it computes correctly."
+    return Finding("alias-used", severity, message, hint, (candidate.name,))
 
-    if objection and objection.code == "executable-stack" and Path(name).name != name:
-        hint = _EXECUTABLE_STACK_HINT
-    if file and objection:
-        code, note = objection.code, f"`{file.path}` {objection.text}"
-        if code == "wrong-version" and choice and not choice.is_packed and choice.file != file.file:
-            code = "shadowed-lib"
-        if file.alias_of and code == "shadowed-lib":
-            code = "bad-shim"
+
+def _diagnose_unmet_need(name: str, answer: NeedResult, hints: HintBuilder) -> UnmetNeedCause:
+    """Return why one need is unmet, and its hint."""
+    considered = _list_candidates_to_mention(name, hints.consumer_plan)
+    choice = _find_choice(answer, hints.consumer_plan)
+    nearest = _most_relevant_rejected_candidate(considered)
+    hint = hints.build_hint(name, choice, nearest)
+    hint = _unfixable_need_hint(name, answer, hints.consumer) or hint
+
+    if answer.candidate and answer.objection:
+        code, note = _explain_unfit_file(answer.candidate, answer.objection, choice)
     elif skipped := _explain_skipped_file(answer):
         code, note = skipped
     else:
-        code, note = _explain_search_result(
-            choice.name if choice and choice.name in answer.need.names else name,
-            choice,
-            lost,
-            considered,
-            cures,
-        )
+        if choice and choice.name in answer.need.names:  # Any of a need's names will do.
+            name = choice.name
+        code, note = _explain_search_result(name, choice, nearest, considered, hints)
         if answer.wanted_by:
-            code, note = "missing-dependency", f"needed by `{answer.wanted_by}`, and {note}"
+            code = "missing-dependency"
+            note = f"needed by `{answer.wanted_by}`, and {note}"
     if code == "wrong-version":
-        code = cures.knowledge.toolkit_of(answer.family).mismatch
+        code = hints.knowledge.toolkit_of(answer.family).mismatch
     return UnmetNeedCause(code, note, hint)
 
 
-def _explain_skipped_file(answer: NeedResult) -> tuple[FindingCode, str] | None:
-    """A file that the loader skipped without a word."""
-    for attempt in answer.attempts:
-        if attempt.foreign_platform or (
-            attempt.problem and attempt.problem.defect in ("dangling", "loop")
-        ):
-            note = f"`{attempt.place.path}` {attempt.outcome}"
-            return "wrong-bitness" if attempt.foreign_platform else "broken-file", note
+def _list_candidates_to_mention(name: str, consumer_plan: ConsumerPlan | None) -> list[Candidate]:
+    """Return the plan's candidates for a name that are plain files, or untrusted archives."""
+    if not consumer_plan:
+        return []
+    candidates = []
+    for candidate in consumer_plan.considered_candidates.get(name, ()):
+        if candidate.is_untrusted or not candidate.is_packed:
+            candidates.append(candidate)
+    return candidates
+
+
+def _find_choice(answer: NeedResult, consumer_plan: ConsumerPlan | None) -> Candidate | None:
+    """Return the file that the plan takes for a need.
+
+    Where the library that asks is itself replaced, its replacement is the cure.
+    """
+    if not consumer_plan:
+        return None
+    for name in (*answer.need.names, answer.wanted_by or ""):
+        if name in consumer_plan.choices:
+            return consumer_plan.choices[name]
     return None
 
 
-def _explain_search_result(
-    name: str,
-    choice: Candidate | None,
-    lost: Candidate | None,
-    considered: Sequence[Candidate],
-    cures: HintBuilder,
-) -> tuple[FindingCode, str]:
-    if choice and not choice.is_packed and choice.name == name:
-        alias = cures.knowledge.allowed_alias(name, choice.alias_of or "")
-        if choice.alias_of and not (alias and alias.same_version):
-            return "wrong-version", f"`{choice.path}` is another version, but may stand in"
-        if Store.root_containing(choice.file):
-            return "lib-not-on-path", "found in libshim's store"
-        is_namesake = choice.path.name.lower() == name.lower() or name.endswith(".so")
-        if not (is_namesake or is_same_file(choice.path.with_name(name), choice.file)):
-            return "name-mismatch", f"found under another name, as `{choice.path}`"
-        return (
-            "lib-not-on-path",
-            f"found in `{collection_root(choice.path)}`, which is not searched",
-        )
-    if choice and choice.form == "archive":
-        return "lib-not-on-path", f"found in the archive `{choice.path}`"
-    if lost and lost.objection and lost.objection != WRONG_VERSION_OBJECTION:
-        return lost.objection.code, f"`{lost.path}` {lost.objection.text}"
-    if other := next((c for c in considered if c.alias_of), lost):
-        return "wrong-version", f"only another version is here, in `{other.path.parent}`"
-    if cures.search_timed_out:
-        return "missing-library", "not found before the search ran out of time"
-    return "missing-library", "not found on this machine"
-
-
 def _most_relevant_rejected_candidate(considered: Sequence[Candidate]) -> Candidate | None:
+    """Return the rejected candidate whose objection explains the most."""
     for code in _OBJECTION_PRIORITY:
         for candidate in considered:
             if candidate.objection and candidate.objection.code == code:
@@ -206,18 +223,74 @@ def _most_relevant_rejected_candidate(considered: Sequence[Candidate]) -> Candid
     return None
 
 
-def _missing_tool_findings(
-    consumer: Consumer, missing: Sequence[NeedResult], found: Mapping[str, UnmetNeedCause]
-) -> Iterator[Finding]:
-    if not (missing and (stack := consumer.tools) and (tools := stack.tools)):
-        return
-    names = tuple(answer.need.name for answer in missing)
-    wrong = next((f" ({found[a.need.name].note})" for a in missing if a.candidate), "")
-    hint = found[names[-1]].hint
-    if any(attempt.place.via == tools.variable for attempt in missing[0].attempts):
-        undo = f"take `{tools.flag}` out of" if tools.flag else "unset"
-        hint = f"{undo} `{tools.variable}`, then run `libshim fix`."
-    cost = missing[-1].family.without
-    message = f"{stack.title} finds no fitting {format_name_list(names)}{wrong}, so it {cost}."
-    code = missing[0].family.missing or tools.missing
-    yield Finding(code, "error" if tools.required else "warning", message, hint, names)
+def _unfixable_need_hint(name: str, answer: NeedResult, consumer: Consumer) -> str | None:
+    """Return the hint for a fault that no other copy of the file can cure, or else None."""
+    is_opened_by_path = Path(name).name != name
+    if is_opened_by_path and answer.objection and answer.objection.code == "executable-stack":
+        return _EXECUTABLE_STACK_HINT
+    if not is_unfixable(answer, consumer):
+        return None
+    if answer.family.kind == "system":
+        return _OLD_GLIBC_HINT
+    return f"install {consumer.title} again."
+
+
+def _explain_unfit_file(
+    loaded: Candidate, objection: Objection, choice: Candidate | None
+) -> tuple[FindingCode, str]:
+    """Return the code and note for a file that the loader takes, though it does not fit."""
+    code = objection.code
+    has_better_file = choice and not choice.is_packed and choice.file != loaded.file
+    if code == "wrong-version" and has_better_file:
+        code = "shadowed-lib"
+    if code == "shadowed-lib" and loaded.alias_of:
+        code = "bad-shim"
+    return code, f"`{loaded.path}` {objection.text}"
+
+
+def _explain_skipped_file(answer: NeedResult) -> tuple[FindingCode, str] | None:
+    """Return the code and note for a file that the loader skipped silently, if there is one."""
+    for attempt in answer.attempts:
+        is_broken_link = attempt.problem and attempt.problem.defect in ("dangling", "loop")
+        if attempt.foreign_platform or is_broken_link:
+            code: FindingCode = "wrong-bitness" if attempt.foreign_platform else "broken-file"
+            return code, f"`{attempt.place.path}` {attempt.outcome}"
+    return None
+
+
+def _explain_search_result(
+    name: str,
+    choice: Candidate | None,
+    nearest: Candidate | None,
+    considered: Sequence[Candidate],
+    hints: HintBuilder,
+) -> tuple[FindingCode, str]:
+    """Return the code and note for a name that the loader missed, from what the search found."""
+    if choice and not choice.is_packed and choice.name == name:
+        return _explain_file_found_elsewhere(choice, hints.knowledge)
+    if choice and choice.form == "archive":
+        return "lib-not-on-path", f"found in the archive `{choice.path}`"
+    if nearest and nearest.objection and nearest.objection != WRONG_VERSION_OBJECTION:
+        return nearest.objection.code, f"`{nearest.path}` {nearest.objection.text}"
+    aliases = (candidate for candidate in considered if candidate.alias_of)
+    if other_version := next(aliases, nearest):
+        return "wrong-version", f"only another version is here, in `{other_version.path.parent}`"
+    if hints.search_timed_out:
+        return "missing-library", "not found before the search ran out of time"
+    return "missing-library", "not found on this machine"
+
+
+def _explain_file_found_elsewhere(
+    choice: Candidate, knowledge: Knowledge
+) -> tuple[FindingCode, str]:
+    """Return the code and note for a usable file that is here, but that the loader misses."""
+    name = choice.name
+    alias = knowledge.allowed_alias(name, choice.alias_of or "")
+    if choice.alias_of and not (alias and alias.same_version):
+        return "wrong-version", f"`{choice.path}` is another version, but may stand in"
+    if Store.root_containing(choice.file):
+        return "lib-not-on-path", "found in libshim's store"
+    has_wanted_name = choice.path.name.lower() == name.lower() or name.endswith(".so")
+    if not (has_wanted_name or is_same_file(choice.path.with_name(name), choice.file)):
+        return "name-mismatch", f"found under another name, as `{choice.path}`"
+    return "lib-not-on-path", f"found in `{collection_root(choice.path)}`, which is not searched"

@@ -1,7 +1,6 @@
 """Folders on `LD_LIBRARY_PATH` that replace the system's libraries in every program."""
 
 import re
-from collections.abc import Iterator
 from pathlib import Path
 
 from libshim.binaries.record import BadBinary
@@ -23,38 +22,6 @@ _CRITICAL_LIBRARY_PREFIXES = (
     "libcurl.",
     "libstdc++.",
 )
-
-
-def pollution_findings(host: Host, loader: Loader) -> list[Finding]:
-    search, knowledge = loader.search, loader.knowledge
-    if not isinstance(search, GlibcSearch) or not search.library_path:
-        return []
-    findings = [_EMPTY_ENTRY_FINDING] if "" in search.library_path else []
-    system = {*search.default_directories}
-    system.update(path.parent for paths in search.ld_cache.values() for path in paths)
-    seen = set(map(real_path, system))
-    defaults = {
-        name for folder in search.default_directories for name in _list_versioned_libraries(folder)
-    }
-    for folder in (host.cwd / entry for entry in search.library_path if entry):
-        if real_path(folder) in seen:
-            continue
-        seen.add(real_path(folder))
-        shared = [
-            name
-            for name in _list_versioned_libraries(folder)
-            if name in search.ld_cache or name in defaults
-        ]
-        names = sorted(
-            _find_overriding_libraries(folder, shared, search, knowledge),
-            key=_critical_first_sort_key,
-        )
-        # The loader skips a folder of 32-bit libraries.
-        if any(_is_loadable(folder / name, loader) for name in names):
-            findings.append(_polluting_folder_finding(folder, names))
-    return findings
-
-
 _EMPTY_ENTRY_FINDING = Finding(
     "ld-path-pollution",
     "warning",
@@ -65,38 +32,74 @@ _EMPTY_ENTRY_FINDING = Finding(
 )
 
 
-def _polluting_folder_finding(folder: Path, names: list[str]) -> Finding:
-    return Finding(
-        "ld-path-pollution",
-        "warning",
-        f"`{folder}` is on `LD_LIBRARY_PATH` and replaces the system's {format_name_list(names)} in every "
-        "program that this shell starts.",
-        "if it is there for the GPU, run `libshim fix`, which exposes only the files that are "
-        "needed, and then take it out of `LD_LIBRARY_PATH`.",
-        tuple(names),
-    )
+def pollution_findings(host: Host, loader: Loader) -> list[Finding]:
+    """Return a warning for each entry of `LD_LIBRARY_PATH` that affects every program."""
+    search = loader.search
+    if not isinstance(search, GlibcSearch) or not search.library_path:
+        return []
+    findings = []
+    if "" in search.library_path:
+        findings.append(_EMPTY_ENTRY_FINDING)
+
+    system_names = _list_system_libraries(search)
+    for folder in _list_added_folders(host, search):
+        shared = [name for name in _list_versioned_libraries(folder) if name in system_names]
+        names = _find_overriding_libraries(folder, shared, search, loader.knowledge)
+        names.sort(key=_critical_first_sort_key)
+        # The loader skips a folder of 32-bit libraries.
+        if any(_is_loadable(folder / name, loader) for name in names):
+            findings.append(_polluting_folder_finding(folder, names))
+    return findings
+
+
+def _list_system_libraries(search: GlibcSearch) -> set[str]:
+    """Return the names in the loader's cache and in its default folders."""
+    names = set(search.ld_cache)
+    for folder in search.default_directories:
+        names.update(_list_versioned_libraries(folder))
+    return names
+
+
+def _list_added_folders(host: Host, search: GlibcSearch) -> list[Path]:
+    """Return each folder on `LD_LIBRARY_PATH` once, leaving out the system's own."""
+    system_folders = set(search.default_directories)
+    for paths in search.ld_cache.values():
+        system_folders.update(path.parent for path in paths)
+
+    seen = set(map(real_path, system_folders))
+    folders = []
+    for entry in filter(None, search.library_path):
+        folder = host.cwd / entry
+        real_folder = real_path(folder)
+        if real_folder not in seen:
+            seen.add(real_folder)
+            folders.append(folder)
+    return folders
 
 
 def _list_versioned_libraries(folder: Path) -> list[str]:
-    """Only names with a version, which are what programs ask for."""
+    """Return a folder's library names that have a version, which are what programs ask for."""
     return [name for name in list_names(folder) if re.search(r"\.so\.[0-9]", name)]
 
 
 def _find_overriding_libraries(
     folder: Path, names: list[str], search: GlibcSearch, knowledge: Knowledge
-) -> Iterator[str]:
+) -> list[str]:
+    """Return the names that are not GPU libraries, and are not the system's file in `folder`."""
     is_for_gpu = compile_globs(knowledge.drivers.other_gpu_libraries).match
+    overriding = []
     for name in names:
-        if knowledge.family_of(name).kind in ("general", "system") and not is_for_gpu(name):
-            own = [
-                *search.ld_cache.get(name, ()),
-                *(at / name for at in search.default_directories),
-            ]
-            if not any(is_same_file(folder / name, path) for path in own):
-                yield name
+        if knowledge.family_of(name).kind not in ("general", "system") or is_for_gpu(name):
+            continue
+        system_files = list(search.ld_cache.get(name, ()))
+        system_files += [directory / name for directory in search.default_directories]
+        if not any(is_same_file(folder / name, path) for path in system_files):
+            overriding.append(name)
+    return overriding
 
 
 def _is_loadable(path: Path, loader: Loader) -> bool:
+    """Say whether a file is a binary for the platform that the loader runs."""
     try:
         return loader.inspector.read(path).platform == loader.search.platform
     except BadBinary:
@@ -104,7 +107,21 @@ def _is_loadable(path: Path, loader: Loader) -> bool:
 
 
 def _critical_first_sort_key(name: str) -> tuple[int, str]:
-    ranks = (
-        rank for rank, start in enumerate(_CRITICAL_LIBRARY_PREFIXES) if name.startswith(start)
+    """Return a key that puts the critical libraries first, and the rest in order of name."""
+    for rank, prefix in enumerate(_CRITICAL_LIBRARY_PREFIXES):
+        if name.startswith(prefix):
+            return rank, name
+    return len(_CRITICAL_LIBRARY_PREFIXES), name
+
+
+def _polluting_folder_finding(folder: Path, names: list[str]) -> Finding:
+    """Return the warning for a folder whose libraries replace the system's."""
+    message = (
+        f"`{folder}` is on `LD_LIBRARY_PATH` and replaces the system's {format_name_list(names)} "
+        "in every program that this shell starts."
     )
-    return next(ranks, len(_CRITICAL_LIBRARY_PREFIXES)), name
+    hint = (
+        "if it is there for the GPU, run `libshim fix`, which exposes only the files that are "
+        "needed, and then take it out of `LD_LIBRARY_PATH`."
+    )
+    return Finding("ld-path-pollution", "warning", message, hint, tuple(names))

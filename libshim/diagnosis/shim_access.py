@@ -14,6 +14,7 @@ from libshim.store import Store
 
 
 def shim_access_findings(shim: Shim, fix_command: str) -> Iterator[Finding]:
+    """Yield warnings for a shim's files that may be pruned, or that other accounts cannot read."""
     if _is_missing_store_claim(shim):
         yield Finding(
             "stale-shim",
@@ -34,24 +35,23 @@ def shim_access_findings(shim: Shim, fix_command: str) -> Iterator[Finding]:
 
 
 def _is_missing_store_claim(shim: Shim) -> bool:
+    """Say whether a shim links into a writable store that has no record of it."""
     with suppress(LibshimError):  # A store that this account may not list.
-        stores = map(Store, find_linked_entries(shim.generation))
-        return any(
-            s.is_writable and real_path(shim.generation) not in s.targets_by_generation()
-            for s in stores
-        )
+        generation = real_path(shim.generation)
+        for store in map(Store, find_linked_entries(shim.generation)):
+            if store.is_writable and generation not in store.targets_by_generation():
+                return True
     return False
 
 
 def _find_paths_blocking_other_users(shim: Shim) -> dict[str, Path]:
-    """By name, what keeps other accounts from each file."""
+    """Return the file or folder that keeps other accounts from each linked file, by file name."""
     site = shim.place.hook_folder
     if not (site and shim.place.is_in_environment):
         return {}
-    paths = [shim.section_folder(section) / link.path for section, link in shim.links()]
-    closed = {
-        path.name: find_unreadable_component(path.parent, site)
-        or find_unreadable_component(path, site)
-        for path in paths
-    }
-    return {name: step for name, step in closed.items() if step}
+    blockers: dict[str, Path | None] = {}
+    for section, link in shim.links():
+        path = shim.section_folder(section) / link.path
+        closed_folder = find_unreadable_component(path.parent, site)
+        blockers[path.name] = closed_folder or find_unreadable_component(path, site)
+    return {name: blocker for name, blocker in blockers.items() if blocker}

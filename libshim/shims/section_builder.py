@@ -1,0 +1,333 @@
+"""Turns one consumer's plan into its section of a receipt."""
+
+import re
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import msgspec
+
+from libshim.formats.receipt import ConflictingPackage, Link, Section, ShortName, Variable
+from libshim.knowledge import Knowledge
+from libshim.loader import linker
+from libshim.loader.target_loader import Loader
+from libshim.model.names import library_major_version, library_stem
+from libshim.model.need import Consumer, Need
+from libshim.model.options import Options
+from libshim.model.plan import Candidate, ConsumerPlan, Rank
+from libshim.model.versions import Version
+from libshim.providers.data_files import find_data_files
+from libshim.resolve.sharing import find_own_copies_to_preload
+from libshim.shims.data_files import DataFiles
+from libshim.shims.groups import build_groups
+from libshim.shims.hook.loading import fingerprint_files
+from libshim.shims.installed import Shim
+from libshim.shims.link_builder import LinkBuilder
+from libshim.shims.machines import glibc_needed_by
+from libshim.shims.placement import Placement
+
+_MAX_SAMPLED_BINARIES = 8  # Only a few, since the hook looks at each on every import.
+
+
+def section_folder_name(consumer: str) -> str:
+    """Return the name of the folder that holds a consumer's links in a generation."""
+    return re.sub(r"[^\w-]+", "_", consumer, flags=re.ASCII)[:60]
+
+
+@dataclass(frozen=True)
+class SectionBuilder:
+    """A builder of one consumer's section."""
+
+    consumer: Consumer
+    consumer_plan: ConsumerPlan
+    all_planned: Sequence[tuple[Consumer, ConsumerPlan]]  # Every consumer that the plan covers.
+    needs_jit: bool  # The driver must compile this consumer's code for this GPU.
+    place: Placement
+    loader: Loader
+    options: Options
+    previous_shim: Shim | None
+    link_builder: LinkBuilder
+
+    def build(self) -> Section:
+        """Return the section: the consumer's links and variables, and how to tell its build."""
+        consumer = self.consumer
+        candidates = self._candidates
+        links = tuple(self.link_builder.build(candidates[name]) for name in sorted(candidates))
+        data_files = self._find_data_files()
+        linker_scripts = self._linker_scripts()
+        named_needs = [need for need in self.options.needs if need.owner == consumer.name]
+        return Section(
+            consumer=consumer.name,
+            title=consumer.title,
+            folder=section_folder_name(consumer.name),
+            modules=consumer.modules,
+            site=self.place.to_recorded_path(consumer.location.parent),
+            distribution=consumer.distribution.metadata.name if consumer.distribution else None,
+            evidence=tuple(map(self.place.to_recorded_path, consumer.evidence)),
+            fingerprint=fingerprint_files([str(file) for file in consumer.evidence]),
+            binaries=self._sample_binary_sizes(),
+            links=links,
+            groups=build_groups(candidates, self._requested_names(), self.loader.knowledge),
+            forwarders=self._build_forwarders(),
+            variables=self._build_variables(links, data_files, linker_scripts),
+            guests=self._find_conflicting_packages(),
+            short_names=self._build_short_names(),
+            data=self._build_data_links(data_files),
+            texts=data_files.texts | linker_scripts,
+            glibc=self._required_glibc(),
+            lacked=self._names_system_must_provide(),
+            defers_to_system=self._defers_to_system(),
+            programs=_child_programs(named_needs),
+            is_parent=any(need.is_for_all_children for need in named_needs),
+        )
+
+    @property
+    def _is_linux(self) -> bool:
+        return self.place.target.platform.system == "linux"
+
+    @cached_property
+    def _previous_section(self) -> Section | None:
+        """The consumer's section in the last fix, whichever kind of machine made that."""
+        if not self.previous_shim:
+            return None
+        return self.previous_shim.find_section(self.consumer.name)
+
+    @cached_property
+    def _candidates(self) -> dict[str, Candidate]:
+        """The plan's links by name, and again under each unversioned name that is asked for."""
+        links = self.consumer_plan.links
+        by_name = {}
+        for need in self.consumer.needs:
+            if need.asked_as and need.name in links:
+                by_name[need.asked_as] = links[need.name]
+        by_name.update(links)
+        return {name: msgspec.structs.replace(link, name=name) for name, link in by_name.items()}
+
+    def _requested_names(self) -> set[str]:
+        """Return the names of the links that the consumer itself asks for, in each spelling."""
+        unversioned = {need.asked_as for need in self.consumer.needs if need.asked_as}
+        return {*self.consumer_plan.requested_links, *unversioned}
+
+    def _sample_binary_sizes(self) -> dict[str, int]:
+        """Return the sizes of a few of the consumer's own binaries, the required ones first."""
+        entries = sorted(self.consumer.entries, key=lambda entry: not entry.required)
+        files = [entry.path for entry in entries if not entry.preloaded and entry.path.is_file()]
+        sample = files[:_MAX_SAMPLED_BINARIES]
+        return {self.place.to_recorded_path(file): file.stat().st_size for file in sample}
+
+    def _required_glibc(self) -> Version:
+        """Return the oldest glibc that can load the links, but for what a process has anyway."""
+        files = [link.file for link in self._candidates.values() if link.rank != Rank.RUNTIME]
+        return glibc_needed_by(files, self.loader.inspector)
+
+    def _find_conflicting_packages(self) -> tuple[ConflictingPackage, ...]:
+        """Return the frameworks that link other files under some of this section's names."""
+        if not (self._is_linux and self._candidates):
+            return ()
+        packages = []
+        for other, other_plan in self.all_planned:
+            files = find_own_copies_to_preload(other_plan, other, self.consumer_plan, self.loader)
+            if files and other.stack and other.distribution:
+                lasting = map(self.link_builder.lasting_copy_of, files)
+                package = ConflictingPackage(
+                    module=other.location.name,
+                    distribution=other.distribution.metadata.name,
+                    files=tuple(map(self.place.to_recorded_path, lasting)),
+                )
+                packages.append(package)
+        return tuple(packages)
+
+    # Files besides the libraries.
+
+    def _find_data_files(self) -> DataFiles:
+        """Return what the linked libraries need to find their own files."""
+        data_files = DataFiles()
+        for name, link in sorted(self.consumer_plan.links.items()):
+            for row, files in find_data_files(name, link.file, self.loader.knowledge):
+                data_files.add(name, row, files)
+        return data_files
+
+    def _build_data_links(self, data_files: DataFiles) -> tuple[Link, ...]:
+        """Return a link for each data file."""
+        links = []
+        for path, (file, library) in data_files.files.items():
+            links.append(self.link_builder.build_for_data(path, file, library))
+        return tuple(links)
+
+    def _linker_scripts(self) -> dict[str, str]:
+        """Return, by path, a script for each unversioned name that a C compiler's linker lacks.
+
+        A script names the library and not its path. A node with no driver cannot tell whether the
+        name is lacking, so it keeps the scripts that it finds in the last fix.
+        """
+        previous = self._previous_section
+        scripts = {}
+        for path, name in linker.link_time_libraries(self.consumer, self.loader).items():
+            was_written = previous is not None and path in previous.texts
+            if linker.is_missing_linker_name(name, self.loader) or was_written:
+                scripts[path] = f"INPUT({name})\n"
+        return scripts
+
+    # Other names for the libraries.
+
+    def _build_forwarders(self) -> dict[str, str]:
+        """Return the unversioned names to add, each with the library that it stands for.
+
+        A name with no version exists only where a development package is installed.
+        """
+        if not self._is_linux:
+            return {}
+        forwarders = {}
+        for bare_name in _bare_names_of(self._candidates, self.loader.knowledge):
+            unversioned = f"{library_stem(bare_name)}.so"
+            library = _library_behind(bare_name, self._candidates)
+            if library and unversioned not in self._candidates:
+                forwarders[unversioned] = library
+        return forwarders
+
+    def _build_short_names(self) -> dict[str, ShortName]:
+        """Return what `ctypes.util.find_library` is to answer, by the name that it is given.
+
+        Windows needs none: `find_library` searches `PATH` there, which the hook extends.
+        """
+        if not self._is_linux:
+            return {}
+        opened = self._opened_names()
+
+        def preference(name: str) -> tuple[bool, Version, str]:
+            return name in opened, library_major_version(name), name
+
+        short_names = {}
+        for name in sorted(self.consumer_plan.links, key=preference):  # The best comes last.
+            stem = library_stem(name)
+            if name.startswith("lib") and stem != name:
+                short_name = stem.removeprefix("lib")
+                short_names[short_name] = ShortName(name, is_fallback=name not in opened)
+        return short_names
+
+    def _opened_names(self) -> set[str]:
+        """Return the names that the consumer's code opens, on this machine or an earlier one."""
+        names = {need.name for need in self.consumer.needs}
+        if self._previous_section:
+            for short_name in self._previous_section.short_names.values():
+                if not short_name.is_fallback:
+                    names.add(short_name.library)
+        return names
+
+    # Standing aside on a system that has the libraries.
+
+    @property
+    def _can_system_replace_links(self) -> bool:
+        """Whether a system's own libraries of the same names would do in place of the links."""
+        return self._is_linux and not (self.consumer.stack or self.consumer_plan.replaces_a_file)
+
+    def _requested_candidates(self) -> list[Candidate]:
+        requested = self.consumer_plan.requested_links
+        return [link for name, link in self._candidates.items() if name in requested]
+
+    def _defers_to_system(self) -> bool:
+        """Say whether the links are a distribution's, and so give way to a system's own."""
+        is_from_distro = all(link.is_distro_package for link in self._requested_candidates())
+        return self._can_system_replace_links and is_from_distro
+
+    def _names_system_must_provide(self) -> tuple[str, ...]:
+        """Return what a system must have to need none of the consumer's links.
+
+        A name that ends in a dot, such as `libz.so.`, stands for any version.
+        """
+        if not self._can_system_replace_links:
+            return ()
+        any_version = {f"{need.name}." for need in self.consumer.needs if need.uses_find_library}
+        if self._previous_section:
+            any_version.update(self._previous_section.lacked)
+        names = []
+        for link in self._requested_candidates():
+            if link.name.endswith(".so") and f"{link.name}." in any_version:
+                names.append(f"{link.name}.")
+            else:
+                names.append(link.name)
+        return tuple(sorted(names))
+
+    # Environment variables.
+
+    def _build_variables(
+        self, links: Sequence[Link], data_files: DataFiles, linker_scripts: Mapping[str, str]
+    ) -> tuple[Variable, ...]:
+        """Return the variables to set when the consumer is imported."""
+        if self.consumer_plan.is_skipped:
+            return ()
+        variables = [
+            *self._manifest_variables(),
+            *self._variables_of_absent_manifest(),
+            *self._tool_variables(links),
+            *data_files.variables,
+        ]
+        if linker_scripts:
+            paths = tuple(linker_scripts)
+            variables.append(Variable("LIBRARY_PATH", linker.LINKER_FOLDER, paths, prepend=True))
+        return tuple(variables)
+
+    def _manifest_variables(self) -> Iterator[Variable]:
+        """Yield the variables of the consumer's stacks, then those for the driver's compiler."""
+        knowledge = self.loader.knowledge
+        if self.consumer.stack:
+            for stack in knowledge.stack_with_dependencies(self.consumer.stack):
+                for name, value in stack.variables.items():
+                    yield Variable(name, value)
+        if self.needs_jit:
+            for toolkit in self.consumer.built_with:
+                for name, value in knowledge.toolkits[toolkit].jit_variables.items():
+                    yield Variable(name, value)
+
+    def _variables_of_absent_manifest(self) -> Iterator[Variable]:
+        """Yield what the last fix took from a manifest that this shell does not have."""
+        if not self.previous_shim or self.consumer.stack or self.consumer.built_with:
+            return
+        section = self._previous_section
+        if section and self.previous_shim.is_same_build(section):
+            for variable in section.variables:
+                if not (variable.links or variable.library):
+                    yield variable
+
+    def _tool_variables(self, links: Sequence[Link]) -> Iterator[Variable]:
+        """Yield the variables that lead the consumer to the toolkit's tools among its links."""
+        stack = self.consumer.tools
+        if not (stack and stack.tools):
+            return
+        tools = stack.tools
+        paths = tuple(link.path for link in links if link.group in tools.families)
+        if paths:
+            yield Variable(tools.variable, ".", paths, tools.flag)
+        for link in links:
+            if link.path not in paths:
+                continue
+            family = self.loader.knowledge.families[link.group]
+            if family.kind == "tool":
+                yield Variable("PATH", family.folder, (link.path,), prepend=True)
+
+
+def _child_programs(needs: Sequence[Need]) -> tuple[str, ...]:
+    """Return the child programs that these needs are for, each once."""
+    programs: list[str] = []
+    for need in needs:
+        programs += need.child_programs
+    return tuple(dict.fromkeys(programs))
+
+
+def _bare_names_of(link_names: Collection[str], knowledge: Knowledge) -> list[str]:
+    """Return the bare names that the manifests list for these links' families, each once."""
+    bare_names: list[str] = []
+    for name in link_names:
+        bare_names += knowledge.family_of(name).bare_names
+    return list(dict.fromkeys(bare_names))
+
+
+def _library_behind(bare_name: str, link_names: Collection[str]) -> str | None:
+    """Return the library that a manifest's bare name stands for, if there is one.
+
+    A name with a version stands for itself, and one without for the first link with its stem.
+    """
+    stem = library_stem(bare_name)
+    if bare_name != f"{stem}.so":
+        return bare_name
+    return next((name for name in link_names if library_stem(name) == stem), None)

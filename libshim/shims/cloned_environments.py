@@ -1,4 +1,7 @@
-"""Cloned and moved environments. Their links lead into the store, which has no claim for them."""
+"""Finds cloned and moved environments, and claims the store's entries for them.
+
+The links of such an environment lead into the store, which has no claim for them.
+"""
 
 from collections.abc import Iterable
 from contextlib import suppress
@@ -13,25 +16,40 @@ from libshim.store import Store, entry_folders_by_store
 
 
 def find_linked_entries(generation: Path) -> dict[Path, set[Path]]:
-    """By store, the entries that its links lead into. Those that it holds copies of need none."""
+    """Return, by store, the entries that a generation's symlinks lead into.
+
+    A generation needs no entry whose files it holds as copies or hard links.
+    """
     receipt = read_receipt(generation)
-    links = [link for section in receipt.sections for link in section.links] if receipt else []
-    return entry_folders_by_store(Path(link.source) for link in links if link.method == "symlink")
+    if not receipt:
+        return {}
+    sources = []
+    for section in receipt.sections:
+        for link in section.links:
+            if link.method == "symlink":
+                sources.append(Path(link.source))
+    return entry_folders_by_store(sources)
 
 
 def find_unclaimed_generations(store: Store, prefixes: Iterable[Path]) -> dict[Path, set[Path]]:
-    """The generations in use in these environments that `store` serves unawares, and how."""
-    claimed, found = store.targets_by_generation(), {}
+    """Return the generations in use in these environments that link into `store` with no claim.
+
+    Each comes with the folders of the entries that it uses.
+    """
+    claimed = store.targets_by_generation()
+    unclaimed = {}
     for root in {real_path(prefix) / SHIM_FOLDER_NAME for prefix in prefixes}:
         for generation in generations_in_use(root):
             if generation in claimed:
                 continue
-            with suppress(InputError):  # A newer libshim's.
-                found[generation] = find_linked_entries(generation).get(store.directory, set())
-    return {generation: used for generation, used in found.items() if used}
+            with suppress(InputError):  # A newer libshim wrote the receipt.
+                if used := find_linked_entries(generation).get(store.directory):
+                    unclaimed[generation] = used
+    return unclaimed
 
 
 def claim_entries(store: Store, generations: dict[Path, set[Path]]) -> None:
+    """Claim for each generation the entries in the given folders, if the store is writable."""
     if not store.is_writable:
         return
     for generation, used in generations.items():
@@ -40,9 +58,13 @@ def claim_entries(store: Store, generations: dict[Path, set[Path]]) -> None:
 
 
 def environment_of(generation: Path) -> Path:
+    """Return the environment of a generation whose shim lies in that environment."""
     return generation.parent.parent
 
 
 def list_sibling_folders(prefixes: Iterable[Path]) -> list[Path]:
-    """A copy is most often made beside its original."""
-    return [path for folder in {p.parent for p in prefixes} for path in glob_sorted(folder, "*")]
+    """Return these environments and all beside them, which is where a copy is most often made."""
+    siblings = []
+    for parent in {prefix.parent for prefix in prefixes}:
+        siblings += glob_sorted(parent, "*")
+    return siblings

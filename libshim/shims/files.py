@@ -1,4 +1,4 @@
-"""The few ways in which a shim changes the disk."""
+"""The few ways in which a shim changes the disk, and checks what it has put there."""
 
 import errno
 import os
@@ -14,6 +14,7 @@ from libshim.host.disk import atomic_write, remove, rename, retry_while_in_use, 
 from libshim.shims import layout
 
 __all__ = [
+    "is_file_of_size",
     "link_or_copy",
     "relax_permissions",
     "remove_file",
@@ -28,18 +29,26 @@ remove_tree = remove
 
 
 def temporary_path_for(path: Path) -> Path:
-    """Named for its path, so that the next run finds what a killed one left."""
+    """Return where a file or folder is written before it takes its name.
+
+    The name follows from `path`, so that the next run finds what a killed one left.
+    """
     return path.with_name(f"{layout.TEMPORARY_PREFIX}{path.name}.part")
 
 
+def is_file_of_size(path: Path, size: int) -> bool:
+    return os.path.isfile(path) and path.stat().st_size == size
+
+
 def write_new_file(path: Path, data: bytes) -> None:
+    """Write a file that must not exist yet, and make its folder if need be."""
     path.parent.mkdir(parents=True, exist_ok=True)
     with path.open("xb") as file:
         file.write(data)
 
 
 def write_atomically(path: Path, data: bytes) -> bool:
-    """Says whether anything changed."""
+    """Give a file these contents in one step, and say whether they differ from what it had."""
     with suppress(OSError):
         if path.read_bytes() == data:
             relax_permissions(path)
@@ -52,47 +61,63 @@ def write_atomically(path: Path, data: bytes) -> bool:
 
 
 def relax_permissions(*paths: Path) -> None:
-    """Whatever the umask, whoever can use an environment can read our files in it. On Windows they
-    lose the read-only flag, which would stop the user from deleting the environment."""
+    """Let whoever can use an environment read our files in it, whatever the umask.
+
+    On Windows the files lose the read-only flag, which would stop the user from deleting the
+    environment.
+    """
     for path in paths:
         with suppress(OSError):
             status = path.lstat()
-            mode, is_folder = stat.S_IMODE(status.st_mode), stat.S_ISDIR(status.st_mode)
-            if sys.platform == "win32":
-                wanted = mode | stat.S_IWRITE
-            elif is_folder or (stat.S_ISREG(status.st_mode) and status.st_nlink == 1):
-                wanted = mode | (0o055 if mode & stat.S_IXUSR else 0o044)
-            else:  # A link's mode is its original's.
-                continue
-            if wanted != mode:
-                set_mode(path, wanted)
+            relaxed = _relaxed_mode(status)
+            if relaxed != stat.S_IMODE(status.st_mode):
+                set_mode(path, relaxed)
+
+
+def _relaxed_mode(status: os.stat_result) -> int:
+    """Return the permissions that one of our files or folders should have."""
+    mode = stat.S_IMODE(status.st_mode)
+    if sys.platform == "win32":
+        return mode | stat.S_IWRITE
+    is_file_with_one_name = stat.S_ISREG(status.st_mode) and status.st_nlink == 1
+    if not (stat.S_ISDIR(status.st_mode) or is_file_with_one_name):
+        return mode  # A link's mode is its original's, and is not ours to change.
+    if mode & stat.S_IXUSR:
+        return mode | 0o055
+    return mode | 0o044
 
 
 def link_or_copy(path: Path, source: Path, method: LinkMethod, *, relative: bool) -> None:
-    """A link that cannot be made, as across volumes, becomes a copy."""
+    """Make `path` a symlink to `source`, a hard link or a copy: the first that works from `method`.
+
+    So a link that cannot be made, as across volumes, becomes a copy.
+    """
     path.parent.mkdir(parents=True, exist_ok=True)
-    text = os.path.relpath(source, path.parent) if relative else str(source)
-    makers: dict[LinkMethod, Callable[[], object]] = {
-        "symlink": lambda: os.symlink(text, path),
-        "hardlink": lambda: os.link(os.path.realpath(source), path),
-        "copy": lambda: _copy_file(source, path),
-    }
-    methods = list(makers)
-    for attempt in methods[methods.index(method) : -1]:
-        try:
-            makers[attempt]()
-        except OSError as error:
-            if error.errno in (errno.ENOSPC, errno.EDQUOT):  # A copy would need more room still.
-                raise
-        else:
-            return
-    makers["copy"]()
+    symlink_text = os.path.relpath(source, path.parent) if relative else str(source)
+    if method == "symlink" and _try_to_link(lambda: os.symlink(symlink_text, path)):
+        return
+    if method != "copy" and _try_to_link(lambda: os.link(os.path.realpath(source), path)):
+        return
+    _copy_file(source, path)
+
+
+def _try_to_link(make_link: Callable[[], object]) -> bool:
+    """Make a link, and say whether that worked. Only a lack of space is an error."""
+    try:
+        make_link()
+    except OSError as error:
+        if error.errno in (errno.ENOSPC, errno.EDQUOT):  # A copy would need more room still.
+            raise
+        return False
+    return True
 
 
 def _copy_file(source: Path, path: Path) -> None:
+    """Copy a file's contents and its execute permissions."""
     shutil.copyfile(source, path)
     path.chmod(stat.S_IMODE(path.stat().st_mode) | (source.stat().st_mode & 0o111))
 
 
 def remove_file(path: Path) -> None:
+    """Remove a file if it exists, and try again for a while if it is in use."""
     retry_while_in_use(lambda: path.unlink(missing_ok=True))

@@ -1,11 +1,12 @@
 """Writes one generation: a folder that never changes once it has its name."""
 
 import hashlib
-import itertools
 import os
 import sys
+from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 import msgspec
@@ -16,6 +17,7 @@ from libshim.formats.receipt import (
     Link,
     LinkMethod,
     Receipt,
+    Section,
     read_receipt,
     read_receipt_file,
 )
@@ -38,6 +40,9 @@ HOOK_SOURCES = {
     "deferring.py": "deferring.py",
 }
 
+# The fields of a link that only say where its file was first found.
+_PROVENANCE_FIELDS = ("origin", "package", "version", "toolkit")
+
 # An activation script puts one folder on both the loader's path and Python's.
 _SITECUSTOMIZE_REDIRECT = f"""\
 # Written by libshim.
@@ -50,213 +55,277 @@ with open(__file__, "rb") as _file:
     exec(_file.read())
 """
 
+_CopiesByContent = dict[tuple[str, int, bool], Path]  # The key is `Link.content_key`.
+
 
 @dataclass(frozen=True)
 class GenerationWriter:
+    """The writer of the generation that one receipt describes."""
+
     place: Placement
     receipt: Receipt
 
     def find_existing(self) -> Path | None:
-        """A sound generation with the same contents, preferably the one in use."""
-        names = [name for name in list_names(self.place.root) if name.startswith(self._digest())]
-        folders = [self.place.root / name for name in names]
+        """Return an intact generation with the same contents, preferably the one in use."""
+        root = self.place.root
+        folders = [root / name for name in list_names(root) if name.startswith(self._digest)]
         folders.sort(key=lambda folder: folder != self.place.current_generation())
         return next(filter(self._is_intact, folders), None)
 
     def find_unused_path(self) -> Path:
-        digest = self._digest()
-        names = (f"{digest}-{number}" if number else digest for number in itertools.count())
-        return next(path for name in names if not os.path.lexists(path := self.place.root / name))
+        """Return a path for a new generation: its digest, with a number if that is taken."""
+        path = self.place.root / self._digest
+        number = 0
+        while os.path.lexists(path):
+            number += 1
+            path = self.place.root / f"{self._digest}-{number}"
+        return path
 
     def write(self, folder: Path) -> None:
+        """Write the generation under a temporary name, and rename it once it is whole."""
         scratch = files.temporary_path_for(folder)
         files.remove_tree(scratch)
         try:
             receipts = dict.fromkeys(RECEIPT_FILES, encode_json(self.receipt))
             for name, data in {**self._generated_files(), **receipts}.items():
                 files.write_new_file(scratch / name, data)
-            copies = self._reusable_copies()
-            for name, link in self._links_by_path().items():
-                source, key = self.place.from_recorded_path(link.source), link.content_key
-                if link.method != "symlink" and key in copies:
-                    # conda-pack garbles hard links between the files that it packs.
-                    is_near = sys.platform != "win32" and copies[key].is_relative_to(scratch)
-                    method: LinkMethod = "symlink" if is_near else "hardlink"
-                    files.link_or_copy(scratch / name, copies[key], method, relative=is_near)
-                else:
-                    relative = not os.path.isabs(link.source)
-                    files.link_or_copy(
-                        scratch / name,
-                        source,
-                        _effective_link_method(link, source),
-                        relative=relative,
-                    )
-                    if link.is_mended and link.method == "copy":
-                        _clear_executable_stack(scratch / name)
-                if not (scratch / name).is_symlink():
-                    copies[key] = scratch / name
+            self._write_links(scratch)
             files.rename(scratch, folder)
         finally:
             files.remove_tree(scratch)
 
     def relax_permissions(self, folder: Path) -> None:
-        theirs = {
-            folder / name
-            for name, link in self._links_by_path().items()
-            if sys.platform == "win32" and not Store.root_containing(Path(link.source))
-        }
-        files.relax_permissions(self.place.root, folder, *{*folder.rglob("*")} - theirs)
+        """Let every user of the environment read the generation in `folder`.
+
+        On Windows a hard link shares its original's flags, so links to files outside the store
+        are left as they are.
+        """
+        not_ours: set[Path] = set()
+        for name, link in self._links_by_path().items():
+            if sys.platform == "win32" and not Store.root_containing(Path(link.source)):
+                not_ours.add(folder / name)
+        ours = set(folder.rglob("*")) - not_ours
+        files.relax_permissions(self.place.root, folder, *ours)
+
+    def _write_links(self, scratch: Path) -> None:
+        """Make every link in `scratch`. A file that has to be copied is copied only once."""
+        copies = self._reusable_copies()
+        for name, link in self._links_by_path().items():
+            path = scratch / name
+            if link.method != "symlink" and link.content_key in copies:
+                _link_to_copy(path, copies[link.content_key], scratch)
+            else:
+                self._link_to_source(path, link)
+            if not path.is_symlink():
+                copies[link.content_key] = path
+
+    def _link_to_source(self, path: Path, link: Link) -> None:
+        """Make one link from its original file, and mend the copy if the receipt says so."""
+        source = self.place.from_recorded_path(link.source)
+        method = _effective_link_method(link, source)
+        files.link_or_copy(path, source, method, relative=not os.path.isabs(link.source))
+        if link.is_mended and link.method == "copy":
+            _clear_executable_stack(path)
 
     def _generated_files(self) -> dict[str, bytes]:
-        platform, activation = (
-            self.place.target.platform,
-            build_activation(self.place, self.receipt),
-        )
-        texts = {**read_hook_files(), **generation_files(activation)}
+        """Return, by path in the generation, every file that is neither a link nor a receipt.
+
+        Their order counts towards the digest.
+        """
+        platform = self.place.target.platform
+        activation = build_activation(self.place, self.receipt)
+        contents = {**read_hook_files(), **generation_files(activation)}
         if activation.starts_hook:
-            texts[f"{layout.COMPLETE_FOLDER}/sitecustomize.py"] = _SITECUSTOMIZE_REDIRECT.encode()
-        for section in self.receipt.sections if platform.system == "linux" else ():
-            lists = {
-                group.loader: _loader_needed_names(group, section.groups)
-                for group in section.groups
-            }
-            lists |= {bare: (behind,) for bare, behind in section.forwarders.items()}
-            for name, needed in lists.items():
-                path = f"{layout.PRIVATE_FOLDER}/{section.folder}/{name}"
-                texts[path] = build_loader_library(needed, platform.machine)
-            for name, text in section.texts.items():
-                texts[f"{layout.PRIVATE_FOLDER}/{section.folder}/{name}"] = os.fsencode(text)
-        return texts
+            redirect = f"{layout.COMPLETE_FOLDER}/sitecustomize.py"
+            contents[redirect] = _SITECUSTOMIZE_REDIRECT.encode()
+        if platform.system == "linux":
+            for section in self.receipt.sections:
+                contents.update(_generated_section_files(section, platform.machine))
+        return contents
 
     def _links_by_path(self) -> dict[str, Link]:
+        """Return every link by path in the generation: the consumers' own, then the shared."""
         links = private_links(self.receipt)
-        exported = self.receipt.exported
-        shared = {
-            layout.EXPORTED_FOLDER: exported,
-            layout.COMPLETE_FOLDER: exported | self.receipt.on_request,
+        shared_folders = {
+            layout.EXPORTED_FOLDER: self.receipt.exported,
+            layout.COMPLETE_FOLDER: self.receipt.exported | self.receipt.on_request,
         }
-        for place, owners in shared.items():
-            for name, owner in owners.items():
-                links[f"{place}/{name}"] = links[f"{layout.PRIVATE_FOLDER}/{owner}/{name}"]
+        for shared_folder, owners in shared_folders.items():
+            for name, section_folder in owners.items():
+                links[f"{shared_folder}/{name}"] = links[_private_path(section_folder, name)]
         return links
 
-    def _reusable_copies(self) -> dict[tuple[str, int, bool], Path]:
-        """A copy that the generation in use has made is shared, and not made again."""
+    def _reusable_copies(self) -> _CopiesByContent:
+        """Return the copies that the generation in use holds, to be shared and not made again."""
         folder = find_current_or_newest_generation(self.place.root)
-        receipt = read_receipt(folder) if folder else None
-        if not (folder and receipt):
+        if not folder:
             return {}
-        methods = {link.method for link in self._links_by_path().values()}
-        return {
-            link.content_key: folder / name
-            for name, link in private_links(receipt).items()
-            if link.method != "symlink"
-            and link.method in methods
-            and self._is_link_intact(folder / name, link)
-        }
+        receipt = read_receipt(folder)
+        if not receipt:
+            return {}
+        wanted_methods = {link.method for link in self._links_by_path().values()}
+        copies = {}
+        for name, link in private_links(receipt).items():
+            is_wanted_copy = link.method != "symlink" and link.method in wanted_methods
+            if is_wanted_copy and self._is_link_intact(folder / name, link):
+                copies[link.content_key] = folder / name
+        return copies
 
+    @cached_property
     def _digest(self) -> str:
-        """Of what it does. Where a file was first found changes nothing."""
+        """A digest of what the generation does. Where a file was first found changes nothing."""
         document = msgspec.to_builtins(self.receipt)
-        for link in (link for section in document["sections"] for link in section["links"]):
-            for key in ("origin", "package", "version", "toolkit"):
-                del link[key]
-        for group in (group for section in document["sections"] for group in section["groups"]):
-            del group["is_carried"]
-        return hashlib.sha256(ascii((document, self._generated_files())).encode()).hexdigest()[:10]
+        for section in document["sections"]:
+            for link in section["links"]:
+                for key in _PROVENANCE_FIELDS:
+                    del link[key]
+            for group in section["groups"]:
+                del group["is_carried"]
+        text = ascii((document, self._generated_files()))
+        return hashlib.sha256(text.encode()).hexdigest()[:10]
 
     def _is_intact(self, folder: Path) -> bool:
+        """Say whether a folder holds readable receipts, and all of this generation undamaged."""
         try:
-            return (
-                all(read_receipt_file(folder / name) for name in RECEIPT_FILES)
-                and all(
-                    (folder / name).read_bytes() == data
-                    for name, data in self._generated_files().items()
-                )
-                and all(
-                    self._is_link_intact(folder / name, link)
-                    for name, link in self._links_by_path().items()
-                )
-            )
+            for name in RECEIPT_FILES:
+                if not read_receipt_file(folder / name):
+                    return False
+            for name, data in self._generated_files().items():
+                if (folder / name).read_bytes() != data:
+                    return False
+            for name, link in self._links_by_path().items():
+                if not self._is_link_intact(folder / name, link):
+                    return False
         except OSError:
             return False
+        return True
 
     def _is_link_intact(self, path: Path, link: Link) -> bool:
+        """Say whether `path` is a symlink to the link's source, or a file of the right size."""
         source = self.place.from_recorded_path(link.source)
         if link.method != "symlink" and real_path(path).is_relative_to(real_path(self.place.root)):
-            path = real_path(path)  # A second name for a copy.
-        if os.path.islink(path):  # Its file may be out of reach for now.
+            path = real_path(path)  # It may be a second name for a copy.
+        if os.path.islink(path):  # Only its text counts: the file may be out of reach for now.
             return real_path(path) == real_path(source)
-        return os.path.isfile(path) and path.stat().st_size == link.size
+        return files.is_file_of_size(path, link.size)
+
+
+def _link_to_copy(path: Path, copy: Path, scratch: Path) -> None:
+    """Give a second name to a copy that lies in `scratch`, or in an earlier generation."""
+    # conda-pack garbles hard links between the files that it packs.
+    if sys.platform != "win32" and copy.is_relative_to(scratch):
+        files.link_or_copy(path, copy, "symlink", relative=True)
+    else:
+        files.link_or_copy(path, copy, "hardlink", relative=False)
 
 
 def _effective_link_method(link: Link, source: Path) -> LinkMethod:
-    """Windows deletes no read-only file, and all of a file's names share that flag. We may lift it
-    from the store's files, but not from anyone else's."""
-    if (
-        sys.platform == "win32"
-        and not os.access(source, os.W_OK)
-        and not Store.root_containing(source)
-    ):
+    """Return a link's method, or "copy" on Windows for a read-only file outside the store.
+
+    Windows deletes no read-only file, and all of a file's names share that flag. We may lift it
+    from the store's files, but not from anyone else's.
+    """
+    is_undeletable = sys.platform == "win32" and not os.access(source, os.W_OK)
+    if is_undeletable and not Store.root_containing(source):
         return "copy"
     return link.method
 
 
-def _loader_needed_names(group: Group, groups: Sequence[Group]) -> tuple[str, ...]:
-    """With the ordinary libraries below it, since some load only together with their users."""
-    below, names = {other.id: other for other in groups if other.is_needed}, [*group.names]
-    for name in names:
-        after = group.after if name in group.names else below[name].after
-        names += [other for other in after if other in below and other not in names]
-    return tuple(names)
-
-
-def read_hook_files() -> dict[str, bytes]:
-    """Returns the Python files of a generation, by name."""
-    folder = Path(loading.__file__).parent  # Some of them cannot be imported on Windows.
-    return {name: (folder / source).read_bytes() for name, source in HOOK_SOURCES.items()}
-
-
 def _clear_executable_stack(copy: Path) -> None:
+    """Edit our copy of a library so that it does not ask for an executable stack."""
     from libshim.binaries.elf import ElfReader
 
     with copy.open("r+b") as stream:
         ElfReader(copy, stream, copy.stat().st_size).clear_executable_stack()
 
 
+def _generated_section_files(section: Section, machine: str) -> dict[str, bytes]:
+    """Return a section's loader libraries, forwarders and texts, by path in the generation."""
+    needed_by_file = {}
+    for group in section.groups:
+        needed_by_file[group.loader] = _loader_needed_names(group, section.groups)
+    for bare_name, library in section.forwarders.items():
+        needed_by_file[bare_name] = (library,)
+
+    contents = {}
+    for name, needed in needed_by_file.items():
+        contents[_private_path(section.folder, name)] = build_loader_library(needed, machine)
+    for name, text in section.texts.items():
+        contents[_private_path(section.folder, name)] = os.fsencode(text)
+    return contents
+
+
+def _loader_needed_names(group: Group, groups: Sequence[Group]) -> tuple[str, ...]:
+    """Return what a group's loader library names: the group, then the ordinary libraries below it.
+
+    Some of those load only together with their users.
+    """
+    below = {other.id: other for other in groups if other.is_needed}
+    names = list(group.names)
+    queue = deque(group.names)
+    while queue:
+        name = queue.popleft()
+        owner = group if name in group.names else below[name]
+        new_names = [other for other in owner.after if other in below and other not in names]
+        names += new_names
+        queue += new_names
+    return tuple(names)
+
+
+def read_hook_files() -> dict[str, bytes]:
+    """Return the Python files of a generation, by name."""
+    folder = Path(loading.__file__).parent  # Some of them cannot be imported on Windows.
+    return {name: (folder / source).read_bytes() for name, source in HOOK_SOURCES.items()}
+
+
 def private_links(receipt: Receipt) -> dict[str, Link]:
-    """By path in the generation."""
-    return {
-        f"{layout.PRIVATE_FOLDER}/{section.folder}/{link.path}": link
-        for section in receipt.sections
-        for link in (*section.links, *section.data)
-    }
+    """Return the links in the consumers' own folders, data included, by path in the generation."""
+    links = {}
+    for section in receipt.sections:
+        for link in (*section.links, *section.data):
+            links[_private_path(section.folder, link.path)] = link
+    return links
+
+
+def _private_path(section_folder: str, name: str) -> str:
+    return f"{layout.PRIVATE_FOLDER}/{section_folder}/{name}"
 
 
 def build_activation(place: Placement, receipt: Receipt) -> Activation:
-    """A shell also watches each package whose libraries it exports."""
-    folders = {*receipt.exported.values(), *receipt.on_request.values()}
-    owners = (section.distribution for section in receipt.sections if section.folder in folders)
-    names = {name for name in owners if name and name.endswith(".dist-info")}
-    others = sorted(names - set(receipt.installed))
+    """Return what a shim's shell scripts are made from.
+
+    Besides the packages that the hook watches, a shell watches each whose libraries it exports.
+    """
+    exported_folders = set(receipt.exported.values())
+    complete_folders = exported_folders | set(receipt.on_request.values())
+    others = sorted(_dist_info_names(receipt, complete_folders) - set(receipt.installed))
+    other_prefixes = [name.lower().partition("-")[0] + "-" for name in others]
     return Activation(
         root=place.root,
         system=place.target.platform.system,
         prefix=place.target.path,
         sites=tuple(map(place.from_recorded_path, receipt.sites)),
-        watched_prefixes=(
-            *receipt.watched,
-            *(f"{name.lower().partition('-')[0]}-" for name in others),
-        ),
+        watched_prefixes=(*receipt.watched, *other_prefixes),
         installed_packages=(*receipt.installed, *others),
         starts_hook=bool(place.target.interpreter and not place.hook_folder),
         glibc={
-            layout.EXPORTED_FOLDER: _required_glibc(receipt, {*receipt.exported.values()}),
-            layout.COMPLETE_FOLDER: _required_glibc(receipt, folders),
+            layout.EXPORTED_FOLDER: _required_glibc(receipt, exported_folders),
+            layout.COMPLETE_FOLDER: _required_glibc(receipt, complete_folders),
         },
     )
 
 
-def _required_glibc(receipt: Receipt, folders: set[str]) -> Version:
-    versions = [section.glibc for section in receipt.sections if section.folder in folders]
+def _dist_info_names(receipt: Receipt, section_folders: set[str]) -> set[str]:
+    """Return the `.dist-info` names of the packages whose sections have these folders."""
+    names = set()
+    for section in receipt.sections:
+        name = section.distribution
+        if section.folder in section_folders and name and name.endswith(".dist-info"):
+            names.add(name)
+    return names
+
+
+def _required_glibc(receipt: Receipt, section_folders: set[str]) -> Version:
+    """Return the oldest glibc that can load the links of all the sections with these folders."""
+    versions = [section.glibc for section in receipt.sections if section.folder in section_folders]
     return max(versions, default=())

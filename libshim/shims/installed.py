@@ -20,17 +20,17 @@ from libshim.formats.receipt import (
     read_receipt_file,
 )
 from libshim.host.folders import glob_sorted, real_path
-from libshim.loader.model import LoadResult
-from libshim.loader.process import SimulatedProcess
 from libshim.loader.trace import SimulatedHook
 from libshim.model.need import Consumer, Need
 from libshim.model.options import Options
 from libshim.providers.provenance import ProvenanceReader
 from libshim.shims import layout, ledger, wiring
+from libshim.shims.files import is_file_of_size
 from libshim.shims.hook import loading, startup
 from libshim.shims.machines import requires_newer_glibc
 from libshim.shims.placement import Placement, can_move_into_environment
 from libshim.shims.pointer import find_current_or_newest_generation
+from libshim.shims.simulated_hook import simulate_hook
 
 
 @dataclass(frozen=True)
@@ -44,136 +44,159 @@ class _SectionCheck:
 
 @dataclass(frozen=True)
 class Shim:
+    """An installed shim, as this machine sees it: one generation and its receipt."""
+
     place: Placement
     generation: Path
     receipt: Receipt | None  # None if it is damaged, and so is its spare.
 
     @classmethod
     def load(cls, place: Placement | None) -> "Shim | None":
-        """Refuses one from a newer libshim."""
+        """Return the shim at a placement, if there is one. Refuse one from a newer libshim."""
         if not place:
             return None
-        ledger.read_ledger(place)
+        ledger.read_ledger(place)  # Raises if its format is newer.
         generation = find_current_or_newest_generation(place.root, place.pointer_name)
-        return cls(place, generation, read_receipt(generation)) if generation else None
+        if not generation:
+            return None
+        return cls(place, generation, read_receipt(generation))
+
+    @property
+    def sections(self) -> tuple[Section, ...]:
+        """The receipt's sections, or none if it is damaged."""
+        return self.receipt.sections if self.receipt else ()
 
     @property
     def options(self) -> Options:
-        """With no receipt, the files tell: a library of no toolkit has a loader to itself."""
+        """The options that the fix was made with.
+
+        With no receipt, the files tell the needs: a library of no toolkit has a loader to itself.
+        """
         if self.receipt:
             return decode_options(self.receipt.options)
         files = glob_sorted(self.generation, f"{layout.PRIVATE_FOLDER}/*/*")
         needs = []
         for file in files:
             if file.with_name(f"load-{file.name}.so") in files:
-                needs.append(
-                    Need(file.name, origin="named", owner=file.parent.name, is_evident=None)
-                )
+                need = Need(file.name, origin="named", owner=file.parent.name, is_evident=None)
+                needs.append(need)
         return Options(needs=tuple(needs))
 
     @cached_property
     def is_from_other_machine(self) -> bool:
-        """Says whether it was made on another kind of machine, and this kind has no fix yet."""
+        """Whether the fix was made on another kind of machine, and this kind has none yet."""
         return self.pointer.is_borrowed_by(startup.machine_kind()) or self.is_unloadable_legacy_fix
 
     @cached_property
     def is_unloadable_legacy_fix(self) -> bool:
-        """Says whether it cannot load here, and has a hook from before hooks could stand aside."""
-        return bool(
-            self.receipt and self.receipt.format < 3 and requires_newer_glibc(self.generation)
-        )
+        """Whether the fix cannot load here, and has a hook from before hooks could stand aside."""
+        if not self.receipt or self.receipt.format >= 3:
+            return False
+        return requires_newer_glibc(self.generation)
 
     @property
     def pointer(self) -> Pointer:
+        """The pointer that this process follows, read afresh."""
         return Pointer.read(self.place.root / self.place.pointer_name)
 
     def is_same_build(self, section: Section) -> bool:
-        """Says whether the package that a section was made for is still installed."""
-        return not loading.describe_replaced_consumer(
-            str(self.generation), msgspec.to_builtins(section)
-        )
+        """Say whether the package that a section was made for is still installed."""
+        fields = msgspec.to_builtins(section)
+        return not loading.describe_replaced_consumer(str(self.generation), fields)
 
     def is_glibc_compatible(self, section: Section) -> bool:
+        """Say whether this machine's glibc is new enough for a section's links."""
         return not loading.needs_newer_glibc(msgspec.to_builtins(section))
 
     def is_provided_by_system(self, section: Section) -> bool:
-        """Says whether this machine's distribution has installed what a section stands in for."""
-        folder = str(self.section_folder(section))
-        return section.defers_to_system and loading.system_has_libraries(
-            folder, list(section.lacked)
-        )
+        """Say whether this machine's distribution has installed what a section stands in for."""
+        if not section.defers_to_system:
+            return False
+        return loading.system_has_libraries(str(self.section_folder(section)), list(section.lacked))
 
     def find_section(self, consumer: str) -> Section | None:
-        sections = self.receipt.sections if self.receipt else ()
-        return next((section for section in sections if section.consumer == consumer), None)
+        """Return the section of the consumer with this name, if it has one."""
+        return next((section for section in self.sections if section.consumer == consumer), None)
 
     def section_folder(self, section: Section) -> Path:
         return self.generation / layout.PRIVATE_FOLDER / section.folder
 
     def links(self) -> Iterator[tuple[Section, Link]]:
-        for section in self.receipt.sections if self.receipt else ():
+        """Yield each link of the receipt, with its section."""
+        for section in self.sections:
             for link in section.links:
                 yield section, link
 
     def register_provenance(self, provenance: ProvenanceReader) -> None:
+        """Tell `provenance` the release of each unchanged copy or hard link in the generation."""
         for section, link in self.links():
             path = self.section_folder(section) / link.path
-            is_unchanged = os.path.isfile(path) and path.stat().st_size == link.size
-            if is_unchanged and not path.is_symlink():
+            if is_file_of_size(path, link.size) and not path.is_symlink():
                 provenance.register_release(path, link.package, link.version, link.toolkit)
 
     def linked_files(self) -> dict[str, dict[str, Path]]:
-        """By consumer, the file behind each name. With no receipt, the links themselves tell."""
-        kept: dict[str, dict[str, Path]] = {}
+        """Return, by consumer, the file behind each name, leaving out the files that are gone."""
+        linked = self._files_in_receipt() if self.receipt else self._files_behind_links()
+        existing = {}
+        for consumer, files in linked.items():
+            existing[consumer] = {
+                name: file for name, file in files.items() if os.path.isfile(file)
+            }
+        return existing
+
+    def _files_in_receipt(self) -> dict[str, dict[str, Path]]:
+        """Return, by consumer, each link's original, or our copy if the original is not whole.
+
+        The distribution packages of another kind of machine are left out.
+        """
+        linked: dict[str, dict[str, Path]] = {}
         for section, link in self.links():
             if link.package and link.package.is_distro_package and self.is_from_other_machine:
                 continue
-            source, copy = (
-                self.place.from_recorded_path(link.source),
-                self.section_folder(section) / link.path,
-            )
-            is_whole = os.path.exists(source) and source.stat().st_size >= link.size
-            file = source if is_whole or copy.is_symlink() else copy
-            kept.setdefault(section.consumer, {})[copy.name] = file
-        if not self.receipt:
-            for folder in glob_sorted(self.generation, f"{layout.PRIVATE_FOLDER}/*"):
-                paths = [p for depth in ("*", "*/*", "*/*/*") for p in glob_sorted(folder, depth)]
-                kept[folder.name] = {
-                    p.name: real_path(p) for p in paths if not p.name.startswith("load-")
-                }
-        return {
-            consumer: {name: file for name, file in files.items() if os.path.isfile(file)}
-            for consumer, files in kept.items()
-        }
+            source = self.place.from_recorded_path(link.source)
+            path = self.section_folder(section) / link.path
+            is_source_whole = os.path.exists(source) and source.stat().st_size >= link.size
+            file = source if is_source_whole or path.is_symlink() else path
+            linked.setdefault(section.consumer, {})[path.name] = file
+        return linked
+
+    def _files_behind_links(self) -> dict[str, dict[str, Path]]:
+        """Return, by consumer, where the links on the disk lead. This needs no receipt."""
+        linked = {}
+        for folder in glob_sorted(self.generation, f"{layout.PRIVATE_FOLDER}/*"):
+            files = {}
+            for pattern in ("*", "*/*", "*/*/*"):
+                for path in glob_sorted(folder, pattern):
+                    if not path.name.startswith("load-"):
+                        files[path.name] = real_path(path)
+            linked[folder.name] = files
+        return linked
 
     def list_problems(self) -> list[str]:
-        """Why `libshim fix` should be run again, in the words that the hook would use."""
-        sections = self.receipt.sections if self.receipt else ()
-        problems = [
-            *(self._check_section(section).problem for section in sections),
-            self._hook_problem,
-        ]
+        """Return why `libshim fix` should be run again, in the words that the hook would use."""
+        problems = [self._check_section(section).problem for section in self.sections]
+        problems.append(self._hook_problem)
         return list(dict.fromkeys(filter(None, problems)))
 
     def is_stale(self) -> bool:
-        """Whether the packages are no longer those that it was made for."""
-        receipt, generation = msgspec.to_builtins(self.receipt), str(self.generation)
-        return bool(receipt) and (
-            sorted(loading.find_watched_packages(generation, receipt)) != list(receipt["installed"])
-            or any(
-                loading.describe_replaced_consumer(generation, section)
-                for section in receipt["sections"]
-            )
-        )
+        """Say whether the installed packages differ from those that the fix was made for."""
+        if not self.receipt:
+            return False
+        fields = msgspec.to_builtins(self.receipt)
+        installed = loading.find_watched_packages(str(self.generation), fields)
+        if sorted(installed) != list(self.receipt.installed):
+            return True
+        return not all(map(self.is_same_build, self.sections))
 
     def is_hook_working(self) -> bool:
         return not self._hook_problem
 
     @cached_property
     def _hook_problem(self) -> str | None:
-        """Why an import does not get this fix at all."""
+        """The reason why an import does not get this fix at all, if there is one."""
         path = self.generation / RECEIPT_FILE
-        if not (receipt := read_receipt_file(path)):
+        receipt = read_receipt_file(path)
+        if not receipt:
             return f"`{path}` is damaged or gone"
         if can_move_into_environment(self.place):
             return "it was made while this environment was read-only, and has no import hook"
@@ -182,50 +205,33 @@ class Shim:
         return None
 
     def preloads_own_copies(self, host: Consumer, guest: Consumer) -> bool:
-        """Whether `guest`, imported after `host`, is given its own copies of what it links."""
+        """Say whether `guest`, imported after `host`, is given its own copies of what it links."""
         section = self.find_section(host.name)
-        guests = (
-            self._check_section(section).conflicting_modules
-            if section and self.is_hook_working()
-            else []
-        )
-        return guest.location.name in guests
+        if not (section and self.is_hook_working()):
+            return False
+        return guest.location.name in self._check_section(section).conflicting_modules
 
     def hook_for(self, consumer: Consumer) -> SimulatedHook:
-        """The import hook, for the loader model."""
+        """Return what the import hook does for a consumer, for the loader model."""
         section = self.find_section(consumer.name)
-        groups = (
-            self._check_section(section).safe_groups if section and self.is_hook_working() else None
-        )
-        if not section or groups is None:
+        if not (section and self.is_hook_working()):
             return SimulatedHook()
-        if real_path(self.place.from_recorded_path(section.site)) != real_path(
-            consumer.location.parent
-        ):
+        groups = self._check_section(section).safe_groups
+        if groups is None:
             return SimulatedHook()
-        folder = self.section_folder(section)
-
-        def is_shadowed(process: SimulatedProcess, name: str) -> bool:
-            found = process.find(name)
-            return not found or found.place.path.parent != folder
-
-        def prepare(process: SimulatedProcess) -> list[LoadResult]:
-            if self.place.target.platform.system == "windows":
-                process.add_directory(folder)
-                shadowed = [g for g in groups if any(is_shadowed(process, n) for n in g.names)]
-                names = (name for group in shadowed for name in group.names)
-                return [
-                    process.import_module(folder / n) for n in names if not process.find_loaded(n)
-                ]
-            opened = [g for g in groups if loading.is_loaded_directly(msgspec.to_builtins(g))]
-            return [process.open(str(folder / group.loader)) for group in opened]
-
-        has_tools = any(link.path in v.links for v in section.variables for link in section.links)
-        return SimulatedHook(prepare, folder if has_tools else None)
+        fixed_site = self.place.from_recorded_path(section.site)
+        if real_path(fixed_site) != real_path(consumer.location.parent):
+            return SimulatedHook()
+        system = self.place.target.platform.system
+        return simulate_hook(section, groups, self.section_folder(section), system)
 
     def _check_section(self, section: Section) -> _SectionCheck:
-        receipt, fields = msgspec.to_builtins(self.receipt), msgspec.to_builtins(section)
-        receipt["installed"] = list(receipt["installed"])
-        problem, groups, guests = loading.check_section(str(self.generation), receipt, fields)
-        safe = None if groups is None else msgspec.convert(groups, list[Group])
-        return _SectionCheck(problem, safe, list(guests))
+        """Run the import hook's own check of a section."""
+        receipt_fields = msgspec.to_builtins(self.receipt)
+        # The hook compares this with a list, as it would be if it were read from JSON.
+        receipt_fields["installed"] = list(receipt_fields["installed"])
+        problem, groups, conflicting = loading.check_section(
+            str(self.generation), receipt_fields, msgspec.to_builtins(section)
+        )
+        safe_groups = None if groups is None else msgspec.convert(groups, list[Group])
+        return _SectionCheck(problem, safe_groups, list(conflicting))

@@ -35,6 +35,7 @@ TEMPORARY_PREFIX = ".tmp-libshim-"  # Begins the name of whatever is half writte
 
 
 def is_generation_name(name: str) -> bool:
+    """Say whether a name is a generation's: a digest, perhaps with a number after it."""
     return bool(re.fullmatch(r"[0-9a-f]{10}(-[0-9]+)?", name))
 
 
@@ -44,3 +45,8 @@ def list_generations(root: Path) -> list[Path]:
 
 def list_trial_pointers(root: Path) -> list[Path]:
     return [root / name for name in list_names(root) if name.startswith(TRIAL_POINTER_PREFIX)]
+
+
+def list_pointers(root: Path) -> list[Path]:
+    """Return the path of `current`, whether or not it exists, and then each trial's pointer."""
+    return [root / POINTER_FILE, *list_trial_pointers(root)]

@@ -1,4 +1,7 @@
-"""The files and folders that a shim has outside its root. Each is entered before it is made."""
+"""Writes and removes the files and folders that a shim has outside its root.
+
+Each is entered in the ledger before it is made.
+"""
 
 import os
 import re
@@ -19,6 +22,11 @@ _VERSION_FOLDER = re.compile(r"(python|pypy)3\.?\d+t?", re.IGNORECASE)
 _OWNERSHIP_MARKER = "Written by libshim"
 
 
+def read_ledger(place: Placement) -> Ledger:
+    """Return a shim's ledger. It is empty if the file is absent or damaged."""
+    return read_ledger_file(place.root / layout.LEDGER_FILE)
+
+
 def install(place: Placement, contents: Mapping[Path, bytes]) -> bool:
     """Write these files in order, remove our outdated ones, and say if anything changed."""
     for path in contents:
@@ -28,19 +36,49 @@ def install(place: Placement, contents: Mapping[Path, bytes]) -> bool:
                 f"`{path}` is in the way, and libshim did not write it",
                 hint="rename or remove that file, then run `libshim fix` again.",
             )
-    ledger = read_ledger(place)
-    folders = [folder for path in contents for folder in reversed(path.parents)]
-    folders += [path.parent / "__pycache__" for path in contents if path.suffix == ".py"]
-    absent = [place.to_recorded_path(folder) for folder in folders if not os.path.lexists(folder)]
-    ledger = Ledger(
-        files=tuple(dict.fromkeys([*ledger.files, *map(place.to_recorded_path, contents)])),
-        folders=tuple(dict.fromkeys([*ledger.folders, *absent])),
-    )
-    files.write_atomically(place.root / layout.LEDGER_FILE, encode_json(ledger))
+    ledger = _enter_in_ledger(place, contents)
     written = [files.write_atomically(path, data) for path, data in contents.items()]
     files.relax_permissions(*map(place.from_recorded_path, ledger.folders))
     removed = _remove_files(_find_outdated_files(place, contents))
     return any(written) or bool(removed)
+
+
+def is_installed(place: Placement) -> bool:
+    """Say whether any file of a shim's is left outside its root."""
+    return any(map(_exists_and_is_ours, _find_installed_files(place)))
+
+
+def uninstall(place: Placement) -> None:
+    """Remove a shim's files outside its root, and the folders that were made for them."""
+    ledger = read_ledger(place)
+    removed = _remove_files(_find_installed_files(place))
+    folders = set(map(place.from_recorded_path, ledger.folders))
+    for path in removed:
+        if path.suffix == ".pyc":
+            folders.add(path.parent)
+        # With no ledger, the folders of conda's scripts are taken to be ours.
+        if not ledger.files and path.stem == "libshim":
+            folders.update(path.parents[:3])
+    for folder in sorted(folders, reverse=True):
+        is_real_folder = os.path.isdir(folder) and not os.path.islink(folder)
+        if is_real_folder and not os.listdir(folder):  # Something else may have come to use it.
+            folder.rmdir()
+
+
+def _enter_in_ledger(place: Placement, paths: Collection[Path]) -> Ledger:
+    """Add these files, and the folders that they will bring about, to the ledger. Return it."""
+    before = read_ledger(place)
+    folders: list[Path] = []
+    for path in paths:
+        folders += reversed(path.parents)
+    folders += [path.parent / "__pycache__" for path in paths if path.suffix == ".py"]
+    absent = [folder for folder in folders if not os.path.lexists(folder)]
+    ledger = Ledger(
+        files=tuple(dict.fromkeys([*before.files, *map(place.to_recorded_path, paths)])),
+        folders=tuple(dict.fromkeys([*before.folders, *map(place.to_recorded_path, absent)])),
+    )
+    files.write_atomically(place.root / layout.LEDGER_FILE, encode_json(ledger))
+    return ledger
 
 
 def _find_outdated_files(place: Placement, wanted: Collection[Path]) -> list[Path]:
@@ -85,65 +123,64 @@ def _is_for_another_python(folder: Path, place: Placement) -> bool:
 
 
 def _find_installed_files(place: Placement) -> list[Path]:
-    """Also by their names, in case the ledger is damaged or gone."""
-    paths, target = list(map(place.from_recorded_path, read_ledger(place).files)), place.target
-    sites = [place.hook_folder] if place.hook_folder else []
+    """Return the files that the ledger lists, and those that are named as ours are.
+
+    The names matter when the ledger is damaged or gone.
+    """
+    target = place.target
+    paths = list(map(place.from_recorded_path, read_ledger(place).files))
+    sites = []
+    if place.hook_folder:
+        sites.append(place.hook_folder)
     if place.root.parent == target.path:
         sites += glob_sorted(target.path, "lib/python*/site-packages")
         sites += glob_sorted(target.path, "Lib/site-packages")
         paths += glob_sorted(target.path, "etc/conda/*activate.d/libshim.*")
+    known_modules = [path for path in paths if path.suffix == ".py"]
+
     # A user's site-packages holds the hooks of other environments too.
-    hooks = [(site, "_libshim_*" if place.is_in_environment else place.hook_name) for site in sites]
-    hooks += [(path.parent, path.stem) for path in paths if path.suffix == ".py"]
-    for site, name in hooks:
-        paths += glob_sorted(site, f"{name}.*") + glob_sorted(site, f"__pycache__/{name}.*")
+    hook_pattern = "_libshim_*" if place.is_in_environment else place.hook_name
+    for site in sites:
+        paths += _files_of_module(site, hook_pattern)
+    for module in known_modules:
+        paths += _files_of_module(module.parent, module.stem)
     return list(dict.fromkeys(paths))
 
 
-def is_installed(place: Placement) -> bool:
-    return any(
-        os.path.lexists(path) and _is_written_by_libshim(path)
-        for path in _find_installed_files(place)
-    )
-
-
-def uninstall(place: Placement) -> None:
-    ledger = read_ledger(place)
-    removed = _remove_files(_find_installed_files(place))
-    folders = {*map(place.from_recorded_path, ledger.folders)}
-    folders |= {path.parent for path in removed if path.suffix == ".pyc"}
-    if not ledger.files:  # Then the folders of conda's scripts are taken to be ours.
-        folders |= {f for path in removed if path.stem == "libshim" for f in path.parents[:3]}
-    for folder in sorted(folders, reverse=True):
-        if os.path.isdir(folder) and not os.path.islink(folder) and not os.listdir(folder):
-            folder.rmdir()  # Unless something else has come to use it.
+def _files_of_module(folder: Path, name: str) -> list[Path]:
+    """Return a module's source, startup files and bytecode. `name` may be a glob pattern."""
+    return glob_sorted(folder, f"{name}.*") + glob_sorted(folder, f"__pycache__/{name}.*")
 
 
 def _remove_files(paths: Iterable[Path]) -> list[Path]:
-    """A `.pth` file whose module is gone prints a traceback at every start, so it goes first."""
+    """Remove those of these files that libshim wrote, and return them.
+
+    Modules go last: a `.pth` file whose module is gone prints a traceback at every start.
+    """
     removed = []
     for path in sorted(paths, key=lambda path: path.suffix == ".py"):
         files.temporary_path_for(path).unlink(missing_ok=True)
-        if os.path.lexists(path) and _is_written_by_libshim(path):
+        if _exists_and_is_ours(path):
             files.remove_file(path)
             removed.append(path)
     return removed
 
 
+def _exists_and_is_ours(path: Path) -> bool:
+    return os.path.lexists(path) and _is_written_by_libshim(path)
+
+
 def _is_written_by_libshim(path: Path) -> bool:
+    """Say whether a file has a hook's name, has been emptied, or says that libshim wrote it."""
     is_emptied = os.path.isfile(path) and not os.path.getsize(path)
-    return (
-        bool(_HOOK_FILE.fullmatch(path.name))
-        or is_emptied
-        or _OWNERSHIP_MARKER in read_text_or_empty(path)
-    )
+    if _HOOK_FILE.fullmatch(path.name) or is_emptied:
+        return True
+    return _OWNERSHIP_MARKER in read_text_or_empty(path)
 
 
 def _source_of_bytecode(path: Path) -> Path:
-    is_bytecode = path.suffix == ".pyc"
-    return path.parent.with_name(path.name.partition(".")[0] + ".py") if is_bytecode else path
-
-
-def read_ledger(place: Placement) -> Ledger:
-    """Return a shim's ledger. It is empty if the file is absent or damaged."""
-    return read_ledger_file(place.root / layout.LEDGER_FILE)
+    """Return the module that a `.pyc` file was compiled from, and any other path as it is."""
+    if path.suffix != ".pyc":
+        return path
+    module_name = path.name.partition(".")[0]
+    return path.parent.with_name(f"{module_name}.py")

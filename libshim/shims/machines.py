@@ -1,4 +1,4 @@
-"""One environment holds a fix for each kind of machine that shares it."""
+"""Lets one environment hold a fix for each kind of machine that shares it."""
 
 from contextlib import suppress
 from pathlib import Path
@@ -17,7 +17,7 @@ from libshim.shims.hook.startup import machine_kind
 
 
 def build_pointer(generation: Path, receipt: Receipt) -> Pointer:
-    """Returns the pointer that gives this kind of machine a new generation.
+    """Return the pointer that gives this kind of machine a new generation.
 
     Every other machine keeps what it has, unless all the packages that it was made for are gone.
     """
@@ -38,7 +38,7 @@ def build_pointer(generation: Path, receipt: Receipt) -> Pointer:
 
 
 def glibc_needed_by(files: list[Path], inspector: Inspector) -> Version:
-    """Returns the oldest glibc that can load all these files, or `()` if any can."""
+    """Return the oldest glibc that can load all these files, or `()` if any can."""
     needed: list[Version] = [()]
     for file in files:
         with suppress(BadBinary):
@@ -48,7 +48,7 @@ def glibc_needed_by(files: list[Path], inspector: Inspector) -> Version:
 
 
 def requires_newer_glibc(generation: Path) -> bool:
-    """Says whether a generation needs a newer glibc than this machine's, by reading its files.
+    """Say whether a generation needs a newer glibc than this machine's, by reading its files.
 
     Nothing else tells which machine a fix was made on, if that was before receipt format 3.
     """
@@ -57,27 +57,36 @@ def requires_newer_glibc(generation: Path) -> bool:
 
 
 def _must_keep_default(before: Pointer, root: Path, by_kind: dict[str, str]) -> bool:
-    """Says whether the default has to stay, since machines with no fix of their own rely on it."""
+    """Say whether the default has to stay, since machines with no fix of their own rely on it."""
     if not _is_still_applicable(root, before.default):
         return False
     if before.default in before.by_machine_kind.values():
         others = [name for kind, name in by_kind.items() if kind != machine_kind()]
         return before.default in others
-    # An earlier release made it, on a machine that is known only not to be any that has a line.
+    # An earlier release made the default. All that is known of the machine that it was made on is
+    # that its kind has no line in the pointer.
     return machine_kind() in before.by_machine_kind or requires_newer_glibc(root / before.default)
 
 
 def _is_still_applicable(root: Path, name: str) -> bool:
-    receipt = read_receipt(root / name) if layout.is_generation_name(name) else None
+    """Say whether a generation has a receipt, and has not lost every package that it serves."""
+    if not layout.is_generation_name(name):
+        return False
+    receipt = read_receipt(root / name)
     if not receipt:
         return False
-    sections = msgspec.to_builtins(receipt)["sections"]
-    replaced = [
-        loading.describe_replaced_consumer(str(root / name), section) for section in sections
-    ]
-    return not (replaced and all(replaced))
+    if not receipt.sections:
+        return True
+    for section in receipt.sections:
+        if not loading.describe_replaced_consumer(str(root / name), msgspec.to_builtins(section)):
+            return True
+    return False
 
 
 def _modules_of(receipt: Receipt | None) -> set[str]:
-    sections = receipt.sections if receipt else ()
-    return {module for section in sections for module in section.modules}
+    """Return the imports that a receipt serves."""
+    modules: set[str] = set()
+    if receipt:
+        for section in receipt.sections:
+            modules.update(section.modules)
+    return modules

@@ -1,4 +1,4 @@
-"""Where a target's shim goes: inside the environment, or on the user's side if it is read-only."""
+"""Chooses where a shim goes: in its environment, or on the user's side if that is read-only."""
 
 import hashlib
 import os
@@ -19,114 +19,134 @@ TRIAL_VARIABLE = "LIBSHIM_TRIAL"  # Holds the ID of the trial that a process fol
 
 @dataclass(frozen=True)
 class Placement:
+    """A place where a target's shim is, or could be."""
+
     target: Target
     root: Path
     hook_folder: Path | None  # None where no import hook can be installed.
     is_in_environment: bool
-    trial_pointer_name: str | None = (
-        None  # The name of the pointer of a fix on trial. See `staging`.
-    )
+    # The name of the pointer of the trial that this process follows, if any. See `staging.Trial`.
+    trial_pointer_name: str | None = None
 
     @property
     def pointer_name(self) -> str:
-        """The one that is read."""
+        """The name of the pointer to read: the trial's once that exists, or else `current`."""
         if self.trial_pointer_name and os.path.exists(self.root / self.trial_pointer_name):
             return self.trial_pointer_name
         return layout.POINTER_FILE
 
     @property
     def hook_name(self) -> str:
-        """A user's and an administrator's are imported by one process, so their names differ."""
-        digits = compute_target_id(self.target)
-        return f"_libshim_{digits[:8] if self.is_in_environment else digits[-8:]}"
+        """The name of the import hook's module.
+
+        One process may import both a user's hook and an administrator's, so their names differ.
+        """
+        target_id = compute_target_id(self.target)
+        digits = target_id[:8] if self.is_in_environment else target_id[-8:]
+        return f"_libshim_{digits}"
 
     def current_generation(self) -> Path | None:
-        """The one in use."""
+        """Return the generation that the pointer names for this machine."""
         return generation_in_use(self.root, self.pointer_name)
 
     def to_recorded_path(self, path: Path) -> str:
-        """Relative where both ends move with the environment."""
-        if (
-            self.is_in_environment
-            and path.is_relative_to(self.target.path)
-            and self.target.kind != "system"
-        ):
+        """Return a path as it is stored: relative to the root if both move with the environment."""
+        can_move = self.is_in_environment and self.target.kind != "system"
+        if can_move and path.is_relative_to(self.target.path):
             return Path(os.path.relpath(path, self.root)).as_posix()
         return str(path)
 
     def from_recorded_path(self, recorded: str) -> Path:
+        """Return the absolute path that a stored one stands for."""
         return Path(os.path.normpath(self.root / recorded))
 
 
 def compute_target_id(target: Target) -> str:
-    """Two system Pythons can share a prefix, but not their site-packages."""
-    path = (
-        target.interpreter.site if target.interpreter and target.kind == "system" else target.path
-    )
+    """Return a digest, in hexadecimal, of the path that identifies a target."""
+    path = target.path
+    if target.interpreter and target.kind == "system":
+        # Two system Pythons can share a prefix, but not their site-packages.
+        path = target.interpreter.site
     return hashlib.sha256(os.fsencode(os.path.normcase(path))).hexdigest()
 
 
 def list_placements(target: Target, host: Host) -> list[Placement]:
-    """Everywhere that the target may have a shim. The user's own comes first."""
-    python = target.interpreter
-    label = re.sub(r"[^\w.-]+", "_", target.path.name, flags=re.ASCII)[:30]
-    users_root = (
-        real_path(host.data_directory) / "shims" / f"{label}-{compute_target_id(target)[:12]}"
-    )
-    users = Placement(
-        target, users_root, python.user_site if python else None, is_in_environment=False
-    )
+    """Return every place where a target may have a shim. The user's own comes first."""
+    places = [_placement_for_user(target, host)]
+    if in_environment := _placement_in_environment(target):
+        places.append(in_environment)
     trial_id = host.variables.get(TRIAL_VARIABLE)
-    trial = f"{layout.TRIAL_POINTER_PREFIX}-{trial_id}" if trial_id else None
-    return [
-        replace(place, trial_pointer_name=trial)
-        for place in (users, _placement_in_environment(target))
-        if place
-    ]
+    if not trial_id:
+        return places
+    pointer_name = f"{layout.TRIAL_POINTER_PREFIX}-{trial_id}"
+    return [replace(place, trial_pointer_name=pointer_name) for place in places]
+
+
+def _placement_for_user(target: Target, host: Host) -> Placement:
+    """Return the place for a target's shim in the user's own data folder."""
+    label = re.sub(r"[^\w.-]+", "_", target.path.name, flags=re.ASCII)[:30]
+    root = real_path(host.data_directory) / "shims" / f"{label}-{compute_target_id(target)[:12]}"
+    hook_folder = target.interpreter.user_site if target.interpreter else None
+    return Placement(target, root, hook_folder, is_in_environment=False)
 
 
 def _placement_in_environment(target: Target) -> Placement | None:
-    if not (python := target.interpreter):
+    """Return the place for a shim inside a target, or None if the target has no Python."""
+    python = target.interpreter
+    if not python:
         return None
-    home = python.site if target.kind == "system" else target.path
-    return Placement(target, home / SHIM_FOLDER_NAME, python.site, is_in_environment=True)
+    parent = python.site if target.kind == "system" else target.path
+    return Placement(target, parent / SHIM_FOLDER_NAME, python.site, is_in_environment=True)
 
 
 def find_active_placement(target: Target, host: Host) -> Placement | None:
-    """Or else one that would be, but for a damaged pointer."""
-    places = sorted(
-        list_placements(target, host), key=lambda place: place.pointer_name == layout.POINTER_FILE
-    )
-    whole = (place for place in places if place.current_generation())
-    damaged = (place for place in places if find_current_or_newest_generation(place.root))
-    return next(whole, None) or next(damaged, None)
+    """Return the place of the shim in effect, or of one that would be but for a damaged pointer."""
+    places = list_placements(target, host)
+    places.sort(key=lambda place: place.pointer_name == layout.POINTER_FILE)  # A trial's first.
+    for place in places:
+        if place.current_generation():
+            return place
+    for place in places:
+        if find_current_or_newest_generation(place.root):
+            return place
+    return None
 
 
 def choose_writable_placement(target: Target, host: Host) -> Placement:
-    users, *others = list_placements(target, host)
-    if users.current_generation() and not can_move_into_environment(users):
-        return users
-    return next(filter(is_writable, others), users)
+    """Return where to write a fix: in the environment if possible, or else on the user's side.
+
+    A shim that is already on the user's side stays there, unless moving gains it an import hook.
+    """
+    for_user, *others = list_placements(target, host)
+    if for_user.current_generation() and not can_move_into_environment(for_user):
+        return for_user
+    return next(filter(is_writable, others), for_user)
 
 
 def can_move_into_environment(place: Placement) -> bool:
-    """It has no import hook because its environment was read-only, and that is so no longer."""
-    inside = None if place.hook_folder else _placement_in_environment(place.target)
-    return bool(inside and is_writable(inside))
+    """Say whether a shim lacks an import hook, and its environment has since become writable."""
+    if place.hook_folder:
+        return False
+    in_environment = _placement_in_environment(place.target)
+    return in_environment is not None and is_writable(in_environment)
 
 
 def is_writable(place: Placement) -> bool:
+    """Say whether a working shim, with its import hook, can be written at a place."""
     if place.target.platform.system == "linux" and DYNAMIC_STRING_TOKEN.search(str(place.root)):
         return False  # glibc would expand `$ORIGIN` in the path of a loader library.
-    folders = [place.root, *([place.hook_folder] if place.hook_folder else [])]
-    return all(_can_create_in(folder) for folder in folders)
+    if not _can_create_in(place.root):
+        return False
+    return not place.hook_folder or _can_create_in(place.hook_folder)
 
 
 def _can_create_in(folder: Path) -> bool:
+    """Say whether we may write in a folder or, if it is absent, in its nearest existing parent."""
     existing = next(path for path in (folder, *folder.parents) if os.path.exists(path))
     if os.name != "nt":
         return os.access(existing, os.W_OK | os.X_OK)
-    try:  # `os.access` does not read access lists. This opens the folder and changes nothing.
+    # `os.access` does not read Windows' access lists. This opens the folder and changes nothing.
+    try:
         os.utime(existing, ns=(existing.stat().st_atime_ns, existing.stat().st_mtime_ns))
     except OSError:
         return False

@@ -10,26 +10,28 @@ from libshim.shims.hook.startup import machine_kind
 
 
 def generation_in_use(root: Path, pointer: str = layout.POINTER_FILE) -> Path | None:
-    """Returns the generation that this machine uses."""
+    """Return the generation that this machine uses."""
     name = Pointer.read(root / pointer).generation_for(machine_kind())
     return root / name if layout.is_generation_name(name) else None
 
 
 def generations_in_use(root: Path, pointer: str = layout.POINTER_FILE) -> list[Path]:
-    """Returns the generations that any kind of machine uses."""
-    read = Pointer.read(root / pointer)
-    names = dict.fromkeys([read.default, *read.by_machine_kind.values()])
+    """Return the generations that any kind of machine uses."""
+    contents = Pointer.read(root / pointer)
+    names = dict.fromkeys([contents.default, *contents.by_machine_kind.values()])
     return [root / name for name in names if layout.is_generation_name(name)]
 
 
 def find_current_or_newest_generation(
     root: Path, pointer: str = layout.POINTER_FILE
 ) -> Path | None:
-    """Returns the generation in use or, if the pointer is damaged, the newest with a receipt."""
+    """Return the generation in use or, if the pointer is damaged, the newest with a receipt."""
     named = generation_in_use(root, pointer)
     if named and os.path.isdir(named):
         return named
-    receipts = [
-        path for folder in layout.list_generations(root) for path in glob_sorted(folder, "*.json")
-    ]
-    return max(receipts, key=os.path.getmtime).parent if receipts else named
+    receipts = []
+    for generation in layout.list_generations(root):
+        receipts += glob_sorted(generation, "*.json")
+    if not receipts:
+        return named
+    return max(receipts, key=os.path.getmtime).parent

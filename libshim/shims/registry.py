@@ -1,4 +1,4 @@
-"""The shims that this account has made, for `status` and `store prune`."""
+"""Keeps a list of the shims that this account has made, for `status` and `store prune`."""
 
 import os
 import re
@@ -13,7 +13,7 @@ from libshim.formats.registry import FORMAT, Registration, read_registration
 from libshim.host import Host
 from libshim.host.disk import encode_json
 from libshim.host.folders import glob_sorted, is_same_file
-from libshim.model.platform import Platform
+from libshim.model.platform import Platform, System
 from libshim.model.target import Target
 from libshim.shims import files, ledger
 from libshim.shims.placement import SHIM_FOLDER_NAME, Placement, compute_target_id
@@ -22,72 +22,97 @@ from libshim.targets.interpreter import find_python
 
 
 def register(place: Placement, host: Host) -> None:
+    """Add a shim to the list. A failure is ignored, since a fix does not depend on the list."""
     target = place.target
-    record = Registration(
-        FORMAT,
-        compute_target_id(target),
-        str(target.path),
-        str(place.root),
-        bool(target.interpreter),
+    registration = Registration(
+        format=FORMAT,
+        identity=compute_target_id(target),
+        target=str(target.path),
+        root=str(place.root),
+        is_environment=bool(target.interpreter),
     )
-    with suppress(OSError):  # A fix does not depend on it.
-        files.write_atomically(_registration_path(record.identity, host), encode_json(record))
+    with suppress(OSError):
+        path = _registration_path(registration.identity, host)
+        files.write_atomically(path, encode_json(registration))
 
 
 def unregister(place: Placement, host: Host) -> None:
+    """Take a shim off the list, and ignore a failure."""
     with suppress(OSError):
         _registration_path(compute_target_id(place.target), host).unlink()
 
 
 def delete_registration(item: Registration, host: Host) -> None:
+    """Take an entry off the list, and raise `OSError` if it is there and cannot be removed."""
     _registration_path(item.identity, host).unlink(missing_ok=True)
 
 
 def list_registrations(host: Host) -> Iterator[Registration]:
+    """Yield each entry of the list that can be read."""
     for path in glob_sorted(host.data_directory, "targets/*.json"):
         if registration := read_registration(path):
             yield registration
 
 
 def is_target_deleted(item: Registration) -> bool:
-    """Or all that is left of the environment is a folder. Not one that is merely closed to us."""
+    """Say whether a target is gone, or all that is left of its environment is a folder.
+
+    A target that is merely closed to us does not count as deleted.
+    """
     target = Path(item.target)
     try:
         target.stat()
     except OSError as error:
         return isinstance(error, FileNotFoundError | NotADirectoryError)
-    is_open = item.is_environment and os.access(target, os.R_OK | os.X_OK)
-    return is_open and not (find_python(target) or glob_sorted(target, "bin/python*"))
+    if not (item.is_environment and os.access(target, os.R_OK | os.X_OK)):
+        return False
+    has_python = find_python(target) or glob_sorted(target, "bin/python*")
+    return not has_python
 
 
 def target_argument_for(item: Registration) -> str:
-    """What to give `fix`. Several system Pythons can share a prefix, and its site tells which."""
+    """Return the argument that makes `fix` choose a registered target.
+
+    Several system Pythons can share a prefix. For any but the usual one, this is its executable.
+    """
     target = Path(item.target)
-    if not item.is_environment or Path(item.root) == target / SHIM_FOLDER_NAME:
+    root = Path(item.root)
+    if not item.is_environment or root == target / SHIM_FOLDER_NAME:
         return item.target
-    generation = generation_in_use(Path(item.root))
-    receipt = read_receipt(generation) if generation else None
-    names = re.findall(r"python3\.\d+t?", receipt.sites[0] if receipt and receipt.sites else "")
-    python, usual = target / "bin" / "".join(names[-1:]), find_python(target)
-    is_another = python.is_file() and not (usual and is_same_file(python, usual))
-    return str(python) if is_another else item.target
+    python = target / "bin" / _fixed_python_name(root)
+    usual_python = find_python(target)
+    if not python.is_file():
+        return item.target
+    if usual_python and is_same_file(python, usual_python):
+        return item.target
+    return str(python)
+
+
+def _fixed_python_name(root: Path) -> str:
+    """Return a name such as `python3.11` from the path of a shim's site, or an empty string."""
+    generation = generation_in_use(root)
+    if not generation:
+        return ""
+    receipt = read_receipt(generation)
+    if not (receipt and receipt.sites):
+        return ""
+    names: list[str] = re.findall(r"python3\.\d+t?", receipt.sites[0])
+    return names[-1] if names else ""
 
 
 def placement_from_registration(item: Registration, host: Host) -> Placement:
-    """From the shim's own records, without starting the target's Python."""
+    """Return a shim's place from its own records, without starting the target's Python."""
     kind: Literal["venv", "binary"] = "venv" if item.is_environment else "binary"
-    platform = Platform("windows" if host.system == "windows" else "linux", host.machine)
+    system: System = "windows" if host.system == "windows" else "linux"
+    target = Target(Path(item.target), kind, Platform(system, host.machine))
     root = Path(item.root)
-    place = Placement(
-        Target(Path(item.target), kind, platform), root, None, root.name == SHIM_FOLDER_NAME
-    )
-    hooks = [
-        place.from_recorded_path(file)
-        for file in ledger.read_ledger(place).files
-        if file.endswith(".pth")
-    ]
-    return replace(place, hook_folder=hooks[-1].parent) if hooks else place
+    is_in_environment = root.name == SHIM_FOLDER_NAME
+    place = Placement(target, root, hook_folder=None, is_in_environment=is_in_environment)
+    pth_files = [file for file in ledger.read_ledger(place).files if file.endswith(".pth")]
+    if not pth_files:
+        return place
+    return replace(place, hook_folder=place.from_recorded_path(pth_files[-1]).parent)
 
 
-def _registration_path(digits: str, host: Host) -> Path:
-    return host.data_directory / "targets" / f"{digits[:16]}.json"
+def _registration_path(target_id: str, host: Host) -> Path:
+    return host.data_directory / "targets" / f"{target_id[:16]}.json"

@@ -21,7 +21,7 @@ _GENERATION_KEY = "generation"
 def save_snapshot(
     shim: Shim, loader: Loader, answers: Mapping[str, Mapping[str, NeedResult]]
 ) -> None:
-    """Writes down the state of the files and folders that a target's verdict depends on."""
+    """Write down the state of the files and folders that decide whether a target is sound."""
     paths = {*_installation_paths(loader), *_paths_loaded_by_links(shim, loader)}
     for by_name in answers.values():
         paths.update(answer.place.path for answer in by_name.values() if answer.place)
@@ -33,21 +33,21 @@ def save_snapshot(
 
 
 def is_snapshot_current(shim: Shim) -> bool:
-    """Says whether nothing has changed since a `fix` found this target sound."""
+    """Say whether nothing has changed since a `fix` found this target sound."""
     try:
         states = dict(json.loads(read_text_or_empty(shim.place.root / layout.SNAPSHOT_FILE)))
         if states.pop(_GENERATION_KEY) != shim.generation.name:
             return False
-        return all(
-            _stat_signature(shim.place.from_recorded_path(path)) == state
-            for path, state in states.items()
-        )
-    except (ValueError, LookupError, TypeError, RecursionError):
+        for recorded_path, state in states.items():
+            if _stat_signature(shim.place.from_recorded_path(recorded_path)) != state:
+                return False
+    except (ValueError, LookupError, TypeError, RecursionError):  # It is absent or damaged.
         return False
+    return True
 
 
 def _installation_paths(loader: Loader) -> list[Path]:
-    """Returns what changes when a package, a library or Python itself is installed or removed."""
+    """Return what changes when a package, a library or Python itself is installed or removed."""
     target = loader.target
     paths = [Path("/etc/ld.so.cache"), *target.binaries]
     if python := target.interpreter:
@@ -57,17 +57,20 @@ def _installation_paths(loader: Loader) -> list[Path]:
 
 
 def _paths_loaded_by_links(shim: Shim, loader: Loader) -> set[Path]:
+    """Return every file that opening a shim's links would load."""
     paths: set[Path] = set()
     process = loader.new_process()
-    for section in shim.receipt.sections if shim.receipt else ():
-        process.add_directory(shim.section_folder(section))
+    for section in shim.sections:
+        folder = shim.section_folder(section)
+        process.add_directory(folder)
         for link in section.links:
-            load = process.open(str(shim.section_folder(section) / link.path))
+            load = process.open(str(folder / link.path))
             paths.update(lookup.found.place.path for lookup in load.lookups if lookup.found)
     return paths
 
 
 def _stat_signature(path: Path) -> str:
+    """Return a text that changes when a file or folder does: its size and its date."""
     try:
         status = os.stat(path)
     except OSError:

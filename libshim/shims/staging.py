@@ -1,5 +1,11 @@
-"""A fix on trial. It has a pointer of its own, which only processes with its ID in `LIBSHIM_TRIAL`
-follow, so that for everyone else the target stays as it was, even if libshim is killed."""
+"""A fix on trial: one that only the command after `fix --` sees.
+
+A trial has a pointer of its own, which only processes with its ID in `LIBSHIM_TRIAL` follow. So for
+everyone else the target stays as it was, even if libshim is killed.
+
+A generation on trial is not a staged one (`writer.StagedGeneration`). No pointer names a staged
+generation yet, whereas the trial's pointer names a generation on trial.
+"""
 
 import secrets
 from collections.abc import Callable, Iterator
@@ -18,9 +24,10 @@ LockFactory = Callable[[], AbstractContextManager[object]]
 
 
 class Trial:
-    """Holds the target's lock, except while the command runs. That may take days, or run libshim.
+    """A fix that only the command after `fix --` sees, until it is committed or discarded.
 
-    Whatever is given `host` works on the trial.
+    Whatever is given `host` works on the trial. The trial holds the target's lock, except while
+    the command runs: that may take days, or run libshim itself.
     """
 
     def __init__(self, target: Target, host: Host, lock: LockFactory) -> None:
@@ -38,7 +45,7 @@ class Trial:
         self.is_outdated = False  # Another `fix` or an `undo` has run since the trial's last fix.
 
     def __enter__(self) -> "Trial":
-        self._acquire_lock(staged=set())
+        self._acquire_lock(own_generations=set())
         self._save_state()
         return self
 
@@ -49,8 +56,9 @@ class Trial:
 
     @contextmanager
     def release_lock_temporarily(self) -> Iterator[None]:
-        """Lets other libshims change the target during a block."""
-        staged = {*layout.list_generations(self._placement.root)} - self._other_generations
+        """Let other libshims change the target during a block, and set `is_outdated` if one did."""
+        all_generations = set(layout.list_generations(self._placement.root))
+        own_generations = all_generations - self._other_generations
         with ExitStack() as stack:
             if generation := self._placement.current_generation():
                 stack.enter_context(jobs.mark_in_use(generation))
@@ -59,7 +67,7 @@ class Trial:
             try:
                 yield
             finally:
-                self._acquire_lock(staged)
+                self._acquire_lock(own_generations)
         if self._saved_pointer != self._read_current_pointer():
             self.is_outdated = True
             self._save_state()
@@ -67,18 +75,13 @@ class Trial:
             self.is_outdated = True
 
     def discard(self) -> None:
-        """Removes whatever the trial has written and not kept."""
+        """Remove whatever the trial has written and not committed."""
         place = self._placement
         self.is_outdated = False
         if not place.root.is_dir():
             return
         files.remove_file(self._pointer_path)
-        spared = set(self._other_generations)
-        for pointer in (place.root / layout.POINTER_FILE, *layout.list_trial_pointers(place.root)):
-            spared.update(generations_in_use(place.root, pointer.name))
-        writer.remove_generations(
-            [g for g in layout.list_generations(place.root) if g not in spared]
-        )
+        writer.remove_generations(self._unused_own_generations())
         for path, data in self._saved_wiring.items():
             files.write_atomically(path, data)
         if not layout.list_generations(place.root):
@@ -86,28 +89,36 @@ class Trial:
             registry.unregister(place, self.host)
 
     def commit(self) -> bool:
-        """Puts the trial's fix in place for everyone, and says whether anything changed."""
+        """Put the trial's fix in place for everyone, and say whether anything changed."""
         place = self._placement
         if not self._pointer_path.exists():
             return False
         is_rewired = self._saved_wiring != self._read_wiring()
-        self._saved_wiring = {}
+        self._saved_wiring = {}  # So that `discard` does not put the old files back.
         pointer = self._pointer_path.read_bytes()
         is_switched = files.write_atomically(place.root / layout.POINTER_FILE, pointer)
-        if (
-            self._previous_placement
-            and place.is_in_environment
-            and not self._previous_placement.is_in_environment
-        ):
-            writer.retire_shim(self._previous_placement, self.host)
+        previous = self._previous_placement
+        if previous and place.is_in_environment and not previous.is_in_environment:
+            writer.retire_shim(previous, self.host)
         return is_switched or is_rewired
 
-    def _acquire_lock(self, staged: set[Path]) -> None:
+    def _unused_own_generations(self) -> list[Path]:
+        """Return the generations that this trial wrote, and that no pointer names."""
+        root = self._placement.root
+        spared = set(self._other_generations)
+        for pointer in layout.list_pointers(root):
+            spared.update(generations_in_use(root, pointer.name))
+        return [folder for folder in layout.list_generations(root) if folder not in spared]
+
+    def _acquire_lock(self, own_generations: set[Path]) -> None:
+        """Lock the target, and note which of its generations are not this trial's."""
         self._lock_stack.enter_context(self._make_lock())
         self._is_locked = True
-        self._other_generations = {*layout.list_generations(self._placement.root)} - staged
+        all_generations = set(layout.list_generations(self._placement.root))
+        self._other_generations = all_generations - own_generations
 
     def _save_state(self) -> None:
+        """Remember `current`, to notice another's fix, and the wiring, to be able to restore it."""
         self._saved_pointer = self._read_current_pointer()
         self._saved_wiring = self._read_wiring()
 
@@ -115,5 +126,6 @@ class Trial:
         return Pointer.read(self._placement.root / layout.POINTER_FILE)
 
     def _read_wiring(self) -> dict[Path, bytes]:
+        """Return the contents of each existing file that the ledger lists."""
         paths = map(self._placement.from_recorded_path, ledger.read_ledger(self._placement).files)
         return {path: path.read_bytes() for path in paths if path.is_file()}

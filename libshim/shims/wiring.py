@@ -20,13 +20,15 @@ from libshim.shims.placement import Placement
 from libshim.shims.shells import conda_scripts
 from libshim.targets.interpreter import child_variables
 
-# From here Python ignores the import lines of `.pth` files (PEP 829). 3.15 reads `.start` files
-# already, but imports `pkgutil` to do so, which slows every start.
+# From this version Python ignores the import lines of `.pth` files (PEP 829). 3.15 reads `.start`
+# files already, but imports `pkgutil` to do so, which slows every start.
 _START_FILES_MIN_VERSION = (3, 18)
+
+# The Python files in a generation with an older format of receipt.
 _SCRIPTS_BY_FORMAT = {
     1: (layout.HOOK_SCRIPT,),
     2: (layout.HOOK_SCRIPT, layout.FINDING_SCRIPT),
-}  # In a generation.
+}
 
 # For `libshim run`, which puts its folder on PYTHONPATH. It then gives way to the real one.
 _SITECUSTOMIZE = """\
@@ -45,31 +47,31 @@ if _spec and _spec.loader:
 
 
 def wiring_files(place: Placement, receipt: Receipt) -> dict[Path, bytes]:
-    """In the order in which they must be written."""
+    """Return the files that lead to a shim, in the order in which they must be written."""
     target = place.target
     if not target.interpreter:
         return {}
     contents = {}
     if target.kind == "conda" and place.is_in_environment:
-        scripts = conda_scripts(build_activation(place, receipt))
-        contents = {target.path / path: data for path, data in scripts.items()}
-    module = _hook_module_folder(place) / f"{place.hook_name}.py"
-    return {
-        **contents,
-        module: _render_hook_module(place),
-        **_startup_files(place, place.hook_name),
-    }
+        for path, data in conda_scripts(build_activation(place, receipt)).items():
+            contents[target.path / path] = data
+    contents[_hook_module_path(place)] = _render_hook_module(place)
+    contents.update(_startup_files(place, place.hook_name))
+    return contents
 
 
 def hook_checksums(place: Placement) -> tuple[str, ...]:
-    return tuple(map(_sha256_hex, (_render_hook_module(place), *read_hook_files().values())))
+    """Return the SHA-256 of the hook's module, and of each Python file in a generation."""
+    contents = [_render_hook_module(place), *read_hook_files().values()]
+    return tuple(map(_sha256_hex, contents))
 
 
 def is_hook_intact(place: Placement, generation: Path, receipt: Receipt) -> bool:
-    """Whether every file is whole, from the one that Python reads as it starts to the receipt."""
+    """Say whether every file is whole, from the one that Python starts with to the receipt."""
     newest_module = _render_hook_module(place)
 
     def is_whole(path: Path) -> bool:
+        """Say whether one of the hook's Python files is as libshim wrote it."""
         data = _read_bytes_or_empty(path)
         if data == newest_module:  # A later fix, on another kind of machine, has written it.
             return True
@@ -77,65 +79,97 @@ def is_hook_intact(place: Placement, generation: Path, receipt: Receipt) -> bool
             return bool(data)
         return _sha256_hex(data) in receipt.sums
 
-    def is_started(module: Path) -> bool:
-        return all(
-            _read_bytes_or_empty(path) == data
-            for path, data in _startup_files(place, module.stem).items()
-        )
-
-    pointer = Pointer.read(place.root / place.pointer_name)
-    served = {module for section in receipt.sections for module in section.modules}
-    if pointer.generation_for(startup.machine_kind()) != generation.name or not served.issubset(
-        pointer.modules
-    ):
+    if not _does_pointer_lead_to(place, generation, receipt):
+        return False
+    if not (place.hook_folder or place.target.interpreter):  # Such a target has no hook.
+        return True
+    # In a moved environment the module still has its old name.
+    modules = glob_sorted(_hook_module_folder(place), "_libshim_*.py")
+    if not any(is_whole(module) and _is_imported_at_startup(module, place) for module in modules):
         return False
     scripts = _SCRIPTS_BY_FORMAT.get(receipt.format) or HOOK_SOURCES
-    modules = glob_sorted(
-        _hook_module_folder(place), "_libshim_*.py"
-    )  # A moved environment's has the old name.
-    return not (place.hook_folder or place.target.interpreter) or (
-        any(is_whole(module) and is_started(module) for module in modules)
-        and all(is_whole(generation / name) for name in scripts)
-    )
+    return all(is_whole(generation / name) for name in scripts)
+
+
+def _does_pointer_lead_to(place: Placement, generation: Path, receipt: Receipt) -> bool:
+    """Say whether the pointer gives this machine a generation, and lists all that one's imports."""
+    pointer = Pointer.read(place.root / place.pointer_name)
+    if pointer.generation_for(startup.machine_kind()) != generation.name:
+        return False
+    listed = set(pointer.modules)
+    return all(listed.issuperset(section.modules) for section in receipt.sections)
+
+
+def _is_imported_at_startup(module: Path, place: Placement) -> bool:
+    """Say whether the files that make Python import a hook's module are whole."""
+    expected = _startup_files(place, module.stem)
+    return all(_read_bytes_or_empty(path) == data for path, data in expected.items())
 
 
 def compile_hook(place: Placement, host: Host) -> None:
-    """Python would write the bytecode at its next start, but only if it may, and only once a
-    thousand ranks have raced to."""
-    if python := place.target.interpreter:
-        folder = _hook_module_folder(place)
-        modules = [folder / f"{place.hook_name}.py"]
-        modules += [] if place.hook_folder else [folder / "sitecustomize.py"]
-        code = "import py_compile, sys; list(map(py_compile.compile, sys.argv[1:]))"
-        command = [str(python.executable), "-I", "-B", "-c", code, *map(str, modules)]
-        with suppress(OSError, subprocess.TimeoutExpired):
-            subprocess.run(
-                command,
-                env=child_variables(host),
-                stdin=subprocess.DEVNULL,
-                capture_output=True,
-                timeout=60,
-                check=False,
-            )
+    """Have the target's Python write the bytecode of the hook's module.
+
+    Python would write it at its next start, but only if it may, and only once a thousand ranks
+    have raced to.
+    """
+    python = place.target.interpreter
+    if not python:
+        return
+    modules = [_hook_module_path(place)]
+    if not place.hook_folder:
+        modules.append(_sitecustomize_path(place))
+    code = "import py_compile, sys; list(map(py_compile.compile, sys.argv[1:]))"
+    command = [str(python.executable), "-I", "-B", "-c", code, *map(str, modules)]
+    with suppress(OSError, subprocess.TimeoutExpired):
+        subprocess.run(
+            command,
+            env=child_variables(host),
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            timeout=60,
+            check=False,
+        )
 
 
 def _hook_module_folder(place: Placement) -> Path:
+    """Return where the hook's module goes: a site-packages, or else the folder for `run`."""
     return place.hook_folder or place.root / layout.RUN_FOLDER
 
 
+def _hook_module_path(place: Placement) -> Path:
+    return _hook_module_folder(place) / f"{place.hook_name}.py"
+
+
+def _sitecustomize_path(place: Placement) -> Path:
+    return _hook_module_folder(place) / "sitecustomize.py"
+
+
 def _startup_files(place: Placement, name: str) -> dict[Path, bytes]:
-    """What makes Python import the hook's module."""
-    python, texts = place.target.interpreter, {}
+    """Return the files that make Python import the module `name` as it starts."""
     if not place.hook_folder:
-        return {
-            _hook_module_folder(place) / "sitecustomize.py": _SITECUSTOMIZE.format(
-                name=name
-            ).encode()
-        }
+        return {_sitecustomize_path(place): _SITECUSTOMIZE.format(name=name).encode()}
+    python = place.target.interpreter
+    contents = {}
     if python and python.version >= _START_FILES_MIN_VERSION:
-        texts[f"{name}.start"] = f"{name}:start\n"
-    texts[f"{name}.pth"] = f"import {name}; {name}.start()\n"
-    return {place.hook_folder / file: text.encode() for file, text in texts.items()}
+        contents[place.hook_folder / f"{name}.start"] = f"{name}:start\n".encode()
+    contents[place.hook_folder / f"{name}.pth"] = f"import {name}; {name}.start()\n".encode()
+    return contents
+
+
+def _render_hook_module(place: Placement) -> bytes:
+    """Return the text of `hook/startup.py`, with its `ROOT` and `ONLY_FOR` filled in."""
+    if place.is_in_environment:
+        root = os.path.relpath(place.root, _hook_module_folder(place))
+        only_for = ""
+    else:
+        root = str(place.root)
+        only_for = str(place.target.path)
+    replacements = {'ROOT = ""': f"ROOT = {root!a}", 'ONLY_FOR = ""': f"ONLY_FOR = {only_for!a}"}
+    lines = []
+    for line in Path(startup.__file__).read_text(encoding="ascii").split("\n"):
+        without_comment = line.partition("  #")[0]
+        lines.append(replacements.get(without_comment, line))
+    return "\n".join(lines).encode("ascii")
 
 
 def _read_bytes_or_empty(path: Path) -> bytes:
@@ -146,16 +180,3 @@ def _read_bytes_or_empty(path: Path) -> bytes:
 
 def _sha256_hex(data: bytes) -> str:
     return hashlib.sha256(data).hexdigest()
-
-
-def _render_hook_module(place: Placement) -> bytes:
-    root = (
-        os.path.relpath(place.root, _hook_module_folder(place))
-        if place.is_in_environment
-        else str(place.root)
-    )
-    only_for = "" if place.is_in_environment else str(place.target.path)
-    source = Path(startup.__file__).read_text(encoding="ascii")
-    lines = {'ROOT = ""': f"ROOT = {root!a}", 'ONLY_FOR = ""': f"ONLY_FOR = {only_for!a}"}
-    filled = [lines.get(line.partition("  #")[0], line) for line in source.split("\n")]
-    return "\n".join(filled).encode("ascii")

@@ -1,4 +1,9 @@
-"""Stages, commits and removes shims. A commit or a removal is one change to the pointer."""
+"""Stages, commits and removes shims. A commit or a removal is one change to the pointer.
+
+A staged generation is written, but not yet named by a pointer, so no ordinary import gets it. That
+is not a fix on trial (`staging.Trial`), which is committed here like any other, but to a pointer
+that only the command after `fix --` follows.
+"""
 
 import os
 import sys
@@ -9,11 +14,7 @@ from pathlib import Path
 
 import msgspec
 
-from libshim.formats.receipt import (
-    RECEIPT_FILES,
-    Receipt,
-    read_receipt,
-)
+from libshim.formats.receipt import RECEIPT_FILES, Receipt, read_receipt
 from libshim.host import Host
 from libshim.host.folders import list_names
 from libshim.model.errors import LibshimError, describe_os_error
@@ -27,7 +28,7 @@ from libshim.store import Store, entry_folders_by_store
 
 @dataclass(frozen=True)
 class StagedGeneration:
-    """A generation that is on the disk, and that no pointer needs to name yet."""
+    """A generation that is written, and that no pointer names yet unless `is_in_use`."""
 
     place: Placement
     receipt: Receipt
@@ -39,26 +40,31 @@ class StagedGeneration:
 def stage(place: Placement, receipt: Receipt) -> Iterator[StagedGeneration]:
     """Write the generation for a receipt, and discard it unless the block commits it."""
     receipt = msgspec.structs.replace(receipt, sums=wiring.hook_checksums(place))
-    generation = GenerationWriter(place, receipt)
-    existing = generation.find_existing()
-    folder = existing or generation.find_unused_path()
+    generation_writer = GenerationWriter(place, receipt)
+    existing = generation_writer.find_existing()
+    folder = existing or generation_writer.find_unused_path()
     try:
         _claim_store_entries(place, folder, receipt)
         if not existing:
             _remove_temporary_files(place)
-            generation.write(folder)
-        generation.relax_permissions(folder)
-        yield StagedGeneration(place, receipt, folder, folder == place.current_generation())
+            generation_writer.write(folder)
+        generation_writer.relax_permissions(folder)
+        is_in_use = folder == place.current_generation()
+        yield StagedGeneration(place, receipt, folder, is_in_use)
     except OSError as error:
         raise _write_error(place, error) from None
     finally:
         if place.current_generation() != folder:
+            new_generation = None if existing else folder
             with suppress(OSError, LibshimError):
-                _discard(place, None if existing else folder)
+                _discard(place, new_generation)
 
 
 def commit(staged: StagedGeneration, host: Host) -> bool:
-    """Install the hook and switch the pointer to a staged generation. Say if anything changed."""
+    """Install the hook and switch the pointer to a staged generation. Say if anything changed.
+
+    During a trial this switches the trial's pointer, and leaves `current` as it is.
+    """
     place = staged.place
     is_rewired = ledger.install(place, wiring.wiring_files(place, staged.receipt))
     if is_rewired:
@@ -79,6 +85,7 @@ def _discard(place: Placement, new_generation: Path | None) -> None:
 
 
 def _write_error(place: Placement, error: OSError) -> LibshimError:
+    """Return the error for a fix that could not be written."""
     hint = _file_in_use_hint(error) or (
         "the environment is as it was. Free some space or check the permissions there, then run "
         "`libshim fix` again."
@@ -88,31 +95,35 @@ def _write_error(place: Placement, error: OSError) -> LibshimError:
 
 
 def uninstall_shim(place: Placement) -> list[Path]:
-    """Gives the folders that a running program still holds open. They do nothing any more."""
+    """Remove a whole shim, and return the folders that a running program still holds open.
+
+    Those folders do nothing any more.
+    """
     try:
-        for pointer in (place.root / layout.POINTER_FILE, *layout.list_trial_pointers(place.root)):
+        for pointer in layout.list_pointers(place.root):
             files.remove_file(pointer)
         files.remove_file(place.root / layout.SNAPSHOT_FILE)
         ledger.uninstall(place)
         files.remove_tree(place.root / layout.RUN_FOLDER)
-        held = remove_generations(layout.list_generations(place.root))
+        left_behind = remove_generations(layout.list_generations(place.root))
         _remove_temporary_files(place)
         (place.root / layout.LEDGER_FILE).unlink(missing_ok=True)
     except OSError as error:
-        raise LibshimError(
-            "write-failed",
-            f"cannot remove the fix from `{place.target.path}`",
-            cause=describe_os_error(error),
-            hint=_file_in_use_hint(error)
-            or "run `libshim undo` as the account that ran `libshim fix`.",
-        ) from None
+        raise _removal_error(place, error) from None
     with suppress(OSError):
         place.root.rmdir()
-    return held
+    return left_behind
+
+
+def _removal_error(place: Placement, error: OSError) -> LibshimError:
+    """Return the error for a fix that could not be removed."""
+    hint = _file_in_use_hint(error) or "run `libshim undo` as the account that ran `libshim fix`."
+    message = f"cannot remove the fix from `{place.target.path}`"
+    return LibshimError("write-failed", message, cause=describe_os_error(error), hint=hint)
 
 
 def retire_shim(place: Placement, host: Host) -> None:
-    """Another shim has taken over. A job that is running keeps this one's files."""
+    """Remove a shim that another has taken over from, or only its pointer if a job may need it."""
     with suppress(OSError, LibshimError):
         if any(may_be_in_use(folder, host) for folder in layout.list_generations(place.root)):
             files.remove_file(place.root / layout.POINTER_FILE)
@@ -121,26 +132,33 @@ def retire_shim(place: Placement, host: Host) -> None:
 
 
 def remove_generations(folders: Sequence[Path]) -> list[Path]:
-    held = []
+    """Remove generations and their claims in the store. Return those that are not wholly gone."""
+    left_behind = []
     for folder in folders:
         receipt = read_receipt(folder)
-        for name in RECEIPT_FILES:  # Half of one is never taken for whole.
+        # The receipts go first, so that half of a generation is never taken for a whole one.
+        for name in RECEIPT_FILES:
             (folder / name).unlink(missing_ok=True)
         if not files.remove_tree(folder):
-            held.append(folder)
-        for store in _store_entries_used(receipt) if receipt else ():
-            Store(store).release_claim(folder)
-    return held
+            left_behind.append(folder)
+        if receipt:
+            for store_directory in _store_entries_used(receipt):
+                Store(store_directory).release_claim(folder)
+    return left_behind
 
 
 def _file_in_use_hint(error: OSError) -> str | None:
-    """Windows gives the same error for a file that is open as for one that is someone else's."""
+    """Return a hint to close the file, if the error may mean that it is open.
+
+    Windows gives the same error for a file that is open as for one that is someone else's.
+    """
     if sys.platform == "win32" and isinstance(error, PermissionError):
         return "close whatever has that file open, or check its permissions, then try again."
     return None
 
 
 def _remove_temporary_files(place: Placement) -> None:
+    """Remove whatever an earlier run left half written or half removed in a shim's root."""
     for name in list_names(place.root):
         if name.startswith(layout.TEMPORARY_PREFIX) and not files.remove_tree(place.root / name):
             with suppress(OSError):
@@ -148,6 +166,7 @@ def _remove_temporary_files(place: Placement) -> None:
 
 
 def _claim_store_entries(place: Placement, folder: Path, receipt: Receipt) -> None:
+    """Claim the entries that the generation in `folder` uses, so that they are not pruned."""
     for directory, used in _store_entries_used(receipt).items():
         store = Store(directory)
         if store.is_writable:  # A site's store may be its administrator's alone.
@@ -156,4 +175,5 @@ def _claim_store_entries(place: Placement, folder: Path, receipt: Receipt) -> No
 
 
 def _store_entries_used(receipt: Receipt) -> dict[Path, set[Path]]:
+    """Return, by store, the folders of the entries that a receipt takes files from."""
     return entry_folders_by_store(Path(link.source) for link in private_links(receipt).values())

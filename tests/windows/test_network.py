@@ -35,14 +35,14 @@ CHANNEL = """
 import sys
 from dataclasses import replace
 from libshim.host import Host
-from libshim.net.conda import Mirrors, Platform, Reader, conda_channels
+from libshim.net.conda import Mirrors, Platform, IndexReader, conda_channels
 from libshim.net.session import Network
 
 host = replace(Host.current(), variables={"LOCALAPPDATA": "."})
 for place in sys.argv[1:]:
-    reader = Reader(Network(host))
+    reader = IndexReader(Network(host))
     (channel,) = conda_channels(Platform("windows", "x86_64"), host, Mirrors((place,)), reader)
-    print(*[file.version for file in channel.files("toy")])
+    print(*[file.version for file in channel.list_files("toy")])
 """
 
 

@@ -29,11 +29,11 @@ with store.in_use():
 dll = cudnn.directory / "Library/bin/cudnn64_8.dll"
 print(dll.read_text(), os.access(dll, os.W_OK), dll.samefile(dll.with_name("cudnn64_80.dll")))
 print(*cublas.files)
-print(store.users(cudnn) == [generation.parent])
+print(store.targets_using(cudnn) == [generation.parent])
 
 original = root / "cudart64_110.dll"
 original.write_text("runtime")
-adopted = store.adopt("cudart", {original.name: original}, None, NULL_PROGRESS)
+adopted = store.adopt_files("cudart", {original.name: original}, None, NULL_PROGRESS)
 print((adopted.directory / original.name).samefile(original))
 print(*[entry.family for entry in store.prune(dry_run=False).entries], os.access(original, os.W_OK))
 

@@ -14,18 +14,18 @@ from libshim.knowledge import Knowledge
 host, knowledge = Host.current(), Knowledge()
 """
 PROBE = """
-from libshim.diagnosis.driver import Described, probe_driver
-driver = probe_driver(host, Platform("windows", "x86_64"), Described(knowledge))
-print(json.dumps([driver.cuda, driver.capabilities, [f.code for f in driver.problems]]))
+from libshim.diagnosis.driver import HardwareOverrides, probe_driver
+driver = probe_driver(host, Platform("windows", "x86_64"), HardwareOverrides(knowledge))
+print(json.dumps([driver.max_cuda_version, driver.capabilities, [f.code for f in driver.problems]]))
 """
 VERIFY = """
 from libshim.binaries.inspector import Inspector
 from libshim.diagnosis.verify import verify_consumer
 from libshim.loader.target_loader import Loader
-from libshim.needs.frameworks import framework_consumers
-from libshim.targets.locate import locate
-target = locate(sys.argv[1], None, host, Inspector(), knowledge)
-(consumer,) = framework_consumers(Loader.of(target, host, Inspector(), knowledge))
+from libshim.needs.frameworks import find_framework_consumers
+from libshim.targets.locate import locate_target
+target = locate_target(sys.argv[1], None, host, Inspector(), knowledge)
+(consumer,) = find_framework_consumers(Loader.for_target(target, host, Inspector(), knowledge))
 result = verify_consumer(consumer, target, host, knowledge, timeout=240)
 print(json.dumps([[stage.status, stage.detail] for stage in result.stages]))
 """

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Mapping
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from libshim.binaries.inspector import Inspector
@@ -18,6 +18,8 @@ from libshim.model.stack import Composed, ComposedName, Release
 from libshim.model.toolkit import Generation
 from libshim.model.versions import Version, parse_version
 
+_MACRO_DEFINITION = r'^[ \t]*#[ \t]*define[ \t]+(\w+)[ \t]+(?:"([\w./:\\ +-]*)"[ \t]*$|(.*))'
+
 
 def add_composed_needs(
     consumer: Consumer,
@@ -26,145 +28,222 @@ def add_composed_needs(
     opener: Path | None,
     loader: Loader,
 ) -> Consumer:
-    system = loader.target.platform.system
+    """Return a consumer with the needs, CUDA version and kernels that its headers show.
+
+    `release`, its row in the manifest's table, stands in for whatever the headers do not say.
+    """
     header = consumer.location / composed.header
     cudnn_header = consumer.location / composed.cudnn_header
-    macros, info = read_macros(header), read_text_or_empty(consumer.location / composed.build_info)
-    if _is_cpu_build(macros, info):
+    macros = read_macros(header)
+    build_info = read_text_or_empty(consumer.location / composed.build_info)
+    if _is_cpu_build(macros, build_info):
         return replace(consumer, cpu_only=True)
 
+    notes = consumer.notes
     cuda = _parse_cuda_version(macros.get("TF_CUDA_VERSION", ""))
     if not cuda:
         macros = {}
-        stated = re.search(r"cuda_version\W+([\d._]+)", info)
-        usual = release.cuda if release else ""
-        cuda = _parse_cuda_version(stated[1] if stated else usual)
-        consumer = replace(
-            consumer, notes=(*consumer.notes, _missing_header_finding(consumer, header))
-        )
+        cuda = _guess_cuda_version(build_info, release)
+        notes = (*notes, _missing_header_finding(consumer, header))
 
-    version = parse_version(consumer.distribution.version if consumer.distribution else "")
-    generation, opened = loader.knowledge.toolkits["cuda"].find_generation(cuda), []
-    for item in _select_used_names(composed, version, opener, loader.inspector):
-        suffix = next((macros[macro] for macro in item.macros if macros.get(macro)), None)
-        if suffix is not None:
-            name: str | None = _compose_library_name(item.stem, suffix, system)
-        else:
-            name = _default_library_name(item.stem, generation, release, system)
-        if name:
-            bare = _compose_library_name(item.stem, "", system) if item.also_bare else None
-            opened.append(
-                Need(name, item.required, opener=opener, alternatives=(bare,) if bare else ())
-            )
+    generation = loader.knowledge.toolkits["cuda"].find_generation(cuda)
+    composer = _NameComposer(macros, generation, release, loader.target.platform.system)
+    needs = []
+    for library in _select_used_libraries(composed, consumer, opener, loader.inspector):
+        if need := composer.build_need(library, opener):
+            needs.append(need)
+    needs += _list_cxx_runtime_needs(build_info)
 
-    if runtime := re.search(r"msvcp_dll_names\W+([\w.,]+)", info):
-        opened += [Need(name, first=True) for name in runtime[1].split(",") if name]
-
-    toolkit = macros.get("TF_CUDA_TOOLKIT_PATH")
+    tool_folders = consumer.tool_folders
+    if toolkit_path := macros.get("TF_CUDA_TOOLKIT_PATH"):
+        tool_folders = (Path(toolkit_path), *tool_folders)
     return replace(
         consumer,
         built_with={"cuda": cuda} if cuda else {},
-        needs=(*opened, *consumer.needs),
+        needs=(*needs, *consumer.needs),
         minimums={"cudnn": _minimum_cudnn_version(cudnn_header, macros, cuda, release)},
-        kernels=_determine_kernels(macros, info, release),
-        tool_folders=(*([Path(toolkit)] if toolkit else []), *consumer.tool_folders),
+        kernels=_determine_kernels(macros, build_info, release),
+        tool_folders=tool_folders,
         evidence=(header, cudnn_header) if macros else (),
+        notes=notes,
     )
 
 
 def read_macros(header: Path) -> dict[str, str]:
-    pattern = r'^[ \t]*#[ \t]*define[ \t]+(\w+)[ \t]+(?:"([\w./:\\ +-]*)"[ \t]*$|(.*))'
-    found = re.findall(pattern, read_text_or_empty(header), re.MULTILINE)
-    return {name: quoted or bare.strip() for name, quoted, bare in found}
+    """Return the value of each macro that a C header defines, without its quotes."""
+    text = read_text_or_empty(header)
+    macros = {}
+    for name, quoted_value, bare_value in re.findall(_MACRO_DEFINITION, text, re.MULTILINE):
+        macros[name] = quoted_value or bare_value.strip()
+    return macros
 
 
-def _is_cpu_build(macros: Mapping[str, str], info: str) -> bool:
-    if is_cuda_build := re.search(r"is_cuda_build\W+(True|False)", info):
+@dataclass(frozen=True)
+class _NameComposer:
+    """Puts the names of libraries together as one build does."""
+
+    macros: Mapping[str, str]
+    generation: Generation | None
+    release: Release | None
+    system: System
+
+    def build_need(self, library: ComposedName, opener: Path | None) -> Need | None:
+        """Return the need for one library, or None if nothing tells its name."""
+        name = self._name_with_version(library)
+        if not name:
+            return None
+        need = Need(name, library.required, opener=opener)
+        bare_name = self._compose(library.stem, "")
+        if library.also_bare and bare_name:
+            return replace(need, alternatives=(bare_name,))
+        return need
+
+    def _name_with_version(self, library: ComposedName) -> str | None:
+        """Return a library's name, with the version in the first of its macros that has one."""
+        for macro in library.macros:
+            if suffix := self.macros.get(macro):
+                return self._compose(library.stem, suffix)
+        return self._name_from_manifests(library.stem)
+
+    def _name_from_manifests(self, stem: str) -> str | None:
+        """Return a name that no macro gives, from the toolkit's names or the table of releases."""
+        if self.generation:
+            stems = (f"lib{stem}".lower(), f"{stem}64".lower())
+            for name in self.generation.names[self.system]:
+                if library_stem(name).lower() in stems:
+                    return name
+        if not self.release:
+            return None
+        if stem == "cudnn":
+            word_size = "64_" if self.system == "windows" else ""
+            major = self.release.cudnn.partition(".")[0]
+            return self._compose(stem, word_size + major)
+        if stem in self.release.suffixes and self.system == "linux":
+            return self._compose(stem, self.release.suffixes[stem])
+        return None
+
+    def _compose(self, stem: str, suffix: str) -> str | None:
+        """Return the file name for a stem and a suffix, or None if the suffix is no version."""
+        if not re.fullmatch(r"[0-9._]{0,20}", suffix):  # The name becomes a file of ours.
+            return None
+        if self.system == "windows":
+            return f"{stem}{suffix}.dll"
+        return f"lib{stem}.so.{suffix}".rstrip(".")
+
+
+def _is_cpu_build(macros: Mapping[str, str], build_info: str) -> bool:
+    """Say whether the build's own record, or else its header, shows that it has no CUDA."""
+    if is_cuda_build := re.search(r"is_cuda_build\W+(True|False)", build_info):
         return is_cuda_build[1] == "False"
     return macros.get("TF_CUDA_VERSION") == ""
 
 
 def _parse_cuda_version(text: str) -> Version:
-    if windows := re.fullmatch(r"64_([0-9]{1,2})([0-9])", text):  # 64_110 is CUDA 11.0.
-        return int(windows[1]), int(windows[2])
+    """Return the version in a text such as `11.0`, which on Windows is written `64_110`."""
+    if match := re.fullmatch(r"64_([0-9]{1,2})([0-9])", text):
+        return int(match[1]), int(match[2])
     return parse_version(text)[:2]
 
 
-def _select_used_names(
-    composed: Composed, version: Version, opener: Path | None, inspector: Inspector
+def _guess_cuda_version(build_info: str, release: Release | None) -> Version:
+    """Return the CUDA of a build with no header: the one that it states, or else the usual one."""
+    if stated := re.search(r"cuda_version\W+([\d._]+)", build_info):
+        return _parse_cuda_version(stated[1])
+    if release:
+        return _parse_cuda_version(release.cuda)
+    return ()
+
+
+def _select_used_libraries(
+    composed: Composed, consumer: Consumer, opener: Path | None, inspector: Inspector
 ) -> list[ComposedName]:
+    """Return the libraries that a build opens, by its opener's symbols or else by its version."""
+    symbols = _find_opening_functions(opener, inspector)
+    with_symbol = [library for library in composed.names if library.symbol in symbols]
+    if any(library.required for library in with_symbol):
+        return with_symbol
+
+    version = parse_version(consumer.distribution.version) if consumer.distribution else ()
+    libraries = []
+    for library in composed.names:
+        if parse_version(library.from_release) <= version < parse_version(library.until_release):
+            libraries.append(library)
+    return libraries
+
+
+def _find_opening_functions(opener: Path | None, inspector: Inspector) -> set[str]:
+    """Return the opener's functions that each open one library, such as `GetCudnnDsoHandle`."""
+    if not opener:
+        return set()
     try:
-        binary = inspector.read(opener) if opener else None
-        symbols = inspector.find_symbols(binary, r"Get[A-Za-z]+DsoHandle") if binary else set()
+        return inspector.find_symbols(inspector.read(opener), r"Get[A-Za-z]+DsoHandle")
     except BadBinary:  # Reported when the import is traced.
-        symbols = set()
-    if any(item.symbol in symbols for item in composed.names if item.required):
-        return [item for item in composed.names if item.symbol in symbols]
-    return [
-        item
-        for item in composed.names
-        if parse_version(item.from_release) <= version < parse_version(item.until_release)
-    ]
+        return set()
 
 
-def _compose_library_name(stem: str, suffix: str, system: System) -> str | None:
-    if not re.fullmatch(r"[0-9._]{0,20}", suffix):  # The name becomes a file of ours.
-        return None
-    if system == "windows":
-        return f"{stem}{suffix}.dll"
-    return f"lib{stem}.so.{suffix}".rstrip(".")
-
-
-def _default_library_name(
-    stem: str, generation: Generation | None, release: Release | None, system: System
-) -> str | None:
-    """The name that no macro gives, from the manifests."""
-    width = "64_" if system == "windows" else ""
-    for name in generation.names[system] if generation else ():
-        if library_stem(name).lower() in (f"lib{stem}".lower(), f"{stem}64".lower()):
-            return name
-    if release and stem == "cudnn":
-        return _compose_library_name(stem, width + release.cudnn.partition(".")[0], system)
-    if release and stem in release.suffixes and system == "linux":
-        return _compose_library_name(stem, release.suffixes[stem], system)
-    return None
+def _list_cxx_runtime_needs(build_info: str) -> list[Need]:
+    """Return the DLLs of Visual C++ that a Windows build opens before its own binaries."""
+    match = re.search(r"msvcp_dll_names\W+([\w.,]+)", build_info)
+    if not match:
+        return []
+    return [Need(name, first=True) for name in match[1].split(",") if name]
 
 
 def _minimum_cudnn_version(
-    header: Path, macros: Mapping[str, str], cuda: Version, release: Release | None
+    cudnn_header: Path, macros: Mapping[str, str], cuda: Version, release: Release | None
 ) -> Version:
-    compiled = read_macros(header)
-    if version := parse_version(f"{compiled.get('CUDNN_MAJOR')}.{compiled.get('CUDNN_MINOR')}"):
+    """Return the oldest cuDNN that a build accepts, or `()` if that is not known."""
+    cudnn_macros = read_macros(cudnn_header)
+    compiled_with = f"{cudnn_macros.get('CUDNN_MAJOR')}.{cudnn_macros.get('CUDNN_MINOR')}"
+    if version := parse_version(compiled_with):
         return version
     if not release:
         return ()
     # The table is for the official wheels. It says nothing of a build with another CUDA or cuDNN.
-    least = parse_version(release.cudnn)
-    major = parse_version(macros.get("TF_CUDNN_VERSION", release.cudnn).removeprefix("64_"))
-    return least if least[:1] == major[:1] and parse_version(release.cuda) == cuda else ()
+    official = parse_version(release.cudnn)
+    own = parse_version(macros.get("TF_CUDNN_VERSION", release.cudnn).removeprefix("64_"))
+    if own[:1] == official[:1] and cuda == parse_version(release.cuda):
+        return official
+    return ()
 
 
-def _determine_kernels(macros: Mapping[str, str], info: str, release: Release | None) -> Kernels:
-    """The build lists what was asked of its compiler. For an official wheel the table says what
-    came of that, since not all of its kernels are made by nvcc."""
-    own, usual = _parse_listed_kernels(macros, info), release.kernels if release else Kernels()
-    return usual if own.machine_code in ((), usual.machine_code) else own
+def _determine_kernels(
+    macros: Mapping[str, str], build_info: str, release: Release | None
+) -> Kernels:
+    """Return the GPUs that a build has code for.
+
+    The build lists what was asked of its compiler. For an official wheel the table says what came
+    of that, since not all of its kernels are made by nvcc.
+    """
+    listed = _parse_listed_kernels(macros, build_info)
+    official = release.kernels if release else Kernels()
+    if listed.machine_code in ((), official.machine_code):
+        return official
+    return listed
 
 
-def _parse_listed_kernels(macros: Mapping[str, str], info: str) -> Kernels:
-    def versions(expression: str, text: str) -> tuple[Version, ...]:
-        numbers = re.findall(expression, text)
-        return tuple(divmod(int(number.replace(".", "")), 10) for number in numbers)
-
-    if listed := versions(r"(?:sm|compute)_([0-9]{2,3})", info):
-        return Kernels(listed, versions(r"compute_([0-9]{2,3})", info))
-    if listed := versions(r'"([0-9]{1,2}\.[0-9])"', macros.get("TF_CUDA_CAPABILITIES", "")):
+def _parse_listed_kernels(macros: Mapping[str, str], build_info: str) -> Kernels:
+    """Return the GPUs that a build lists, in whichever of three places its release uses."""
+    if listed := _find_capabilities(r"(?:sm|compute)_([0-9]{2,3})", build_info):
+        return Kernels(listed, _find_capabilities(r"compute_([0-9]{2,3})", build_info))
+    quoted = macros.get("TF_CUDA_CAPABILITIES", "")
+    if listed := _find_capabilities(r'"([0-9]{1,2}\.[0-9])"', quoted):
         return Kernels(listed, listed)
-    listed = versions(r"\b[0-9]{2,3}\b", macros.get("TF_CUDA_COMPUTE_CAPABILITIES", ""))
+    listed = _find_capabilities(r"\b[0-9]{2,3}\b", macros.get("TF_CUDA_COMPUTE_CAPABILITIES", ""))
     return Kernels(listed, listed[-1:])
 
 
+def _find_capabilities(expression: str, text: str) -> tuple[Version, ...]:
+    """Return each compute capability that an expression finds, whether written `7.5` or `75`."""
+    capabilities = []
+    for number in re.findall(expression, text):
+        major, minor = divmod(int(number.replace(".", "")), 10)
+        capabilities.append((major, minor))
+    return tuple(capabilities)
+
+
 def _missing_header_finding(consumer: Consumer, header: Path) -> Finding:
+    """Return the note for a build whose needs could not be read from its header."""
     return Finding(
         "not-checked",
         "info",

@@ -10,17 +10,13 @@ from libshim.loader.target_loader import Loader
 from libshim.model.errors import InputError
 from libshim.model.names import is_name_for_library, library_filename, library_stem
 from libshim.model.need import Consumer, Need, merge_needs
+from libshim.needs.distributions import InstalledDistributions
 from libshim.needs.dlopen_calls import iter_ffi_sources
 from libshim.needs.extensions import check_extension_compatibility
 from libshim.needs.frameworks import find_framework_consumers
 from libshim.needs.inspection import PackageInspection
 from libshim.needs.named import add_named_needs, is_obsolete_need, mark_observed_needs
-from libshim.needs.packages import (
-    InstalledDistributions,
-    PythonPackage,
-    iter_importable_packages,
-    read_package,
-)
+from libshim.needs.packages import PythonPackage, iter_importable_packages, read_package
 from libshim.needs.programs import build_program_consumer
 from libshim.needs.scan_cache import ScanCache
 from libshim.needs.scripts import build_script_consumers, is_script
@@ -71,20 +67,20 @@ def _scan_environment(
 ) -> ConsumerScan:
     """Find the frameworks, packages and scripts of an environment that need looking at."""
     packages = _Packages(loader, host)
-    owned: list[Need] = []
+    package_needs: list[Need] = []
     script_needs = []
     for need in needs:
         if is_script(need.owner):
             script_needs.append(replace(need, is_evident=False))
         elif not is_obsolete_need(need, packages.requested_names(need.owner)):
-            owned += packages.assign_owners(need)
+            package_needs += packages.assign_owners(need)
 
     consumers = {}
     for name, framework in packages.frameworks.items():
-        consumers[name] = add_named_needs(framework, [need for need in owned if need.owner == name])
+        consumers[name] = add_named_needs(framework, _needs_of(name, package_needs))
     healthy = []
     for name, inspection in packages.inspections.items():
-        own_needs = [need for need in owned if need.owner == name]
+        own_needs = _needs_of(name, package_needs)
         is_wanted = name in fixed and name not in packages.lacking and not own_needs
         if about and _asks_for(inspection, about):
             is_wanted = True
@@ -96,7 +92,7 @@ def _scan_environment(
     scripts = build_script_consumers(script_needs, loader.target)
     return ConsumerScan(
         consumers=(*_disambiguate_titles(consumers.values()), *scripts),
-        needs=merge_needs([*owned, *script_needs]),
+        needs=merge_needs([*package_needs, *script_needs]),
         healthy_packages=tuple(healthy),
     )
 
@@ -136,14 +132,11 @@ class _Packages:
         return self._requested_names[owner]
 
     def assign_owners(self, need: Need) -> list[Need]:
-        """Return a need once for each package that has it, under the name that this one uses."""
+        """Return a need once for each package that has it, under the name that each uses."""
         owned = self._find_packages_that_lack(need)
         if not owned:
             owned = [replace(need, owner=owner) for owner in self._guess_owners(need)]
-        return [
-            replace(each, is_evident=each.name in self.requested_names(each.owner))
-            for each in owned
-        ]
+        return [replace(each, is_evident=self._is_evident(each)) for each in owned]
 
     def build_consumer(self, name: str, needs: Sequence[Need], is_wanted: bool) -> Consumer | None:
         """Return a package as a consumer, or None if nothing about it needs looking at."""
@@ -163,6 +156,10 @@ class _Packages:
             return None
         return consumer
 
+    def _is_evident(self, need: Need) -> bool:
+        """Say whether a need's owner can be seen to ask for it."""
+        return need.name in self.requested_names(need.owner)
+
     def _find_packages_that_lack(self, need: Need) -> list[Need]:
         """Return the need of each package that is seen to lack it, perhaps with a version."""
         found = []
@@ -179,16 +176,13 @@ class _Packages:
     def _guess_owners(self, need: Need) -> list[str]:
         """Return who may ask for a library that no package is seen to lack.
 
-        That is the package that the need names, if it is still installed. Failing that, it is the
-        frameworks, which may open it, and the packages whose source mentions it.
+        That is the package that the need names, if it is still installed. If it names none, it is
+        the frameworks, which may open it, and the packages whose source mentions it.
         """
-        frameworks = self.frameworks.values()
         if need.owner:
-            owners = [each.name for each in frameworks if need.owner in (each.name, *each.modules)]
-            if not owners and need.owner in self.inspections:
-                owners.append(need.owner)
-            return owners
+            return self._find_installed(need.owner)
 
+        frameworks = self.frameworks.values()
         owners = [framework.name for framework in frameworks if framework.wants_gpu]
         for name, inspection in self.inspections.items():
             if _source_mentions(inspection.package, need.name):
@@ -201,6 +195,20 @@ class _Packages:
                 hint=f"say which, with `--need PACKAGE:{need.name}`.",
             )
         return owners
+
+    def _find_installed(self, name: str) -> list[str]:
+        """Return the frameworks with this name or import, or else the package of this name."""
+        owners = []
+        for framework in self.frameworks.values():
+            if name == framework.name or name in framework.modules:
+                owners.append(framework.name)
+        if not owners and name in self.inspections:
+            owners.append(name)
+        return owners
+
+
+def _needs_of(owner: str, needs: Sequence[Need]) -> list[Need]:
+    return [need for need in needs if need.owner == owner]
 
 
 def _asks_for(inspection: PackageInspection, word: str) -> bool:

@@ -1,9 +1,9 @@
 """Packages that are built against a stack, as flash-attn is against PyTorch."""
 
 import re
-from collections.abc import Iterable, Sequence
-from contextlib import suppress
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
+from pathlib import Path
 
 from libshim.binaries.inspector import Inspector
 from libshim.binaries.record import BadBinary, Binary
@@ -12,69 +12,122 @@ from libshim.model.findings import Finding
 from libshim.model.names import compile_globs
 from libshim.model.need import Consumer
 from libshim.model.stack import Extensions
-from libshim.needs.linked import glob_patterns, read_valid_binaries
+from libshim.needs.package_files import glob_patterns, read_valid_binaries
 
 
 def check_extension_compatibility(
-    consumer: Consumer, stacks: Iterable[Consumer], inspector: Inspector
+    consumer: Consumer, frameworks: Iterable[Consumer], inspector: Inspector
 ) -> Consumer:
-    """One that was built for another release is left with no needs, since no library can help,
-    and that release's libraries must never be loaded beside this one's."""
-    own = {
-        real_path(entry.path): entry.required for entry in consumer.entries if not entry.preloaded
-    }
-    for host in stacks:
-        if not (host.stack and (extensions := host.stack.extensions)):
-            continue
-        is_hosts = compile_globs(extensions.libraries).match
-        linking = [b for b in read_valid_binaries(own, inspector) if any(map(is_hosts, b.needed))]
-        if not linking:
-            continue
-        paths = glob_patterns(host.location / extensions.folder, extensions.libraries)
-        paths += consumer.distribution.binaries if consumer.distribution else own
-        suppliers = list(read_valid_binaries(paths, inspector))
-        lacks = {
-            b.path: _find_missing_library_or_symbol(b, suppliers, extensions, inspector)
-            for b in linking
-        }
-        # Some packages bring a build for each of several releases.
-        for path, lack in lacks.items():
-            if lack and (own[path] or all(lacks.values())):
-                finding = _build_mismatch_finding(consumer, host, lack)
-                return replace(consumer, entries=(), needs=(), built_with={}, notes=(finding,))
+    """Return the consumer, with a finding if it was built for another release of a framework.
+
+    Such a consumer is left with no needs, since no library can help, and that release's libraries
+    must never be loaded beside this one's.
+    """
+    is_required_by_path = {}
+    for entry in consumer.entries:
+        if not entry.preloaded:
+            is_required_by_path[real_path(entry.path)] = entry.required
+    for framework in frameworks:
+        if missing := _find_mismatch(consumer, is_required_by_path, framework, inspector):
+            finding = _build_mismatch_finding(consumer, framework, missing)
+            return replace(consumer, entries=(), needs=(), built_with={}, notes=(finding,))
     return consumer
 
 
-def _find_missing_library_or_symbol(
-    binary: Binary, suppliers: Sequence[Binary], extensions: Extensions, inspector: Inspector
+def _find_mismatch(
+    consumer: Consumer,
+    is_required_by_path: Mapping[Path, bool],
+    framework: Consumer,
+    inspector: Inspector,
 ) -> str | None:
-    """A library or a symbol of the stack's that it asks for in vain."""
-    names = {supplier.path.name.lower() for supplier in suppliers}
-    for name in filter(compile_globs(extensions.libraries).match, binary.needed):
-        if name.lower() not in names:
-            return name
-    with suppress(BadBinary):  # A symbol table that cannot be read refutes nothing.
-        absent = set(
-            filter(re.compile(extensions.symbols).search, inspector.undefined_symbols(binary))
-        )
-        for supplier in suppliers:
-            absent = absent and absent - inspector.exports(supplier)
-        return min(absent, key=lambda symbol: (len(symbol), symbol), default=None)
+    """Return a library or symbol that a consumer cannot do without, and that a framework lacks."""
+    if not (framework.stack and framework.stack.extensions):
+        return None
+    extensions = framework.stack.extensions
+    is_framework_library = compile_globs(extensions.libraries).match
+    linking = []
+    for binary in read_valid_binaries(is_required_by_path, inspector):
+        if any(map(is_framework_library, binary.needed)):
+            linking.append(binary)
+    if not linking:
+        return None
+
+    paths = glob_patterns(framework.location / extensions.folder, extensions.libraries)
+    if consumer.distribution:
+        paths += consumer.distribution.binaries
+    else:
+        paths += is_required_by_path.keys()
+    suppliers = list(read_valid_binaries(paths, inspector))
+    missing_by_path = {}
+    for binary in linking:
+        missing = _find_missing_library(binary, suppliers, extensions)
+        missing = missing or _find_missing_symbol(binary, suppliers, extensions, inspector)
+        missing_by_path[binary.path] = missing
+
+    # Some packages bring a build for each of several releases.
+    no_build_fits = all(missing_by_path.values())
+    for path, missing in missing_by_path.items():
+        if missing and (is_required_by_path[path] or no_build_fits):
+            return missing
     return None
 
 
-def _build_mismatch_finding(consumer: Consumer, host: Consumer, lack: str) -> Finding:
-    name = host.distribution.name if host.distribution else host.name
-    requirements = consumer.distribution.requirements if consumer.distribution else ()
-    pins = (re.match(rf"{name}[ (]*==([\w.+*]+)", text) for text in requirements)
-    pinned = next((pin[1] for pin in pins if pin), None)
-    own = consumer.distribution.name if consumer.distribution else consumer.name
-    hint = f"install a build of `{own}` for {host.title}, or compile it again in this environment."
+def _find_missing_library(
+    binary: Binary, suppliers: Sequence[Binary], extensions: Extensions
+) -> str | None:
+    """Return a library of the framework that a binary links, and that is not among `suppliers`."""
+    supplied = {supplier.path.name.lower() for supplier in suppliers}
+    for name in filter(compile_globs(extensions.libraries).match, binary.needed):
+        if name.lower() not in supplied:
+            return name
+    return None
+
+
+def _find_missing_symbol(
+    binary: Binary, suppliers: Sequence[Binary], extensions: Extensions, inspector: Inspector
+) -> str | None:
+    """Return the shortest symbol of the framework that a binary uses, and no supplier defines."""
+    is_framework_symbol = re.compile(extensions.symbols).search
+    try:
+        missing = set(filter(is_framework_symbol, inspector.undefined_symbols(binary)))
+        for supplier in suppliers:
+            if not missing:
+                break
+            missing = missing - inspector.exports(supplier)
+    except BadBinary:  # A symbol table that cannot be read refutes nothing.
+        return None
+    return min(missing, key=lambda symbol: (len(symbol), symbol), default=None)
+
+
+def _build_mismatch_finding(consumer: Consumer, framework: Consumer, missing: str) -> Finding:
+    """Return the error for a consumer that was built for another build of a framework."""
+    name = _distribution_name(framework)
+    own_name = _distribution_name(consumer)
+    title = framework.title
+    pinned = _find_pinned_version(consumer, name)
     built_for = f"another build of {name}"
-    if pinned and f"{name} {pinned}" != host.title.partition("+")[0]:
+    if pinned and f"{name} {pinned}" != title.partition("+")[0]:
         built_for = f"{name} {pinned}"
-        hint = f"install `{name}=={pinned}`, or the release of `{own}` that goes with {host.title}."
-    elif host.cpu_only:
-        hint = f"install a GPU build of `{name}`, or a CPU build of `{own}`."
-    message = f"{consumer.title} was built for {built_for}: {host.title} has no `{lack}`."
+        hint = f"install `{name}=={pinned}`, or the release of `{own_name}` that goes with {title}."
+    elif framework.cpu_only:
+        hint = f"install a GPU build of `{name}`, or a CPU build of `{own_name}`."
+    else:
+        hint = (
+            f"install a build of `{own_name}` for {title}, or compile it again in this environment."
+        )
+    message = f"{consumer.title} was built for {built_for}: {title} has no `{missing}`."
     return Finding("missing-symbol", "error", message, hint)
+
+
+def _distribution_name(consumer: Consumer) -> str:
+    return consumer.distribution.name if consumer.distribution else consumer.name
+
+
+def _find_pinned_version(consumer: Consumer, name: str) -> str | None:
+    """Return the version of the distribution `name` that a consumer requires with `==`."""
+    if not consumer.distribution:
+        return None
+    for requirement in consumer.distribution.requirements:
+        if match := re.match(rf"{name}[ (]*==([\w.+*]+)", requirement):
+            return match[1]
+    return None

@@ -16,9 +16,10 @@ from libshim.model.stack import Files, Stack
 from libshim.model.target import Distribution, Target
 from libshim.model.versions import parse_version
 from libshim.needs.composed_names import add_composed_needs
-from libshim.needs.linked import (
-    add_needs_from_binaries,
+from libshim.needs.linked import add_needs_from_binaries
+from libshim.needs.package_files import (
     expand_folder_patterns,
+    find_first_match,
     glob_patterns,
     search_source_files,
 )
@@ -26,127 +27,200 @@ from libshim.needs.toolkit_builds import select_toolkit_build
 
 
 def find_framework_consumers(loader: Loader) -> list[Consumer]:
-    installed = (
-        (stack, _find_installation(stack, loader.target)) for stack in loader.knowledge.frameworks
-    )
-    consumers = {
-        stack.name: _build_framework_consumer(stack, *found, loader)
-        for stack, found in installed
-        if found
-    }
-    return list(
-        filter(None, (_match_base_framework(c, consumers, loader) for c in consumers.values()))
-    )
+    """Return a consumer for each framework that is installed in the target."""
+    installed = {}
+    for framework in loader.knowledge.frameworks:
+        if installation := _find_installation(framework, loader.target):
+            distribution, location = installation
+            installed[framework.name] = _build_consumer(framework, distribution, location, loader)
+
+    consumers = []
+    for consumer in installed.values():
+        if matched := _match_base_framework(consumer, installed, loader):
+            consumers.append(matched)
+    return consumers
 
 
 def _match_base_framework(
-    consumer: Consumer, others: Mapping[str, Consumer], loader: Loader
+    consumer: Consumer, installed: Mapping[str, Consumer], loader: Loader
 ) -> Consumer | None:
-    """None if what it extends has no toolkit. It is then a package like any other."""
-    files = consumer.stack.files if consumer.stack else {}
-    if not (builds := files.get(loader.target.platform.system, Files()).builds):
+    """Return a consumer with the build that suits the framework that it extends, if it extends one.
+
+    Return None if that framework has no toolkit. The consumer is then a package like any other.
+    """
+    if not consumer.stack:
         return consumer
-    host = others.get(builds.extends)
-    return (
-        select_toolkit_build(consumer, builds, host, loader) if host and host.built_with else None
-    )
+    builds = _files_on_this_system(consumer.stack, loader).builds
+    if not builds:
+        return consumer
+    base = installed.get(builds.extends)
+    if not (base and base.built_with):
+        return None
+    return select_toolkit_build(consumer, builds, base, loader)
+
+
+def _files_on_this_system(framework: Stack, loader: Loader) -> Files:
+    return framework.files.get(loader.target.platform.system, Files())
 
 
 def _find_installation(framework: Stack, target: Target) -> tuple[Distribution, Path] | None:
-    """The copy that an import would get: that of the first folder on the path that has one."""
-    if target.platform.system not in framework.files and not framework.cpu_builds:
-        return None  # Nothing is known of it on this system.
-    for site in target.interpreter.import_path if target.interpreter else ():
-        locations = [site / name for name in framework.modules if os.path.isdir(site / name)]
-        for pattern in framework.distributions if locations else ():
-            for distribution in target.distributions:
-                if distribution.site_directory == site and fnmatch.fnmatchcase(
-                    distribution.name, pattern
-                ):
-                    applies = not framework.when or search_source_files(
-                        locations[0], framework.when
-                    )
-                    return (distribution, locations[0]) if applies else None
+    """Return the distribution and folder of the copy of a framework that an import would get.
+
+    That is the copy in the first folder on the import path that has one.
+    """
+    is_known_here = target.platform.system in framework.files or framework.cpu_builds
+    if not (is_known_here and target.interpreter):
+        return None
+    for site in target.interpreter.import_path:
+        location = _find_package_folder(framework, site)
+        if not location:
+            continue
+        distribution = _find_distribution(framework, site, target)
+        if not distribution:
+            continue
+        if framework.when and not search_source_files(location, framework.when):
+            return None
+        return distribution, location
     return None
 
 
-def _build_framework_consumer(
+def _find_package_folder(framework: Stack, site: Path) -> Path | None:
+    """Return the folder of the first of a framework's top-level packages that is in `site`."""
+    for name in framework.modules:
+        if os.path.isdir(site / name):
+            return site / name
+    return None
+
+
+def _find_distribution(framework: Stack, site: Path, target: Target) -> Distribution | None:
+    """Return the most telling of a framework's distributions that is installed in `site`."""
+    in_site = [each for each in target.distributions if each.site_directory == site]
+    for pattern in framework.distributions:
+        for distribution in in_site:
+            if fnmatch.fnmatchcase(distribution.name, pattern):
+                return distribution
+    return None
+
+
+def _build_consumer(
     framework: Stack, distribution: Distribution, location: Path, loader: Loader
 ) -> Consumer:
-    target, system = loader.target, loader.target.platform.system
-    files = framework.files.get(system, Files())
-
-    def found(patterns: tuple[str, ...]) -> list[Path]:
-        return glob_patterns(location, patterns)
-
+    """Return one installed framework as a consumer, with all its needs."""
+    files = _files_on_this_system(framework, loader)
     consumer = Consumer(
         name=framework.name,
         location=location,
         modules=framework.modules,
         distribution=distribution,
         stack=framework,
-        entries=(
-            *(ConsumerBinary(path) for path in found(files.required)),
-            *(ConsumerBinary(path, is_module=False) for path in found(files.plugins)),
-            *(
-                ConsumerBinary(path, False, is_module=path.suffix != ".dll")
-                for path in found(files.optional)
-            ),
-        ),
+        entries=_find_entries(location, files),
         minimums={family: parse_version(least) for family, least in framework.minimums.items()},
         declared=_read_declared_versions(distribution, loader.knowledge),
         dll_folders=files.dll_folders,
     )
     for platform, pattern in files.other_gpus.items():
-        if found((pattern,)):
+        if glob_patterns(location, [pattern]):
             return replace(consumer, notes=(_other_gpu_finding(distribution, platform),))
+
+    consumer = _add_library_needs(consumer, framework, distribution, loader)
+    if consumer.cpu_only:
+        wants_gpu = _is_gpu_expected(framework, loader.target)
+        return replace(consumer, entries=(), needs=(), wants_gpu=wants_gpu)
+    return _add_tool_needs(consumer, framework, loader)
+
+
+def _find_entries(location: Path, files: Files) -> tuple[ConsumerBinary, ...]:
+    """Return a framework's own binaries, in the order in which it loads them."""
+    entries = []
+    for path in glob_patterns(location, files.required):
+        entries.append(ConsumerBinary(path))
+    for path in glob_patterns(location, files.plugins):
+        entries.append(ConsumerBinary(path, is_module=False))
+    for path in glob_patterns(location, files.optional):
+        entries.append(ConsumerBinary(path, required=False, is_module=path.suffix != ".dll"))
+    return tuple(entries)
+
+
+def _read_declared_versions(distribution: Distribution, knowledge: Knowledge) -> dict[str, str]:
+    """Return the versions of a toolkit's wheels that a distribution requires, by family."""
+    declared: dict[str, str] = {}
+    for requirement in distribution.requirements:
+        match = re.match(r"([\w.-]+)(?:\[.*?\])?[ (]*([<>=!~][^;)]*)", requirement)
+        if not match:
+            continue
+        name, spec = match.groups()
+        if name.replace("-", "_").startswith(knowledge.wheel_prefixes):
+            for family in knowledge.families_in_package(name):
+                declared.setdefault(family, spec.replace(" ", ""))
+    return declared
+
+
+def _add_library_needs(
+    consumer: Consumer, framework: Stack, distribution: Distribution, loader: Loader
+) -> Consumer:
+    """Return a consumer with the libraries that it needs, or marked as a CPU or a broken build."""
+    files = _files_on_this_system(framework, loader)
     if framework.composed:
         release = framework.find_release(parse_version(distribution.version))
-        opener = next(iter(found(files.opener)), None)
-        consumer = add_composed_needs(consumer, framework.composed, release, opener, loader)
-    elif (
-        system not in framework.files
-        or (files.gpu_code and not found(files.gpu_code))
-        or _is_overwritten(distribution, found(files.required), framework, target)
-    ):
-        consumer = replace(consumer, cpu_only=True)
-    elif files.required and not found(files.required):
-        consumer = replace(consumer, entries=(), notes=(_missing_binaries_finding(distribution),))
-    else:
-        consumer = add_needs_from_binaries(consumer, framework, loader)
-    if consumer.cpu_only:
-        return replace(
-            consumer, entries=(), needs=(), wants_gpu=_is_gpu_expected(framework, target)
-        )
-    return _add_tool_needs(consumer, framework, loader)
+        opener = find_first_match(consumer.location, files.opener)
+        return add_composed_needs(consumer, framework.composed, release, opener, loader)
+    if _is_cpu_build(framework, distribution, consumer.location, loader.target):
+        return replace(consumer, cpu_only=True)
+    if files.required and not glob_patterns(consumer.location, files.required):
+        return replace(consumer, entries=(), notes=(_missing_binaries_finding(distribution),))
+    return add_needs_from_binaries(consumer, framework, loader)
+
+
+def _is_cpu_build(
+    framework: Stack, distribution: Distribution, location: Path, target: Target
+) -> bool:
+    """Say whether the system, or the names of a build's files, show that it has no GPU code."""
+    files = framework.files.get(target.platform.system)
+    if files is None:
+        return True
+    if files.gpu_code and not glob_patterns(location, files.gpu_code):
+        return True
+    modules = glob_patterns(location, files.required)
+    return _is_overwritten(distribution, modules, framework, target)
 
 
 def _is_overwritten(
     distribution: Distribution, modules: list[Path], framework: Stack, target: Target
 ) -> bool:
-    """A CPU build that is installed over a GPU build leaves the rest of that one's files behind."""
-    is_own = compile_globs(framework.distributions).match
-    others = [
-        other
-        for other in target.distributions
-        if is_own(other.name)
-        and other.site_directory == distribution.site_directory
-        and other != distribution
-        if not compile_globs(framework.gpu_signs or ("*",)).match(other.name)
-    ]
-    return any(
-        _is_file_in_record(other, module) and not _is_file_in_record(distribution, module)
-        for other in others
-        for module in modules
-    )
+    """Say whether a CPU build has been installed over one of a GPU build's modules.
+
+    That leaves the rest of the GPU build's files behind.
+    """
+    for cpu_build in _find_cpu_builds_beside(distribution, framework, target):
+        for module in modules:
+            if _is_in_record(module, cpu_build) and not _is_in_record(module, distribution):
+                return True
+    return False
 
 
-def _is_file_in_record(distribution: Distribution, file: Path) -> bool:
+def _find_cpu_builds_beside(
+    distribution: Distribution, framework: Stack, target: Target
+) -> list[Distribution]:
+    """Return the framework's other distributions in the same folder that are not for a GPU."""
+    is_of_framework = compile_globs(framework.distributions).match
+    is_for_gpu = compile_globs(framework.gpu_signs or ("*",)).match
+    cpu_builds = []
+    for other in target.distributions:
+        if is_of_framework(other.name) and not is_for_gpu(other.name):
+            is_beside = other.site_directory == distribution.site_directory
+            if is_beside and other != distribution:
+                cpu_builds.append(other)
+    return cpu_builds
+
+
+def _is_in_record(file: Path, distribution: Distribution) -> bool:
+    """Say whether a distribution's `RECORD` lists a file with the size that it has on disk."""
     line = rf"{re.escape(file.name)},[^,]*,{file.stat().st_size}$"
     return file in distribution.files_matching(line)
 
 
 def _is_gpu_expected(framework: Stack, target: Target) -> bool:
+    """Say whether what is installed shows a wish to run a framework on the GPU."""
     if framework.gpu_signs is None:
         return True
     names = [package.name for package in target.distributions]
@@ -154,7 +228,45 @@ def _is_gpu_expected(framework: Stack, target: Target) -> bool:
     return any(map(compile_globs(framework.gpu_signs).match, names))
 
 
+def _add_tool_needs(consumer: Consumer, framework: Stack, loader: Loader) -> Consumer:
+    """Return a consumer that also needs the programs and data files that its stack looks for."""
+    knowledge = loader.knowledge
+    system = loader.target.platform.system
+    stack = _find_tools_stack(framework, knowledge)
+    if not (stack and stack.tools):
+        return consumer
+    tools = stack.tools
+    version = consumer.toolkit_for(knowledge.families[tools.families[0]])
+    if version and version < parse_version(tools.from_toolkit):
+        return consumer
+
+    folder_patterns = tools.folders.get(system, ())
+    if tools.families[0] in consumer.declared:  # A build that names the wheel also looks in it.
+        folder_patterns += tools.wheel_folders
+    folders = expand_folder_patterns(consumer.location.parent, folder_patterns, loader.variables)
+    needs = list(consumer.needs)
+    for family_id in tools.families:
+        family = knowledge.families[family_id]
+        if names := family.file_patterns(system):
+            needs.append(Need(names[0], tools.required, kind=family.need_kind))
+    return replace(
+        consumer,
+        needs=tuple(needs),
+        tools=stack,
+        tool_folders=(*consumer.tool_folders, *folders),
+    )
+
+
+def _find_tools_stack(framework: Stack, knowledge: Knowledge) -> Stack | None:
+    """Return the stack that says how a framework looks for tools, if any does."""
+    for stack in knowledge.stack_with_dependencies(framework):
+        if stack.tools:
+            return stack
+    return None
+
+
 def _other_gpu_finding(distribution: Distribution, platform: str) -> Finding:
+    """Return the note for a build for another maker's GPUs, such as ROCm's."""
     return Finding(
         "not-checked",
         "info",
@@ -165,48 +277,11 @@ def _other_gpu_finding(distribution: Distribution, platform: str) -> Finding:
 
 
 def _missing_binaries_finding(distribution: Distribution) -> Finding:
+    """Return the error for a framework whose own binaries are gone."""
     return Finding(
         "broken-file",
         "error",
         f"{distribution.name} {distribution.version} has lost its own binaries, as happens when "
         "a package that shared its folder is uninstalled.",
         f"uninstall `{distribution.name}`, install it again, then run `libshim fix`.",
-    )
-
-
-def _read_declared_versions(distribution: Distribution, knowledge: Knowledge) -> dict[str, str]:
-    """The versions of a toolkit's wheels that the package requires, by family."""
-    declared: dict[str, str] = {}
-    for requirement in distribution.requirements:
-        match = re.match(r"([\w.-]+)(?:\[.*?\])?[ (]*([<>=!~][^;)]*)", requirement)
-        if match and match[1].replace("-", "_").startswith(knowledge.wheel_prefixes):
-            for family in knowledge.families_in_package(match[1]):
-                declared.setdefault(family, match[2].replace(" ", ""))
-    return declared
-
-
-def _add_tool_needs(consumer: Consumer, framework: Stack, loader: Loader) -> Consumer:
-    knowledge, system = loader.knowledge, loader.target.platform.system
-    stack = next(
-        (stack for stack in knowledge.stack_with_dependencies(framework) if stack.tools), None
-    )
-    if not (stack and (tools := stack.tools)):
-        return consumer
-    version = consumer.toolkit_for(knowledge.families[tools.families[0]])
-    if version and version < parse_version(tools.from_toolkit):
-        return consumer
-    patterns = tools.folders.get(system, ())
-    if tools.families[0] in consumer.declared:  # A build that names the wheel also looks in it.
-        patterns += tools.wheel_folders
-    folders = expand_folder_patterns(consumer.location.parent, patterns, loader.variables)
-    needs = list(consumer.needs)
-    for family_id in tools.families:
-        family = knowledge.families[family_id]
-        for name in family.file_patterns(system)[:1]:
-            needs.append(Need(name, tools.required, kind=family.need_kind))
-    return replace(
-        consumer,
-        needs=tuple(needs),
-        tools=stack,
-        tool_folders=(*consumer.tool_folders, *folders),
     )

@@ -1,6 +1,7 @@
 """Which of a package's files `import` reaches."""
 
 import ast
+from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,48 +17,78 @@ _DottedName = tuple[str, ...]
 
 @dataclass(frozen=True)
 class ImportedFiles:
+    """The source files and extension modules that the import of a package reaches."""
+
     unconditional: set[Path]  # With no `try` or `if` on the way.
-    guarded: set[Path]  # Those that one of them imports only inside a `try` or an `if`.
+    guarded: set[Path]  # Those that an unconditional one imports only inside a `try` or an `if`.
 
 
 def find_imported_files(package: PythonPackage, system: System) -> ImportedFiles:
+    """Follow the imports from a package's `__init__.py`, and return the files that they reach."""
     paths = (*map(Path, package.sources), *package.modules)
     files = {dotted_name(path, package.location): path for path in paths}
-    reached: list[_DottedName] = [(package.name,)]
+    reached: set[_DottedName] = {(package.name,)}
     guarded: set[_DottedName] = set()
-    for parts in reached:
-        source = files.get(parts)
-        if len(reached) > _MAX_SOURCES or not source or source.suffix != ".py":
+    pending = deque(reached)
+    while pending and len(reached) <= _MAX_SOURCES:
+        module = pending.popleft()
+        source = files.get(module)
+        if not source or source.suffix != ".py":
             continue
-        for imported, is_sure in _iter_imports(source, parts, system):
-            chain = [imported[:length] for length in range(2, len(imported) + 1)]
-            if is_sure:
-                reached += [step for step in chain if step in files and step not in reached]
-            else:
-                guarded.update(chain)
-    sure = {files[parts] for parts in reached if parts in files}
-    return ImportedFiles(sure, {files[parts] for parts in guarded if parts in files} - sure)
+        for imported, is_unconditional in _iter_imports(source, module, system):
+            for name in _with_parent_packages(imported):
+                if not is_unconditional:
+                    guarded.add(name)
+                elif name in files and name not in reached:
+                    reached.add(name)
+                    pending.append(name)
+
+    unconditional_files = {files[name] for name in reached if name in files}
+    guarded_files = {files[name] for name in guarded if name in files}
+    return ImportedFiles(unconditional_files, guarded_files - unconditional_files)
 
 
 def dotted_name(file: Path, package: Path) -> _DottedName:
+    """Return the parts of the name under which one of a package's files is imported."""
     folders = file.parent.relative_to(package.parent).parts
-    return folders if file.name == "__init__.py" else (*folders, file.name.partition(".")[0])
+    if file.name == "__init__.py":
+        return folders
+    return (*folders, file.name.partition(".")[0])
 
 
-def _can_skip_node(node: ast.AST) -> bool:
-    return isinstance(node, ast.expr | ast.FunctionDef)
+def _with_parent_packages(name: _DottedName) -> list[_DottedName]:
+    """Return all that the import of a name runs below the top level: `a.b`, then `a.b.c`."""
+    return [name[:length] for length in range(2, len(name) + 1)]
 
 
 def _iter_imports(
-    source: Path, parts: _DottedName, system: System
+    source: Path, module: _DottedName, system: System
 ) -> Iterator[tuple[_DottedName, bool]]:
-    inside, tree = parts if source.name == "__init__.py" else parts[:-1], parse_source_file(source)
-    for step in iter_calls_and_imports(tree, system, _can_skip_node) if tree else ():
-        if isinstance(node := step.node, ast.Import):
-            yield from (
-                (tuple(alias.name.split(".")), step.is_unconditional) for alias in node.names
-            )
+    """Yield each name that a module's own code imports, and whether it does so unconditionally."""
+    tree = parse_source_file(source)
+    if not tree:
+        return
+    package = module if source.name == "__init__.py" else module[:-1]
+    for statement in iter_calls_and_imports(tree, system, _is_expression_or_function):
+        node = statement.node
+        if isinstance(node, ast.Import):
+            for alias in node.names:
+                yield tuple(alias.name.split(".")), statement.is_unconditional
         elif isinstance(node, ast.ImportFrom):
-            base = inside[: len(inside) + 1 - node.level] if node.level else ()
-            base += tuple(node.module.split(".")) if node.module else ()
-            yield from (((*base, alias.name), step.is_unconditional) for alias in node.names)
+            base = _resolve_from_clause(node, package)
+            for alias in node.names:
+                yield (*base, alias.name), statement.is_unconditional
+
+
+def _is_expression_or_function(node: ast.AST) -> bool:
+    return isinstance(node, ast.expr | ast.FunctionDef)
+
+
+def _resolve_from_clause(node: ast.ImportFrom, package: _DottedName) -> _DottedName:
+    """Return the absolute name of the `X` in `from X import ...`, as written inside `package`."""
+    base: _DottedName = ()
+    if node.level:
+        base = package[: len(package) + 1 - node.level]
+    if node.module:
+        base += tuple(node.module.split("."))
+    return base

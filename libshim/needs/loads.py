@@ -16,9 +16,11 @@ _CFFI_FILE = "_cffi_backend."
 
 @dataclass(eq=False)
 class LoadRequest:
+    """One search of the loader for one name."""
+
     name: str
     asker: str  # Empty if no Python code is known to be behind it.
-    log_position: int  # In the log.
+    log_position: int
     linked_by: str = ""  # The file that links it, if it is linked.
     is_at_startup: bool = False  # The program links it, directly or not.
     file: str = ""  # The last that was tried and exists.
@@ -26,11 +28,13 @@ class LoadRequest:
 
 @dataclass
 class LoadTracker:
+    """The requests of one process, built up one record at a time."""
+
     unmet: list[LoadRequest] = field(default_factory=list)
     loaded_files: dict[str, LoadRequest] = field(default_factory=dict)  # All that it has loaded.
     _askers: dict[tuple[str, str], str] = field(default_factory=dict)  # By route and thread.
     _current_search: LoadRequest | None = None
-    _last_dlopen: LoadRequest | None = None  # The latest `dlopen`.
+    _last_dlopen: LoadRequest | None = None
 
     def copy_for_fork(self) -> "LoadTracker":
         """Return the state that a forked child begins with. The misses stay the parent's."""
@@ -49,14 +53,17 @@ class LoadTracker:
             self._record_load(self._current_search, record.file)
 
     def has_loaded_under_another_name(self, request: LoadRequest) -> bool:
-        """Say whether the search came to a file that was loaded already. The loader is silent."""
+        """Say whether a search came to a file that was loaded already.
+
+        The loader reports no load in that case.
+        """
         if not request.file:
             return False
-        return real_path(Path(request.file)) in {
-            real_path(Path(file)) for file in self.loaded_files
-        }
+        loaded = {real_path(Path(file)) for file in self.loaded_files}
+        return real_path(Path(request.file)) in loaded
 
     def _record_search(self, record: WatchRecord, position: int, program: str) -> None:
+        """Begin a request, which counts as unmet until its file is loaded."""
         request = LoadRequest(record.name, "", position)
         if record.how == "opened":
             request.asker = self._find_dlopen_asker(record)
@@ -72,6 +79,7 @@ class LoadTracker:
         self.unmet.append(request)
 
     def _record_load(self, request: LoadRequest, file: str) -> None:
+        """Mark a request as met, and with it the earlier misses that it makes up for."""
         request.file = file
         self.loaded_files[file] = request
         self._current_search = None
@@ -81,7 +89,8 @@ class LoadTracker:
     def _find_dlopen_asker(self, record: WatchRecord) -> str:
         """Return who is behind a `dlopen`: Python's code, or the owner of the library that calls.
 
-        A note is never withdrawn, so it counts only for the files through which Python loads.
+        An `asking` record is never withdrawn, so it counts only for the files through which Python
+        loads.
         """
         caller = os.path.basename(record.requester)
         caller_load = self.loaded_files.get(record.requester)

@@ -32,7 +32,10 @@ def require_library_name(name: str, flag: str, knowledge: Knowledge) -> None:
 
 
 def add_named_needs(consumer: Consumer, named: Sequence[Need]) -> Consumer:
-    """Return a consumer that also requires these. What it knew of such a name is kept."""
+    """Return a consumer that also requires the `named` needs.
+
+    Where it has a need of such a name already, the rest of what that need says is kept.
+    """
     if consumer.cpu_only or not named:
         return consumer
     opener = next((need.opener for need in consumer.needs if need.opener), None)
@@ -53,7 +56,9 @@ def mark_observed_needs(consumer: Consumer, needs: Sequence[Need]) -> Consumer:
             observed.add(need.name)
     marked = []
     for need in consumer.needs:
-        marked.append(replace(need, origin="observed") if need.name in observed else need)
+        if need.name in observed:
+            need = replace(need, origin="observed")
+        marked.append(need)
     return replace(consumer, needs=tuple(marked))
 
 
@@ -71,7 +76,7 @@ def remove_forgotten_needs(
 ) -> Options:
     """Return saved options without the needs that `--forget` names.
 
-    It may also name one of the needs that the last fix has `linked`. Anything else is an error.
+    `--forget` may also name a need that the last fix has `linked`. Anything else is an error.
     """
     known = [*saved.needs, *linked]
     for pattern in forget:
@@ -90,6 +95,7 @@ def is_forgotten(need: Need, forget: Sequence[Need]) -> bool:
 
 
 def _not_remembered_error(pattern: Need, known: Sequence[Need]) -> InputError:
+    """Return the error for a `--forget` that names none of the `known` needs."""
     hint = "leave `--forget` out."
     if known:
         choices = dict.fromkeys(map(format_need, known))

@@ -14,18 +14,22 @@ from libshim.needs.process_tree import ProcessTree, WatchedProcess
 from libshim.needs.scripts import ANY_COMMAND, ANY_SCRIPT, is_script
 from libshim.needs.watch_log import WatchRecord, read_records
 
-_FILE_NAME = {"linux": r"\w[\w.+-]{0,150}\.so(\.[\w.]{1,40})?", "windows": r"\w[\w.+-]{0,150}\.dll"}
+_FILE_NAME = {
+    "linux": r"\w[\w.+-]{0,150}\.so(\.[\w.]{1,40})?",
+    "windows": r"\w[\w.+-]{0,150}\.dll",
+}
 
 
 @dataclass(frozen=True)
 class MissedLibrary:
+    """One library that a watched command asked for and did not get."""
+
     owner: str  # A package or a script. Empty where the target is a program.
     name: str
     in_child: bool = False  # A program that the owner starts asked for it.
     linked_by: str = field(default="", compare=False)  # The file that links it, if it is linked.
-    predicted_misses: tuple[str, ...] = field(
-        default=(), compare=False
-    )  # What that file would miss next.
+    # What that file would miss next.
+    predicted_misses: tuple[str, ...] = field(default=(), compare=False)
     is_fatal: bool = field(default=False, compare=False)  # A program could not start.
     # With `in_child`: the programs from the Python's child down to the one that asked.
     programs: tuple[str, ...] = field(default=(), compare=False)
@@ -41,10 +45,9 @@ class MissedLibrary:
         )
 
     def expand_predicted(self) -> list["MissedLibrary"]:
-        return [
-            replace(self, name=name, predicted_misses=())
-            for name in (self.name, *self.predicted_misses)
-        ]
+        """Return this miss and each that is predicted to follow it, as misses of their own."""
+        names = (self.name, *self.predicted_misses)
+        return [replace(self, name=name, predicted_misses=()) for name in names]
 
 
 def read_misses(log: Path, loader: Loader) -> list[MissedLibrary]:
@@ -57,7 +60,12 @@ def read_misses(log: Path, loader: Loader) -> list[MissedLibrary]:
             continue
         owner, in_child = _find_request_owner(request, process, loader, packages)
         miss = MissedLibrary(
-            owner, names[0], in_child, request.linked_by, tuple(names[1:]), request.is_at_startup
+            owner=owner,
+            name=names[0],
+            in_child=in_child,
+            linked_by=request.linked_by,
+            predicted_misses=tuple(names[1:]),
+            is_fatal=request.is_at_startup,
         )
         miss = misses.setdefault(miss, miss)
         if in_child:  # Several programs may miss one library.
@@ -67,7 +75,10 @@ def read_misses(log: Path, loader: Loader) -> list[MissedLibrary]:
 
 
 def can_be_provided(name: str, loader: Loader) -> bool:
-    """Say whether a name is not a path, another system's spelling, or the driver's or glibc's."""
+    """Say whether libshim may supply a library under this name.
+
+    It may not if the name is a path, another system's spelling, or the driver's or glibc's.
+    """
     is_name = re.fullmatch(_FILE_NAME[loader.target.platform.system], name, re.ASCII | re.I)
     return bool(is_name) and loader.knowledge.can_provide(name)
 
@@ -106,6 +117,7 @@ def _request_from_python(record: WatchRecord, position: int, loader: Loader) -> 
 
 
 def _names_to_provide(request: LoadRequest, process: WatchedProcess, loader: Loader) -> list[str]:
+    """Return a request's name and the misses that would follow it, if libshim may supply them."""
     names = dict.fromkeys([request.name, *_predict_misses(request, process, loader)])
     return [name for name in names if can_be_provided(name, loader)]
 

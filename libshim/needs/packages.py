@@ -5,12 +5,10 @@ import os
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from functools import cached_property
 from pathlib import Path
 
 from libshim.host.folders import list_names
-from libshim.model.names import normalize_package_name
-from libshim.model.target import Distribution, Target
+from libshim.model.target import Target
 
 _BINARY_FILE_NAME = re.compile(r".*\.(so(\.\d+)*|pyd|dll)", re.IGNORECASE)
 # `MPI.openmpi.cpython-311-x86_64-linux-gnu.so` is one of several builds of the module `MPI`.
@@ -23,22 +21,25 @@ _IGNORED_FOLDERS = frozenset({"__pycache__", "include", "test", "tests", "testin
 
 @dataclass
 class PythonPackage:
+    """One top-level package or module, with its binaries and source files."""
+
     name: str  # As it is imported.
     location: Path  # Its folder, or its one file.
     modules: list[Path] = field(default_factory=list)  # Extension modules.
-    libraries: dict[str, Path] = field(
-        default_factory=dict
-    )  # All its binaries, by lower-case name.
+    # All its binaries, by lower-case name.
+    libraries: dict[str, Path] = field(default_factory=dict)
     sources: list[str] = field(default_factory=list)
     fingerprint: str = ""  # It changes whenever one of those files does.
 
 
 def iter_importable_packages(target: Target) -> Iterator[tuple[str, Path]]:
-    """Of two with one name, the one that an import would get."""
-    sites = {distribution.site_directory for distribution in target.distributions}
+    """Yield the name and location of each top-level package of an environment.
+
+    Of two with one name, only the one that an import would get is yielded.
+    """
     seen = set()
-    for site in target.interpreter.import_path if target.interpreter else ():
-        for entry in list_names(site) if site in sites or site.name.endswith("-packages") else ():
+    for site in _list_site_directories(target):
+        for entry in list_names(site):
             is_file = entry.endswith(".py") or _is_extension_module(entry, target)
             name = entry.partition(".")[0] if is_file else entry
             is_package = name.isidentifier() and not name.startswith(("__", "_libshim_"))
@@ -48,25 +49,28 @@ def iter_importable_packages(target: Target) -> Iterator[tuple[str, Path]]:
 
 
 def read_package(name: str, location: Path, target: Target) -> PythonPackage:
-    package, state = PythonPackage(name, location), hashlib.sha256()
-    beside = location.with_name(f"{name}.libs")  # Where auditwheel puts what it bundles.
-    for path in (*_walk_files(str(location)), *_walk_files(str(beside))):
+    """List a package's source files and binaries, with those that auditwheel has put beside it."""
+    package = PythonPackage(name, location)
+    digest = hashlib.sha256()
+    auditwheel_folder = str(location.with_name(f"{name}.libs"))
+    for path in (*_walk_files(str(location)), *_walk_files(auditwheel_folder)):
         filename = os.path.basename(path)
         if filename.endswith(".py"):
             package.sources.append(path)
-        elif _is_extension_module(filename, target) and not path.startswith(str(beside)):
+        elif _is_extension_module(filename, target) and not path.startswith(auditwheel_folder):
             package.modules.append(Path(path))
             package.libraries.setdefault(filename.lower(), Path(path))
         elif _BINARY_FILE_NAME.fullmatch(filename) and not _PYTHON_TAG.search(filename):
             package.libraries.setdefault(filename.lower(), Path(path))
         else:
             continue
-        state.update(os.fsencode(f"{path} {file_fingerprint(path)}"))
-    package.fingerprint = state.hexdigest()
+        digest.update(os.fsencode(f"{path} {file_fingerprint(path)}"))
+    package.fingerprint = digest.hexdigest()
     return package
 
 
 def file_fingerprint(path: str | Path) -> str:
+    """Return a text that changes whenever a file does. It is empty if the file is not there."""
     try:
         status = os.stat(path)
     except (OSError, ValueError):
@@ -74,66 +78,36 @@ def file_fingerprint(path: str | Path) -> str:
     return f"{status.st_ino} {status.st_size} {status.st_mtime_ns} {status.st_mode}"
 
 
+def _list_site_directories(target: Target) -> list[Path]:
+    """Return the folders on the import path that packages are installed in, in order."""
+    if not target.interpreter:
+        return []
+    in_use = {distribution.site_directory for distribution in target.distributions}
+    sites = []
+    for folder in target.interpreter.import_path:
+        if folder in in_use or folder.name.endswith("-packages"):
+            sites.append(folder)
+    return sites
+
+
 def _walk_files(location: str) -> Iterator[str]:
+    """Yield the files at or below a path in a fixed order, without tests, examples or headers."""
     if os.path.isfile(location):
         yield location
     for parent, folders, names in os.walk(location):
         folders[:] = sorted(set(folders) - _IGNORED_FOLDERS)
-        yield from (f"{parent}{os.sep}{name}" for name in sorted(names))
+        for name in sorted(names):
+            yield f"{parent}{os.sep}{name}"
 
 
 def _is_extension_module(filename: str, target: Target) -> bool:
-    """Some wheels hold modules for other Pythons too, which this one never imports."""
+    """Say whether a file is named like an extension module for the target's Python.
+
+    Some wheels hold modules for other Pythons too, which this one never imports.
+    """
     if not (filename.endswith((".so", ".pyd")) and _EXTENSION_MODULE_NAME.fullmatch(filename)):
         return False
-    tag, python = _PYTHON_TAG.search(filename), target.interpreter
-    return not (tag and python) or (int(tag[1]), int(tag[2])) == python.version[:2]
-
-
-class InstalledDistributions:
-    """What the distributions' own records say. Each is read once, and only if it is asked about."""
-
-    def __init__(self, target: Target) -> None:
-        self._distributions = target.distributions
-        self._by_name = {item.name: item for item in reversed(target.distributions)}
-
-    def find_distribution(self, location: Path) -> Distribution | None:
-        name = location.name.partition(".")[0]
-        namesake = self._by_name.get(normalize_package_name(name))
-        if (
-            namesake
-            and namesake.site_directory == location.parent
-            and name in namesake.top_level_names
-        ):
-            return namesake
-        return self._by_import_name.get((location.parent, name))
-
-    def find_libraries_with_dependencies(self, distribution: Distribution) -> dict[str, Path]:
-        """torchvision links `libtorch.so`, and relies on `import torch` to have loaded it."""
-        reached = [distribution]
-        libraries: dict[str, Path] = {}
-        for current in reached:
-            libraries |= {file.name.lower(): file for file in current.binaries}
-            names = (
-                normalize_package_name(re.split(r"[^\w.-]", text)[0])
-                for text in current.requirements
-            )
-            required = [self._by_name[n] for n in dict.fromkeys(names) if n in self._by_name]
-            reached += [other for other in required if other not in reached]
-        return libraries
-
-    def find_companion_libraries(self, location: Path) -> list[str]:
-        """Of its own distribution, and of those that extend its name, as `psycopg-binary` does."""
-        own = self.find_distribution(location)
-        namesakes = (
-            d for d in self._distributions if own and f"{d.name}-".startswith(f"{own.name}-")
-        )
-        return [file.name.lower() for distribution in namesakes for file in distribution.binaries]
-
-    @cached_property
-    def _by_import_name(self) -> dict[tuple[Path, str], Distribution]:
-        return {
-            (d.site_directory, name): d
-            for d in reversed(self._distributions)
-            for name in d.top_level_names
-        }
+    tag = _PYTHON_TAG.search(filename)
+    if not (tag and target.interpreter):
+        return True
+    return (int(tag[1]), int(tag[2])) == target.interpreter.version[:2]

@@ -41,7 +41,7 @@ class WatchedProcess:
     loads: LoadTracker = field(default_factory=LoadTracker)
 
     def find_starter(self) -> str:
-        """Return the package or script that started it, directly or through other programs."""
+        """Return the package or script that started this process, directly or through others."""
         for process in self._iter_lineage():
             python = process.parent
             if python and python.script:
@@ -57,7 +57,7 @@ class WatchedProcess:
         return tuple(dict.fromkeys(filter(None, reversed(names))))
 
     def _iter_lineage(self) -> Iterator["WatchedProcess"]:
-        """Yield it and its ancestors, up to but not including one that is the target's Python."""
+        """Yield this process and its ancestors, stopping below one that is the target's Python."""
         process = self
         yield process
         while process.parent and not process.parent.script:
@@ -66,6 +66,8 @@ class WatchedProcess:
 
 
 class ProcessTree:
+    """The processes that a log has shown so far, built up one record at a time."""
+
     def __init__(self) -> None:
         self._by_pid: dict[str, WatchedProcess] = {}
         self._latest_forker: WatchedProcess | None = None  # The shell or Python that started last.
@@ -83,11 +85,12 @@ class ProcessTree:
         return process
 
     def _add_process(self, record: WatchRecord) -> WatchedProcess:
-        parent, branch = self._find_parent(record)
+        """Add the process that a `start` record announces, and return it."""
+        parent, branch_pid = self._find_parent(record)
         process = WatchedProcess(
             exec_pid=record.pid,
             parent=parent,
-            branch_pid=branch,
+            branch_pid=branch_pid,
             program=record.program or record.invoked,
             name=os.path.basename(record.invoked),
         )
@@ -99,30 +102,31 @@ class ProcessTree:
     def _find_parent(self, start: WatchRecord) -> tuple[WatchedProcess | None, str]:
         """Return the nearest known ancestor, and the pid of its child on the way down."""
         ancestor = None
-        branch = start.pid
+        branch_pid = start.pid
         for pid in start.ancestors.split():
             ancestor = self._by_pid.get(pid)
             if ancestor:
                 break
-            branch = pid
+            branch_pid = pid
 
         earlier = self._by_pid.get(start.pid)
         if earlier and not _is_pid_reused(earlier, ancestor):
             return earlier, start.pid
         if ancestor:
-            return ancestor, branch
+            return ancestor, branch_pid
         # Its parent has already ended, as with `app &` in a shell's last line.
         return self._latest_forker, start.pid
 
     def _find_writer(self, record: WatchRecord) -> WatchedProcess:
+        """Return the process that wrote a record. A fork, or one with no `start`, is added."""
         process = self._by_pid.get(record.pid)
         if process and process.exec_pid == record.origin:
             return process
         original = self._by_pid.get(record.origin)
-        if original:  # A fork. It shares `starters`, since its children may be traced to either.
-            process = replace(
-                original, exec_pid=record.origin, loads=original.loads.copy_for_fork()
-            )
+        if original:
+            # A fork. It shares `child_starters`, since its children may be traced to either.
+            loads = original.loads.copy_for_fork()
+            process = replace(original, exec_pid=record.origin, loads=loads)
         else:
             process = WatchedProcess(exec_pid=record.origin)
         self._by_pid[record.pid] = process
@@ -130,7 +134,10 @@ class ProcessTree:
 
 
 def _is_pid_reused(earlier: WatchedProcess, ancestor: WatchedProcess | None) -> bool:
-    """Tell a new process from an exec, after which a process has no ancestor that it lacked."""
+    """Say whether a start under an earlier process's pid is a new process, and not an exec.
+
+    After an exec, a process has no ancestor that it lacked before.
+    """
     if ancestor is None:
         return False
     process: WatchedProcess | None = earlier

@@ -1,27 +1,48 @@
 """A program, a library or a folder of them, as one consumer."""
 
+from libshim.binaries.record import Binary
 from libshim.loader.target_loader import Loader
 from libshim.model.need import Consumer, ConsumerBinary, Need
+from libshim.needs.package_files import list_linked_names
 
 
 def build_program_consumer(loader: Loader) -> Consumer:
-    """A library that another binary links is judged through that one, whose search paths it
-    inherits. The other libraries in a program's folder are taken for plugins."""
+    """Return the one consumer of a target that is a binary or a folder of binaries.
+
+    A library that another binary links is judged through that one, whose search paths it
+    inherits. The other libraries in a program's folder are taken for plugins, and are optional.
+    """
     target = loader.target
     binaries = [loader.inspector.read(path) for path in target.binaries]
-    linked = {name.lower() for binary in binaries for name in binary.needed}
-    roots = [b for b in binaries if (b.soname or b.path.name).lower() not in linked] or binaries
-    programs = [b for b in roots if b.interpreter or b.path.suffix.lower() == ".exe"] or roots
+    roots = _select_unlinked(binaries) or binaries
+    required_roots = list(filter(_is_program, roots)) or roots
+
+    entries = []
+    needs = []
+    for binary in roots:
+        is_required = binary in required_roots
+        entries.append(ConsumerBinary(binary.path, is_required))
+        for name, is_name_required in binary.deferred_needs.items():
+            needs.append(Need(name, is_name_required and is_required, opener=binary.path))
     return Consumer(
         name=target.path.name,
         location=target.path,
-        entries=tuple(ConsumerBinary(binary.path, binary in programs) for binary in roots),
-        needs=tuple(
-            Need(name, is_required and binary in programs, opener=binary.path)
-            for binary in roots
-            for name, is_required in binary.deferred_needs.items()
-        ),
-        built_with=loader.knowledge.infer_toolkit_versions(
-            name for binary in programs for name in binary.needed
-        ),
+        entries=tuple(entries),
+        needs=tuple(needs),
+        built_with=loader.knowledge.infer_toolkit_versions(list_linked_names(required_roots)),
     )
+
+
+def _select_unlinked(binaries: list[Binary]) -> list[Binary]:
+    """Return the binaries that none of the others links."""
+    linked = {name.lower() for name in list_linked_names(binaries)}
+    unlinked = []
+    for binary in binaries:
+        name = binary.soname or binary.path.name
+        if name.lower() not in linked:
+            unlinked.append(binary)
+    return unlinked
+
+
+def _is_program(binary: Binary) -> bool:
+    return bool(binary.interpreter) or binary.path.suffix.lower() == ".exe"

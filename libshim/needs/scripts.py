@@ -6,12 +6,15 @@ from libshim.model.need import Consumer, Need
 from libshim.model.target import Target
 from libshim.needs.named import add_named_needs
 
-ANY_SCRIPT = "__main__"  # The hook serves it whenever Python starts, and `train.py` when that does.
-ANY_COMMAND = "__run__"  # The hook never serves it. `run` and `activate` do.
+# The hook serves this owner whenever Python starts, and one such as `train.py` when that file runs.
+ANY_SCRIPT = "__main__"
+# The hook never serves this owner. `run` and `activate` do.
+ANY_COMMAND = "__run__"
 _DISPLAY_NAMES = {ANY_SCRIPT: "your Python code", ANY_COMMAND: "your command"}
 
 
 def is_script(name: str) -> bool:
+    """Say whether a need's owner is a script or a command, and not a package."""
     return name in (ANY_SCRIPT, ANY_COMMAND) or name.endswith(".py")
 
 

@@ -13,39 +13,54 @@ from libshim.model.versions import Version, format_version, parse_version
 def detect_toolkit_version(
     consumer: Consumer, toolkit: Toolkit, names: Iterable[str], stated: Version
 ) -> tuple[Version, tuple[Finding, ...]]:
-    """`names` are what the loader is asked for, so they outrank the metadata, which outranks the
-    source. A lesser witness that agrees may add the minor."""
+    """Return the version of a toolkit that a consumer was built with, and any finding about it.
+
+    `names` are what the loader is asked for, so they outrank the metadata, which outranks the
+    version that is `stated` in the source. A lesser witness that agrees may add the minor.
+    """
     witnesses = {
         "binaries": toolkit.version_from_file_names(names),
-        "metadata": _version_from_metadata(consumer.distribution, toolkit)
-        if consumer.distribution
-        else (),
+        "metadata": _version_from_metadata(consumer.distribution, toolkit),
         "source": stated,
     }
     known = {witness: version for witness, version in witnesses.items() if version}
     if not known:
-        return (), (_unknown_version_finding(consumer, toolkit),) if toolkit.generations else ()
+        if toolkit.generations:
+            return (), (_unknown_version_finding(consumer, toolkit),)
+        return (), ()
+
     major = next(iter(known.values()))[:1]
     agreeing = [version for version in known.values() if version[:1] == major]
-    notes = (
-        ()
-        if len(agreeing) == len(known)
-        else (_version_conflict_finding(consumer, toolkit, known),)
-    )
-    return max(reversed(agreeing), key=len), notes
+    most_exact = max(reversed(agreeing), key=len)  # Of equals, the last witness's.
+    if len(agreeing) < len(known):
+        return most_exact, (_version_conflict_finding(consumer, toolkit, known),)
+    return most_exact, ()
 
 
-def _version_from_metadata(distribution: Distribution, toolkit: Toolkit) -> Version:
-    """In its own name, or else in those of the toolkit's wheels that it requires."""
-    wheels = (text for text in distribution.requirements if text.startswith(f"{toolkit.wheels}-"))
-    # An extra that is named for a version counts too: with two of them, the build serves both.
-    tags = (tag for text in wheels for tag in re.findall(toolkit.wheel_tag or "(?!)", text))
-    versions = set(map(parse_version, tags))
-    required = versions.pop() if len(versions) == 1 else ()
-    return extract_major_minor(toolkit.in_name, distribution.name) or required
+def _version_from_metadata(distribution: Distribution | None, toolkit: Toolkit) -> Version:
+    """Return the version in a distribution's name, or else in those of the wheels it requires."""
+    if not distribution:
+        return ()
+    in_own_name = extract_major_minor(toolkit.in_name, distribution.name)
+    return in_own_name or _version_from_required_wheels(distribution, toolkit)
+
+
+def _version_from_required_wheels(distribution: Distribution, toolkit: Toolkit) -> Version:
+    """Return the one version that all of the toolkit's wheels in the requirements have, or `()`.
+
+    An extra that is named for a version counts too: with two of them, the build serves both.
+    """
+    if not toolkit.wheel_tag:
+        return ()
+    versions: set[Version] = set()
+    for requirement in distribution.requirements:
+        if requirement.startswith(f"{toolkit.wheels}-"):
+            versions.update(map(parse_version, re.findall(toolkit.wheel_tag, requirement)))
+    return versions.pop() if len(versions) == 1 else ()
 
 
 def _unknown_version_finding(consumer: Consumer, toolkit: Toolkit) -> Finding:
+    """Return the note for a build in which no witness shows the toolkit's version."""
     return Finding(
         "not-checked",
         "info",
@@ -58,13 +73,15 @@ def _unknown_version_finding(consumer: Consumer, toolkit: Toolkit) -> Finding:
 def _version_conflict_finding(
     consumer: Consumer, toolkit: Toolkit, known: dict[str, Version]
 ) -> Finding:
-    claims = ", ".join(
-        f"{format_version(version)} by its {witness}" for witness, version in known.items()
-    )
+    """Return the warning for a build whose witnesses give different major versions."""
+    claims = []
+    for witness, version in known.items():
+        claims.append(f"{format_version(version)} by its {witness}")
+    listed = ", ".join(claims)
     return Finding(
         toolkit.mismatch,
         "warning",
-        f"{consumer.title} disagrees with itself about its {toolkit.title}: {claims}. libshim goes "
+        f"{consumer.title} disagrees with itself about its {toolkit.title}: {listed}. libshim goes "
         f"by its {next(iter(known))}.",
         "if one build was installed over another, uninstall both and install one.",
     )

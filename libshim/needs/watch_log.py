@@ -33,6 +33,8 @@ _RECORD_END = b"\0\0"
 
 @dataclass(frozen=True)
 class WatchRecord:
+    """One record of the log. The fields that its event does not use are empty."""
+
     event: str = ""
     pid: str = ""
     thread: str = ""  # Empty from a Python before 3.8, which cannot tell.
@@ -62,7 +64,10 @@ def read_records(log: Path) -> Iterator[WatchRecord]:
     with file:
         size = os.fstat(file.fileno()).st_size
         unfinished = b""
-        while file.tell() < size and (chunk := file.read(_CHUNK_SIZE)):
+        while file.tell() < size:
+            chunk = file.read(_CHUNK_SIZE)
+            if not chunk:
+                break
             *records, unfinished = (unfinished + chunk).split(_RECORD_END)
             yield from map(_parse_record, records)
 

@@ -47,12 +47,14 @@ def audit_variables(host: Host, variables: Mapping[str, str], log: Path) -> dict
 
 
 def _can_audit(host: Host) -> bool:
+    """Say whether there is an audit library for this machine, and its glibc is safe to audit."""
     if host.system != "linux" or not _packaged_library(host.machine).is_file():
         return False
     return host.machine != "aarch64" or _glibc_version() >= _OLDEST_AARCH64_GLIBC
 
 
 def _glibc_version() -> tuple[int, ...]:
+    """Return the version of the glibc that this process runs on, or `()`."""
     text = None
     if sys.platform != "win32":
         with suppress(OSError, ValueError):
@@ -84,10 +86,10 @@ def _install_audit_library(host: Host) -> Path:
     A background job keeps the variable after libshim has ended or been upgraded, and each program
     that the job starts prints an error if the file is gone.
     """
-    step = host.machine
+    subfolder = host.machine
     builds = {host.machine: host.machine}
     if host.machine in _X86_PLATFORMS.values():
-        step = "$PLATFORM"
+        subfolder = "$PLATFORM"
         builds = _X86_PLATFORMS
 
     contents = {}
@@ -99,10 +101,11 @@ def _install_audit_library(host: Host) -> Path:
     folder = host.data_directory / "audit" / digest.hexdigest()[:12]
     for platform, data in contents.items():
         _write_if_different(folder / platform / f"{_LIBRARY_NAME}.elf", data)
-    return folder / step / f"{_LIBRARY_NAME}.elf"
+    return folder / subfolder / f"{_LIBRARY_NAME}.elf"
 
 
 def _write_if_different(path: Path, data: bytes) -> None:
+    """Write a file in one step, unless it holds these bytes already."""
     with suppress(OSError):
         if path.read_bytes() == data:
             return
@@ -114,7 +117,10 @@ def _write_if_different(path: Path, data: bytes) -> None:
 def _build_audit_variables(
     library: Path, variables: Mapping[str, str], log: Path
 ) -> dict[str, str]:
-    """Add to the user's own settings, and replace those of a libshim that is watching this one."""
+    """Return the variables that turn auditing on.
+
+    They add to the user's own settings, and replace those of a libshim that is watching this one.
+    """
     libraries = []
     for entry in variables.get("LD_AUDIT", "").split(":"):
         if entry and not os.path.basename(entry).startswith(_LIBRARY_NAME):
@@ -147,7 +153,8 @@ def _passes_probe(library: Path, variables: Mapping[str, str], log: Path) -> boo
 
 
 def _run_probe(variables: Mapping[str, str]) -> tuple[int, bytes]:
-    done = subprocess.run(
+    """Run a shell that does nothing, and return its exit status and all that it printed."""
+    result = subprocess.run(
         _PROBE_COMMAND,
         env=variables,
         stdin=subprocess.DEVNULL,
@@ -156,4 +163,4 @@ def _run_probe(variables: Mapping[str, str]) -> tuple[int, bytes]:
         timeout=_PROBE_TIMEOUT,
         check=False,
     )
-    return done.returncode, done.stdout
+    return result.returncode, result.stdout

@@ -1,0 +1,81 @@
+"""Which distribution a package is from, and the libraries that come with that distribution."""
+
+import re
+from collections import deque
+from functools import cached_property
+from pathlib import Path
+
+from libshim.model.names import normalize_package_name
+from libshim.model.target import Distribution, Target
+
+
+class InstalledDistributions:
+    """What the distributions' own records say. Each is read once, and only if it is asked about."""
+
+    def __init__(self, target: Target) -> None:
+        self._distributions = target.distributions
+        self._by_name = {each.name: each for each in reversed(target.distributions)}
+
+    def find_distribution(self, location: Path) -> Distribution | None:
+        """Return the distribution that installed the top-level package at `location`."""
+        name = location.name.partition(".")[0]
+        site = location.parent
+        # Most share their package's name, and then no other's record has to be read.
+        namesake = self._by_name.get(normalize_package_name(name))
+        if namesake and namesake.site_directory == site and name in namesake.top_level_names:
+            return namesake
+        return self._by_site_and_import_name.get((site, name))
+
+    def find_libraries_with_dependencies(self, location: Path) -> dict[str, Path]:
+        """Return the binaries of a package's distribution and all it requires, by lower-case name.
+
+        torchvision links `libtorch.so`, and relies on `import torch` to have loaded it.
+        """
+        own = self.find_distribution(location)
+        if not own:
+            return {}
+        libraries = {}
+        seen = {own}
+        pending = deque([own])
+        while pending:
+            distribution = pending.popleft()
+            for file in distribution.binaries:
+                libraries[file.name.lower()] = file
+            for required in self._find_requirements(distribution):
+                if required not in seen:
+                    seen.add(required)
+                    pending.append(required)
+        return libraries
+
+    def find_companion_libraries(self, location: Path) -> list[str]:
+        """Return the lower-case names of the binaries of a package's distribution and companions.
+
+        A companion extends the distribution's name, as `psycopg-binary` does.
+        """
+        own = self.find_distribution(location)
+        if not own:
+            return []
+        names = []
+        for distribution in self._distributions:
+            if distribution.name == own.name or distribution.name.startswith(f"{own.name}-"):
+                for file in distribution.binaries:
+                    names.append(file.name.lower())
+        return names
+
+    def _find_requirements(self, distribution: Distribution) -> list[Distribution]:
+        """Return the installed distributions that this one requires directly."""
+        installed = []
+        for requirement in distribution.requirements:
+            name = normalize_package_name(re.split(r"[^\w.-]", requirement)[0])
+            if name in self._by_name:
+                installed.append(self._by_name[name])
+        return installed
+
+    @cached_property
+    def _by_site_and_import_name(self) -> dict[tuple[Path, str], Distribution]:
+        """The distribution of every top-level package. Of two that claim one, the first counts."""
+        owners: dict[tuple[Path, str], Distribution] = {}
+        for distribution in self._distributions:
+            for name in distribution.top_level_names:
+                owners.setdefault((distribution.site_directory, name), distribution)
+        return owners

@@ -25,17 +25,21 @@ class ChildPolicy:
     """The variables that one package's fix has set, and the children that may have them."""
 
     def __init__(
-        self, root: str, folder: str, programs: "list[str]", is_parent: "Callable[[], bool]"
+        self,
+        root: str,
+        folder: str,
+        programs: "list[str]",
+        is_started_by_consumer: "Callable[[], bool]",
     ) -> None:
         self.root = root
         self.folder = folder
         self.programs = programs
-        self.is_started_by_consumer = is_parent
+        self.is_started_by_consumer = is_started_by_consumer
         self.original_values = {}  # type: dict[str, str | None]
         self.assigned_values = {}  # type: dict[str, str]
 
     def set_variable(self, name: str, value: str, prepend: bool) -> None:
-        """Sets a variable for this process, and never in place of the user's own value."""
+        """Set a variable for this process, and never in place of the user's own value."""
         current = os.environ.get(name)
         if current and current.startswith(self.root + os.sep) and not prepend:
             current = None  # A parent's, which came through C code.
@@ -48,14 +52,13 @@ class ChildPolicy:
         self.assigned_values[name] = value
 
     def environment_for(self, words: "Iterable[Any]", inherited: "Environment") -> "Environment":
-        """Returns the variables of a child that is started with this command line."""
+        """Return the variables of a child that is started with this command line."""
         environment = dict(inherited)
         if self._should_get_libraries(words):
             folders = environment.get(SEARCH_PATH_VARIABLE, "").split(os.pathsep)
             if self.folder not in folders:
-                environment[SEARCH_PATH_VARIABLE] = os.pathsep.join(
-                    filter(None, [self.folder, *folders])
-                )
+                folders = [self.folder, *folders]
+                environment[SEARCH_PATH_VARIABLE] = os.pathsep.join(filter(None, folders))
             return environment
         for name in self.assigned_values.keys() & environment.keys():
             value = self._strip_shim_value(name, environment.pop(name))
@@ -64,6 +67,7 @@ class ChildPolicy:
         return environment
 
     def _strip_shim_value(self, name: str, value: str) -> "str | None":
+        """Return a variable's value without what the fix has added, or None to leave it unset."""
         if value == self.assigned_values[name]:
             return self.original_values[name]
         entries = []  # The program has changed it since, and may have kept our part.
@@ -73,6 +77,7 @@ class ChildPolicy:
         return os.pathsep.join(entries)
 
     def _should_get_libraries(self, words: "Iterable[Any]") -> bool:
+        """Say whether a command line names a program that needs the links, or is the consumer's."""
         line = " ".join(map(os.fsdecode, words))
         for program in self.programs:
             if re.search(r"(?<![\w.+-])" + re.escape(program) + r"(?![\w.+/-])", line):
@@ -80,14 +85,14 @@ class ChildPolicy:
         return self.is_started_by_consumer()
 
     def install(self) -> None:
-        """Applies this policy to the programs that Python starts from now on."""
+        """Apply this policy to the programs that Python starts from now on."""
         _wrap_fork_exec(self)
         _wrap_system(self)
         _wrap_exec(self)
 
 
 def read_process_environment() -> "Environment":
-    """Returns the variables that a child inherits. `os.environ` misses those that C code set."""
+    """Return the variables that a child inherits. `os.environ` misses those that C code set."""
     entries = ctypes.POINTER(ctypes.c_char_p).in_dll(ctypes.CDLL(None), "environ")
     found = []  # type: list[bytes]
     while entries and entries[len(found)]:
@@ -96,6 +101,7 @@ def read_process_environment() -> "Environment":
 
 
 def _parse_environment(entries: "Iterable[bytes]") -> "Environment":
+    """Return the variables in `NAME=VALUE` entries. As for `getenv`, the first of a name counts."""
     environment = {}  # type: Environment
     for entry in entries:
         name, _, value = os.fsdecode(entry).partition("=")
@@ -110,10 +116,11 @@ def _decode_environment(variables: "Mapping[Any, Any] | None") -> "Environment":
 
 
 def _wrap_fork_exec(policy: ChildPolicy) -> None:
-    """Covers `subprocess`, `asyncio` and `multiprocessing`."""
+    """Apply a policy to the children of `subprocess`, `asyncio` and `multiprocessing`."""
     original = vars(_posixsubprocess)["fork_exec"]
 
     def fork_exec(*arguments: "Any") -> "Any":
+        """Start a child with the variables that the policy gives it."""
         words = arguments[0]
         entries = arguments[5]
         inherited = read_process_environment() if entries is None else _parse_environment(entries)
@@ -129,15 +136,22 @@ def _wrap_fork_exec(policy: ChildPolicy) -> None:
 
 
 def _wrap_system(policy: ChildPolicy) -> None:
-    """Has the shell change the variables, since another thread may be reading ours."""
+    """Apply a policy to `os.system`.
+
+    The shell is told to change the variables, since another thread may be reading ours.
+    """
     original = os.system
 
     def system(command: "Any") -> int:
+        """Run a command in a shell, with the variables that the policy gives it."""
         import shlex
 
         inherited = read_process_environment()
         environment = policy.environment_for([command], inherited)
-        steps = ["unset " + name for name in inherited if name not in environment]
+        steps = []
+        for name in inherited:
+            if name not in environment:
+                steps.append("unset " + name)
         for name, value in environment.items():
             if inherited.get(name) != value:
                 steps.append("export " + name + "=" + shlex.quote(value))
@@ -147,13 +161,14 @@ def _wrap_system(policy: ChildPolicy) -> None:
 
 
 def _wrap_exec(policy: ChildPolicy) -> None:
-    """Covers `os.exec*`, `os.spawn*` and `os.posix_spawn*`."""
+    """Apply a policy to `os.exec*`, `os.spawn*` and `os.posix_spawn*`."""
 
     def wrap(original: "Any") -> "Any":
+        """Return a wrapper for a function that takes a path, a command line and variables."""
+
         def start(path: "Any", argv: "Any", env: "Any", **keywords: "Any") -> "Any":
-            return original(
-                path, argv, policy.environment_for(argv, _decode_environment(env)), **keywords
-            )
+            environment = policy.environment_for(argv, _decode_environment(env))
+            return original(path, argv, environment, **keywords)
 
         return start
 
@@ -168,7 +183,7 @@ def _wrap_exec(policy: ChildPolicy) -> None:
 
 
 def _replace_in_os(name: str, function: "Any") -> None:
-    """Installs a wrapper under the original's name, which `pool.map(os.system, ...)` pickles."""
+    """Install a wrapper under the original's name, which `pool.map(os.system, ...)` pickles."""
     function.__module__ = "os"
     function.__name__ = name
     function.__qualname__ = name

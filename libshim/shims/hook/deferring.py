@@ -19,10 +19,10 @@ if MYPY:
 
 
 def defer_loading(load: "Callable[[], None]", names: "list[str]") -> "Callable[[], None]":
-    """Calls `load` when a library or an extension module cannot be opened without these names.
+    """Call `load` when a library or an extension module cannot be opened without these names.
 
-    It is also called before the user's own binary is opened, whose C code may ask at any time.
-    Returns a function that calls it now, unless that has been done.
+    `load` is also called before the user's own binary is opened, whose C code may ask at any time.
+    Return a function that calls it at once, unless that has been done.
     """
     waiting = [load]
     lock = _thread.RLock()
@@ -33,6 +33,7 @@ def defer_loading(load: "Callable[[], None]", names: "list[str]") -> "Callable[[
                 waiting.pop()()
 
     def open_binary(original: "Any", path: "Any", *arguments: "Any") -> "Any":
+        """Call `original`, and call it again after `load` if it fails for lack of a name."""
         if _is_user_binary(path):
             load_once()
         try:
@@ -60,8 +61,9 @@ def defer_loading(load: "Callable[[], None]", names: "list[str]") -> "Callable[[
 
 
 def _is_user_binary(path: "Any") -> bool:
-    """Says whether this is the path of a file outside Python, its packages and the system."""
+    """Say whether this is the path of a file outside Python, its packages and the system."""
     path = os.fsdecode(path or "")
-    others = (os.path.dirname(os.path.dirname(os.__file__)) + os.sep, "/lib", "/usr/lib")
-    is_installed = "-packages/" in path or "/.libshim/" in path or path.startswith(others)
-    return os.sep in path and not is_installed
+    python_folder = os.path.dirname(os.path.dirname(os.__file__)) + os.sep
+    is_in_python_or_system = path.startswith((python_folder, "/lib", "/usr/lib"))
+    is_in_package_or_shim = "-packages/" in path or "/.libshim/" in path
+    return os.sep in path and not (is_in_python_or_system or is_in_package_or_shim)

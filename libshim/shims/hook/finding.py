@@ -1,5 +1,7 @@
-"""Written by libshim. `ctypes.util.find_library` asks ldconfig and a compiler, and never the
-loader, so it has to be told of the libraries that a fix has loaded."""
+"""Written by libshim. Tells `ctypes.util.find_library` of the libraries that a fix has loaded.
+
+That function asks ldconfig and a compiler, and never the loader, so it cannot see them by itself.
+"""
 
 from types import FunctionType
 
@@ -13,23 +15,24 @@ if MYPY:
 
 def register_short_names(
     short_names: "dict[str, Any]",
-    relation: "Callable[[], str]",
+    classify_caller: "Callable[[], str]",
     provide: "Callable[[str], bool]",
 ) -> None:
-    """Has `find_library` answer these names, for the package that the fix is for.
+    """Have `find_library` answer these names, for the package that the fix is for.
 
-    `relation` says who is calling: the `consumer`, a `helper` that it has called, the `user`, or a
-    `stranger`. Only the consumer's answer may replace the system's. `provide` says whether a
-    library is loaded, which is all that `dlopen` needs.
+    `classify_caller` says who is calling: the `consumer`, a `helper` that it has called, the
+    `user`, or a `stranger`. Only for the consumer may our answer replace the system's. `provide`
+    says whether a library is loaded, which is all that `dlopen` needs.
     """
     import ctypes.util
 
     def answer(name: str, original: "FindLibrary") -> "str | None":
+        """Return our library or the system's answer, whichever this caller is to get."""
         if name not in short_names:
             return original(name)
         library = str(short_names[name]["library"])
         is_fallback = short_names[name]["is_fallback"]
-        caller = relation()
+        caller = classify_caller()
         if caller == "stranger" or (caller == "helper" and is_fallback):
             return original(name)
         if caller == "consumer" and not is_fallback and provide(library):
@@ -43,18 +46,23 @@ def register_short_names(
 
 
 def patch_find_library(util: "Any", answer: "Callable[[str, FindLibrary], str | None]") -> None:
-    """The function is changed in place, because other modules may already have done
-    `from ctypes.util import find_library`. `answer` is given it as it was."""
+    """Send each call of `util.find_library` to `answer`, which is also given the original.
+
+    The function is changed in place, because other modules may already have done
+    `from ctypes.util import find_library`.
+    """
 
     def relay(name: str, *, answer: "Any", original: "Any") -> "Any":
         return answer(name, original)
 
-    function = original = util.find_library
+    function = util.find_library
     if isinstance(function, FunctionType) and not function.__closure__:
         original = FunctionType(function.__code__, function.__globals__)
         original.__defaults__ = function.__defaults__
         original.__kwdefaults__ = function.__kwdefaults__
         function.__code__ = relay.__code__
     else:  # It is somebody's wrapper.
-        function = util.find_library = relay
+        original = function
+        function = relay
+        util.find_library = relay
     function.__kwdefaults__ = {"answer": answer, "original": original}

@@ -1,4 +1,4 @@
-"""The load test: `python trial.py GENERATION CONSUMER` loads all that the hook would.
+"""The load test: `python load_test.py GENERATION CONSUMER` loads all that the hook would.
 
 On Windows there follows a `DLL=DRIVER` for each DLL that links one of the driver's.
 """
@@ -9,16 +9,21 @@ import runpy
 import sys
 
 _NO_DIALOG_BOXES = 0x8003
-_LOAD_WITH_ALTERED_SEARCH_PATH = 8  # LOAD_WITH_ALTERED_SEARCH_PATH
+_LOAD_WITH_ALTERED_SEARCH_PATH = 8
 
 
 def report(*fields: str) -> None:
+    """Write one line for libshim to read, unbuffered, since the next load may end the process."""
     line = "\t".join(" ".join(field.split()) for field in ("@libshim", *fields))
     os.write(1, f"\n{line}\n".encode("utf-8", "replace"))
 
 
 def load_dlls(folder: str, names: "list[str]", drivers: "dict[str, str]") -> "str | None":
-    """By path, so that it is our file that is judged. What it links is sought beside it first."""
+    """Load DLLs from a folder, and return the error of the first that fails.
+
+    Each is loaded by path, so that it is our file that is judged, and what it links is sought
+    beside it first. One that links a DLL of the driver is skipped if that DLL does not load.
+    """
     if sys.platform == "win32":
         kernel = ctypes.WinDLL("kernel32", use_last_error=True)
         kernel.LoadLibraryExW.restype = ctypes.c_void_p
@@ -27,30 +32,32 @@ def load_dlls(folder: str, names: "list[str]", drivers: "dict[str, str]") -> "st
             driver = drivers.get(name.lower())
             if driver and not kernel.LoadLibraryExW(driver, None, 0):
                 continue
-            if not kernel.LoadLibraryExW(
-                os.path.join(folder, name), None, _LOAD_WITH_ALTERED_SEARCH_PATH
-            ):
+            path = os.path.join(folder, name)
+            if not kernel.LoadLibraryExW(path, None, _LOAD_WITH_ALTERED_SEARCH_PATH):
                 number = ctypes.get_last_error()
                 return f"{name}: WinError {number}, {ctypes.FormatError(number).rstrip('.')}"
     return None
 
 
-def main(generation: str, consumer: str, *pairs: str) -> None:
+def main(generation: str, consumer: str, *dll_driver_pairs: str) -> None:
+    """Load a consumer's groups in order, reporting each, and stop at the first that fails."""
     hook = runpy.run_path(os.path.join(generation, "hook.py"))
-    receipt, drivers = hook["read_receipt"](generation), dict(pair.split("=") for pair in pairs)
+    receipt = hook["read_receipt"](generation)
+    drivers = dict(pair.split("=") for pair in dll_driver_pairs)
     for section in receipt["sections"]:
-        if section["folder"] == consumer:
-            hook["set_variables"](generation, section)
-            folder = hook["private_folder"](generation, section)
-            for group in section["groups"]:
-                report("loading", group["id"])
-                if sys.platform == "win32":
-                    complaint = load_dlls(folder, group["names"], drivers)
-                else:
-                    complaint = hook["load_group"](folder, group, receipt["driver"])
-                if complaint:
-                    report("failed", group["id"], complaint)
-                    return
+        if section["folder"] != consumer:
+            continue
+        hook["set_variables"](generation, section)
+        folder = hook["private_folder"](generation, section)
+        for group in section["groups"]:
+            report("loading", group["id"])
+            if sys.platform == "win32":
+                error = load_dlls(folder, group["names"], drivers)
+            else:
+                error = hook["load_group"](folder, group, receipt["driver"])
+            if error:
+                report("failed", group["id"], error)
+                return
     report("done")
 
 

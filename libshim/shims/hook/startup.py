@@ -19,25 +19,27 @@ class ImportHookFinder:
         self.modules = modules
 
     def find_spec(self, name: str, path: object = None, target: object = None) -> None:
-        top = name.partition(".")[0]
-        if top not in self.modules:
+        """Run the hook at the first import of a fixed package."""
+        package = name.partition(".")[0]
+        if package not in self.modules:
             return
         try:
             # `importlib.util.find_spec` comes this way too, but only to ask.
-            if name != top or sys._getframe(2).f_code.co_name == "_find_and_load_unlocked":
-                self.modules.discard(top)
-                self.run_generation_hook(top)
+            if name != package or sys._getframe(2).f_code.co_name == "_find_and_load_unlocked":
+                self.modules.discard(package)
+                self.run_generation_hook(package)
         except Exception as error:
             _warn_damaged(error)
 
     def run_generation_hook(self, module: str) -> None:
+        """Have the current generation serve a module."""
         # The interpreter holds its import lock here. Another thread could be half way through
         # importing what we need, and waiting for that lock.
         try:
             _imp.release_lock()
-            was_held = True
+            had_lock = True
         except RuntimeError:
-            was_held = False
+            had_lock = False
         try:
             pointer = _read_pointer(self.libshim_root)
             if pointer:
@@ -49,17 +51,18 @@ class ImportHookFinder:
                     exec(compile(file.read(), script, "exec"), scope)
                 scope["serve"](generation, module)  # type: ignore[operator]
         finally:
-            if was_held:
+            if had_lock:
                 _imp.acquire_lock()
 
 
 def start() -> None:
+    """Install the finder, and serve this script if it has a fix."""
     try:
         if ImportHookFinder in map(type, sys.meta_path):
             return  # A venv reads its `.pth` files twice.
-        if os.environ.get("LIBSHIM_DISABLE", "0") not in ("", "0") or (
-            ONLY_FOR and not _is_target_environment()
-        ):
+        if os.environ.get("LIBSHIM_DISABLE", "0") not in ("", "0"):
+            return
+        if ONLY_FOR and not _is_target_environment():
             return
         folder = os.path.dirname(__file__)
         if os.name == "nt":  # Elsewhere the system follows a linked site-packages before a `..`.
@@ -84,15 +87,15 @@ def start() -> None:
 
 
 def script_name() -> str:
-    """`train.py`, or `__main__` where this Python runs no script with so plain a name."""
+    """Return the script's name if it is as plain as `train.py`, or else `__main__`."""
     name = os.path.basename("".join(getattr(sys, "argv", [])[:1]))
     is_script = name.endswith(".py") and name[0] != "-"
-    is_plain = is_script and all(c < "~" and (c.isalnum() or c in "._-") for c in name)
+    is_plain = is_script and all(char < "~" and (char.isalnum() or char in "._-") for char in name)
     return name if is_plain else "__main__"
 
 
 def generation_for_this_machine(pointer: "list[str]") -> str:
-    """Returns the generation that was made on this kind of machine, or else the default one."""
+    """Return the generation for this kind of machine, or else the default."""
     by_kind = dict(word.split("=", 1) for word in pointer if "=" in word)
     if set(by_kind.values()) <= {pointer[0]}:
         return pointer[0]
@@ -100,10 +103,8 @@ def generation_for_this_machine(pointer: "list[str]") -> str:
 
 
 def machine_kind() -> str:
-    """Returns the distribution and its release, such as `debian-12`. `shells/find.sh` must agree.
-
-    The minor releases and rebuilds of Red Hat's Linux share their libraries, and are all `el9`.
-    """
+    """Return the distribution and its release, such as `debian-12`."""
+    # `shells/find.sh` must agree.
     fields = {}
     try:
         with open("/etc/os-release", "rb", buffering=0) as file:
@@ -113,11 +114,14 @@ def machine_kind() -> str:
     except OSError:
         pass
     release = fields.get("ID", "") + "-" + fields.get("VERSION_ID", "")
+    # The minor releases and rebuilds of Red Hat's Linux share their libraries, and are all `el9`.
     kind = fields.get("PLATFORM_ID", "").rpartition(":")[2] or release
-    return "".join(c for c in kind if c < "~" and (c.isalnum() or c in "._-")).strip("-") or "other"
+    plain = "".join(char for char in kind if char < "~" and (char.isalnum() or char in "._-"))
+    return plain.strip("-") or "other"
 
 
 def _is_target_environment() -> bool:
+    """Say whether this Python is that of `ONLY_FOR`."""
     prefix = _to_filesystem_encoding(ONLY_FOR)
     try:
         return prefix == sys.prefix or os.path.samefile(sys.prefix, prefix)
@@ -126,12 +130,12 @@ def _is_target_environment() -> bool:
 
 
 def _to_filesystem_encoding(path: str) -> str:
-    """The same bytes, in whatever locale this process has."""
+    """Return a path with the same bytes in this process's locale."""
     return path if os.name == "nt" else os.fsdecode(path.encode("utf-8", "surrogateescape"))
 
 
 def _read_pointer(root: str, tries: int = 5) -> "list[str]":
-    """Returns the words of the pointer, which `shims/pointer.py` describes."""
+    """Return the words of the pointer, which `formats/pointer.py` describes."""
     path = os.path.join(root, "current")
     if "LIBSHIM_TRIAL" in os.environ:
         trial = os.path.join(root, "trial-" + os.environ["LIBSHIM_TRIAL"])

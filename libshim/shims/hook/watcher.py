@@ -1,5 +1,7 @@
-"""Starts in each Python of a watched command, and logs what the loader cannot know: whose code is
-asking, and what `find_library` did not find. `needs/watch_log.py` describes the log.
+"""Starts in each Python of a watched command, and logs what the loader cannot know.
+
+That is whose code is asking, and what `find_library` did not find. `needs/watch_log.py` describes
+the log.
 
 The command must not be able to tell. A wrapper would show in tracebacks and change signatures, so
 the watcher uses descriptors, which have returned by the time that the real function is called.
@@ -33,6 +35,7 @@ _finding_source = b""
 
 
 def start() -> None:
+    """Log that this Python has started and, if it is the target's, begin to watch it."""
     global _script_name, _finding_source
     if _script_name:  # A watched libshim adds a second `sitecustomize`.
         return
@@ -53,6 +56,7 @@ def start() -> None:
 
 
 def _is_target_python() -> bool:
+    """Say whether this Python belongs to the environment that is being fixed."""
     try:
         return os.path.samefile(sys.prefix, os.environ[PREFIX_VARIABLE])
     except (KeyError, OSError):
@@ -81,7 +85,10 @@ def _is_in_site_packages(file: str) -> bool:
 
 
 def _find_requester() -> str:
-    """Return the package whose code is running, or the script if that code is the user's own."""
+    """Return the package whose code is running, or the script if that code is the user's own.
+
+    While the import hook is loading libraries, that is the module that it serves.
+    """
     served = ""
     frame = sys._getframe()  # type: Any
     while frame:
@@ -110,11 +117,11 @@ def _call_ignoring_errors(function: "Callable[..., None]", *arguments: object) -
 
 
 class _LoggingMethod:
-    """Takes a method's place in its class. Each lookup makes a note and gives the real method."""
+    """Takes a method's place in its class. Each lookup is logged, and gives the real method."""
 
-    def __init__(self, method: "Any", note: "Callable[[Any], None]") -> None:
+    def __init__(self, method: "Any", on_lookup: "Callable[[Any], None]") -> None:
         self._method = method
-        self._on_lookup = note
+        self._on_lookup = on_lookup
 
     def __get__(self, instance: object, owner: "type | None" = None) -> "Any":
         _call_ignoring_errors(self._on_lookup, instance)
@@ -164,19 +171,24 @@ def _log_cffi_load(ffi: object) -> None:
 
 
 def _log_extension_load(loader: "Any") -> None:
+    """Log whose extension module is about to be loaded."""
     _log_event("asking", route="python", asker=_owner_of_extension(loader))
     if loader.name == "_cffi_backend":  # Its importer may call `load_library` directly.
         _log_cffi_load(None)
 
 
 def _owner_of_extension(loader: "Any") -> str:
+    """Return the installed package that an extension module is in, or else its importer."""
     if _is_in_site_packages(loader.path):
         return str(loader.name.partition(".")[0])
     return _find_requester()
 
 
 def _wrap_to_log_failure(function: "Any", position: int) -> "Any":
-    """Wrap a function whose argument at `position` names a library. Windows has no other sign."""
+    """Return a wrapper that logs a failure to load the library in the argument at `position`.
+
+    Windows gives no other sign of a failed load.
+    """
 
     def load(*arguments: object, **keywords: object) -> "Any":
         try:
@@ -193,6 +205,7 @@ def _wrap_to_log_failure(function: "Any", position: int) -> "Any":
 
 
 def _watch_extension_loader(loader_class: "Any") -> None:
+    """Log each load of an extension module or, on Windows, each that fails."""
     original = loader_class.create_module
 
     def create_module(loader: "Any", spec: object) -> "Any":
@@ -209,6 +222,7 @@ def _watch_extension_loader(loader_class: "Any") -> None:
 
 
 def _patch_if_imported(name: str) -> None:
+    """Apply a module's patch, if the module has been imported and this copy is not patched yet."""
     module = sys.modules.get(name)
     if module is not None and _patched_modules.get(name) is not module:
         _patched_modules[name] = module
@@ -216,6 +230,7 @@ def _patch_if_imported(name: str) -> None:
 
 
 def _patch_ctypes(ctypes: "Any") -> None:
+    """Log each load through ctypes or, on Windows, each that fails."""
     original = ctypes.CDLL.__init__
     if os.name == "nt":
         ctypes.CDLL.__init__ = _wrap_to_log_failure(original, 1)
@@ -229,6 +244,7 @@ def _patch_cffi_api(api: "Any") -> None:
 
 
 def _patch_cffi_backend(backend: "Any") -> None:
+    """Log each load through cffi's compiled part or, on Windows, each that fails."""
     import gc
 
     # A type that is written in C refuses `setattr`, and a subclass would fail `isinstance`.
@@ -241,7 +257,10 @@ def _patch_cffi_backend(backend: "Any") -> None:
 
 
 def _patch_find_library(util: object) -> None:
+    """Log each name for which `ctypes.util.find_library` finds nothing."""
+
     def answer(name: str, original: "Callable[[str], str | None]") -> "str | None":
+        """Return the original's answer, and log it if it is empty."""
         found = original(name)
         if not found:
             _log_event("unfound", name=name, asker=_find_requester())

@@ -16,7 +16,7 @@ from libshim.host.folders import real_path
 from libshim.model.kernels import Kernels
 
 _SCAN_CHUNK_BYTES = 1 << 20
-_SCAN_OVERLAP_BYTES = 256  # So that a match which spans two chunks is found.
+_SCAN_MARGIN_BYTES = 256  # No match is longer.
 
 
 class BinaryReader(Protocol):
@@ -125,7 +125,7 @@ class Inspector:
 
 
 def find_strings(path: Path, pattern: str) -> frozenset[str]:
-    """Return the matches of `pattern` anywhere in a file."""
+    """Return the matches of `pattern` anywhere in a file, or of its group if it has one."""
     try:
         status = path.stat()
         fingerprint = (status.st_ino, status.st_size, status.st_mtime_ns)
@@ -145,8 +145,14 @@ def _scan_file(path: Path, pattern: str, fingerprint: object) -> frozenset[str]:
     with path.open("rb") as stream:
         tail = b""
         while chunk := stream.read(_SCAN_CHUNK_BYTES):
-            found.update(expression.findall(tail + chunk))
-            tail = chunk[-_SCAN_OVERLAP_BYTES:]
+            window = tail + chunk
+            # A match at either edge may be cut short. The window beside this one has it whole.
+            first = _SCAN_MARGIN_BYTES if tail else 0
+            last = len(window) - _SCAN_MARGIN_BYTES if stream.peek(1) else len(window)
+            for match in expression.finditer(window):
+                if first <= match.start() < last:
+                    found.add(match[expression.groups])
+            tail = window[-2 * _SCAN_MARGIN_BYTES :]
     return frozenset(match.decode("latin-1") for match in found)
 
 

@@ -189,14 +189,14 @@ def _read_manifest(archive: zipfile.ZipFile, path: Path, can_provide: NameFilter
 
 
 def _lists_oversized_files(manifest: BundleManifest) -> bool:
-    """Say whether any one licence, or all the libraries together, are over their limit."""
-    library_bytes = 0
+    """Say whether any one licence, or all the other files together, are over their limit."""
+    total_bytes = 0
     for package in manifest.packages:
         if package.licence and package.licence.size > _MAX_LICENCE_BYTES:
             return True
-        for library in package.libraries:
-            library_bytes += abs(library.file.size)
-    return library_bytes > _MAX_CONTENT_BYTES
+        total_bytes += sum(abs(library.file.size) for library in package.libraries)
+        total_bytes += sum(abs(file.size) for file in package.data)
+    return total_bytes > _MAX_CONTENT_BYTES
 
 
 def _member_name(file: BundledFile) -> str:

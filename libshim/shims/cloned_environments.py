@@ -25,7 +25,7 @@ def find_linked_entries(generation: Path) -> dict[Path, set[Path]]:
         return {}
     sources = []
     for section in receipt.sections:
-        for link in section.links:
+        for link in (*section.links, *section.data):
             if link.method == "symlink":
                 sources.append(Path(link.source))
     return entry_folders_by_store(sources)

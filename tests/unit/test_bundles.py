@@ -165,6 +165,9 @@ def test_damage_anywhere_is_refused_before_the_store_is_touched(bundle, node, tm
     assert not (node.host.data_directory / "store").exists()
 
 
+HUGE_DATA_FILE = {"name": "share/data", "size": 10**12, "sha256": "0" * 64}
+
+
 def first_file(manifest):
     return manifest["builds"][0]["parts"][0]["libraries"][0]["file"]
 
@@ -181,6 +184,7 @@ def first_file(manifest):
         (lambda m: m["builds"][0].update(consumer="cupy"), "no `cupy`"),
         (lambda m: first_file(m).update(sha256="0" * 64), "SHA-256"),
         (lambda m: first_file(m).update(size=10**12), "larger than any"),
+        (lambda m: m["builds"][0]["parts"][0].update(data=[HUGE_DATA_FILE]), "larger than any"),
         (lambda m: first_file(m).update(name="../../escape.so"), "cannot be the name"),
         (lambda m: first_file(m).update(name="entry.json"), "cannot be the name"),
         (lambda m: first_file(m).update(name="libcuda.so.1"), "cannot be the name"),

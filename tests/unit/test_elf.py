@@ -13,7 +13,7 @@ from pathlib import Path
 
 import pytest
 
-from libshim.binaries.inspector import Inspector
+from libshim.binaries.inspector import Inspector, find_strings
 from libshim.binaries.record import BadBinary
 from libshim.model.platform import Platform
 from tests.support import toys
@@ -250,3 +250,10 @@ def test_a_huge_segment_of_empty_notes_takes_no_time(tmp_path, toy):
     path, start = with_huge_segment(toy, tmp_path / "huge", PT_NOTE), time.process_time()
     assert Inspector().read(path).soname == "libtoy.so.2"
     assert time.process_time() - start < 0.5
+
+
+@pytest.mark.parametrize("before_boundary", [-1, 0, 1, 5, 11, 12, 255, 256, 257, 506, 512, 513])
+def test_a_name_across_two_chunks_is_found_once_and_whole(tmp_path, before_boundary):
+    path = tmp_path / "file"
+    path.write_bytes(bytes(2**20 - before_boundary) + b"libfoo.so.12" + bytes(1000))
+    assert find_strings(path, r"\w+\.so[.\d]*") == {"libfoo.so.12"}

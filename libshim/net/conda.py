@@ -1,4 +1,4 @@
-"""Conda channels."""
+"""Conda channels: which ones to use, the files that they list, and conda's version specs."""
 
 import re
 import threading
@@ -17,7 +17,7 @@ from libshim.model.errors import InputError
 from libshim.model.package import Mirrors
 from libshim.model.platform import Platform
 from libshim.model.versions import Version, parse_version
-from libshim.net.clients.conda import read_conda_settings
+from libshim.net.clients.conda import CondaSettings, read_conda_settings
 from libshim.net.index_reader import IndexFailure, IndexReader
 from libshim.net.listing import (
     IndexFile,
@@ -38,6 +38,8 @@ SUBDIRS = {
 
 
 class CondaChannel:
+    """One conda channel: its folder for our platform, and its `noarch` folder."""
+
     def __init__(
         self, url: str, source: str, platform: Platform, reader: IndexReader, cache: Path
     ) -> None:
@@ -48,40 +50,61 @@ class CondaChannel:
         self._subdir_futures: list[Future[RecordLoader | None]] = []
 
     def list_files(self, package: str) -> list[IndexFile]:
-        with self._lock:  # One reading, or one failure, answers for every package.
-            self._subdir_futures = self._subdir_futures or start_in_threads(
-                subdir.open for subdir in self._subdirs
-            )
-        found = list(filter(None, (reading.result() for reading in self._subdir_futures)))
-        if not found:
+        """Return a package's files for our platform, oldest first, without pre-releases."""
+        records: list[rattler.RepoDataRecord] = []
+        for load_records in self._open_subdirs():
+            records += load_records(package)
+        records.sort(key=_record_sort_key)
+        files = []
+        for record in records:
+            if file := self._to_index_file(record):
+                files.append(file)
+        return files
+
+    def _open_subdirs(self) -> list[RecordLoader]:
+        """Return a loader for each folder that exists. Raise `IndexFailure` if neither does.
+
+        The folders are read once: one reading, or one failure, answers for every package.
+        """
+        with self._lock:
+            if not self._subdir_futures:
+                self._subdir_futures = start_in_threads(subdir.open for subdir in self._subdirs)
+        loaders = []
+        for future in self._subdir_futures:
+            if load_records := future.result():
+                loaders.append(load_records)
+        if not loaders:
             raise IndexFailure(self._url, "answered 404 Not Found")
-        records = sorted(
-            (record for load in found for record in load(package)), key=_record_sort_key
-        )
-        return list(filter(None, map(self._to_index_file, records)))
+        return loaders
 
     def _to_index_file(self, record: rattler.RepoDataRecord) -> IndexFile | None:
-        version, url = str(record.version), authorize_link(record.url, self._url)
+        """Convert a record. Return None for a pre-release, or an unsafe name or address."""
+        version = str(record.version)
+        url = authorize_link(record.url, self._url)
         is_plain_name = re.fullmatch(r"[\w.+!-]+", record.file_name)
-        if not (url and is_plain_name) or re.search(r"dev|rc|alpha|beta", version):
+        is_prerelease = re.search(r"dev|rc|alpha|beta", version)
+        if not url or not is_plain_name or is_prerelease:
             return None
+        sha256 = record.sha256.hex() if record.sha256 else None
+        glibc_specs = dependency_specs(record.depends, "__glibc")
         return IndexFile(
             version=version,
             filename=record.file_name,
             url=url,
             source=self._source,
-            sha256=record.sha256.hex() if record.sha256 else None,
+            sha256=sha256,
             size=record.size,
-            glibc=max(
-                map(spec_lower_bound, dependency_specs(record.depends, "__glibc")), default=()
-            ),
+            glibc=max(map(spec_lower_bound, glibc_specs), default=()),
             licence=record.license,
             depends=tuple(record.depends),
         )
 
 
 def _record_sort_key(record: rattler.RepoDataRecord) -> tuple[rattler.Version, bool, int, str]:
-    """A `.conda` counts as newer, because it unpacks many times faster than a `.tar.bz2`."""
+    """Return a key that sorts records from the oldest to the newest.
+
+    A `.conda` counts as newer, because it unpacks many times faster than a `.tar.bz2`.
+    """
     filename = record.file_name
     return record.version, filename.endswith(".conda"), record.build_number, filename
 
@@ -89,33 +112,35 @@ def _record_sort_key(record: rattler.RepoDataRecord) -> tuple[rattler.Version, b
 def conda_channels(
     platform: Platform, host: Host, mirrors: Mirrors, reader: IndexReader
 ) -> list[PackageIndex]:
-    """In order of preference."""
+    """Return the channels in order of preference: the mirrors, or else those that conda allows."""
     settings = read_conda_settings(host)
-
-    def addresses(channels: Iterable[str]) -> list[str]:
-        return [
-            _channel_url(place)
-            for channel in channels
-            for place in settings.resolve_channel(channel)
-        ]
-
-    urls = addresses(
-        rejoin_logins(mirrors.conda_channels) or (*settings.channels, FALLBACK_CHANNEL)
-    )
+    names = rejoin_logins(mirrors.conda_channels) or (*settings.channels, FALLBACK_CHANNEL)
+    urls = _resolve_channels(names, settings)
     if not mirrors.conda_channels:
-        allowed = set(
-            map(
-                channel_key,
-                addresses(settings.allowed_channels) if settings.allowed_channels else urls,
-            )
-        )
-        allowed -= set(map(channel_key, addresses(settings.denied_channels)))
-        urls = [url for url in urls if channel_key(url) in allowed]
+        urls = _keep_allowed_channels(urls, settings)
     cache = host.cache_directory / "repodata"
-    return [
-        CondaChannel(url, source, platform, reader, cache)
-        for url, source in _channel_labels(urls).items()
-    ]
+    labels = _channel_labels(urls)
+    return [CondaChannel(url, label, platform, reader, cache) for url, label in labels.items()]
+
+
+def _resolve_channels(channels: Iterable[str], settings: CondaSettings) -> list[str]:
+    """Return the addresses that some channels stand for, in order."""
+    urls = []
+    for channel in channels:
+        for location in settings.resolve_channel(channel):
+            urls.append(_channel_url(location))
+    return urls
+
+
+def _keep_allowed_channels(urls: list[str], settings: CondaSettings) -> list[str]:
+    """Return the addresses that pass conda's allowlist, if it has one, and its denylist."""
+    allowed = urls
+    if settings.allowed_channels:
+        allowed = _resolve_channels(settings.allowed_channels, settings)
+    allowed_keys = set(map(channel_key, allowed))
+    denied = _resolve_channels(settings.denied_channels, settings)
+    allowed_keys -= set(map(channel_key, denied))
+    return [url for url in urls if channel_key(url) in allowed_keys]
 
 
 def _channel_labels(urls: Iterable[str]) -> dict[str, str]:
@@ -124,17 +149,18 @@ def _channel_labels(urls: Iterable[str]) -> dict[str, str]:
     Files are told apart by their source and name, so channels that would be called the same get
     their places in the order of preference.
     """
-    sources = {}
+    labels = {}
     for url in urls:
-        sources[url] = index_label(url) + public_channel_suffix(url)
-    counts = Counter(sources.values())
-    for place, url in enumerate(sources, start=1):
-        if counts[sources[url]] > 1:
-            sources[url] += f" (channel {place})"
-    return sources
+        labels[url] = index_label(url) + public_channel_suffix(url)
+    counts = Counter(labels.values())
+    for place, url in enumerate(labels, start=1):
+        if counts[labels[url]] > 1:
+            labels[url] += f" (channel {place})"
+    return labels
 
 
 def _channel_url(channel: str) -> str:
+    """Return the address for a channel's name or address, without a platform's folder."""
     try:
         url = channel if urlsplit(channel).scheme else rattler.Channel(channel).base_url
     except (InvalidChannelError, ValueError):
@@ -143,12 +169,18 @@ def _channel_url(channel: str) -> str:
             f"`{redact(channel)}` is not the name or address of a conda channel",
             hint="correct it in `.condarc`, or in libshim's configuration.",
         ) from None
-    channel, _, last = url.rstrip("/").rpartition("/")
-    return channel if last in ("noarch", *SUBDIRS.values()) else url.rstrip("/")
+    url = url.rstrip("/")
+    parent, _, last_folder = url.rpartition("/")
+    if last_folder in ("noarch", *SUBDIRS.values()):
+        return parent
+    return url
 
 
 def matches_version_spec(version: str, spec: str) -> bool:
-    """`spec` has no name, as in `>=1.2,<2`. What cannot be parsed rules nothing out."""
+    """Say whether a version meets a spec that has no name, such as `>=1.2,<2`.
+
+    A version or a spec that cannot be parsed rules nothing out.
+    """
     try:
         return rattler.VersionSpec(spec).matches(rattler.Version(version))
     except (InvalidVersionError, InvalidVersionSpecError):
@@ -156,10 +188,17 @@ def matches_version_spec(version: str, spec: str) -> bool:
 
 
 def dependency_specs(depends: Iterable[str], name: str) -> list[str]:
-    """The version specs that a package's `depends` put on one dependency."""
-    matches = (re.match(r"([\w.-]+)\s*(\S*)", dependency) for dependency in depends)
-    return [match[2] for match in matches if match and match[1] == name and match[2]]
+    """Return the version specs that a package's `depends` put on one dependency."""
+    specs = []
+    for dependency in depends:
+        match = re.match(r"(?P<name>[\w.-]+)\s*(?P<spec>\S*)", dependency)
+        if match and match["name"] == name and match["spec"]:
+            specs.append(match["spec"])
+    return specs
 
 
 def spec_lower_bound(spec: str) -> Version:
-    return () if spec.startswith("<") else parse_version(spec)
+    """Return the oldest version that a spec allows, or `()` if it sets only an upper bound."""
+    if spec.startswith("<"):
+        return ()
+    return parse_version(spec)

@@ -14,11 +14,11 @@ from libshim.net.session import Network
 
 T = TypeVar("T")
 
-_MAX_RESPONSE_SECONDS = 900  # Seconds.
+_MAX_RESPONSE_SECONDS = 900
 
 
 class IndexFailure(Exception):
-    """An index cannot be used. The text holds no credentials."""
+    """The failure of an index to be of use. The text holds no credentials."""
 
     def __init__(self, url: str, problem: str, *, may_pass: bool = False) -> None:
         super().__init__(f"`{redact(url)}`{public_channel_suffix(url)} {redact_in_text(problem)}")
@@ -31,6 +31,8 @@ class InvalidIndexResponse(Exception):
 
 @dataclass(frozen=True)
 class IndexReader:
+    """The maker of requests to indexes, which reports each failure as an `IndexFailure`."""
+
     network: Network
     retry_policy: RetryPolicy = RetryPolicy()  # noqa: RUF009 (frozen)
 
@@ -42,7 +44,7 @@ class IndexReader:
         method: str = "GET",
         headers: dict[str, str] | None = None,
     ) -> T | None:
-        """What `parse` makes of the answer, or None if the server has no such page."""
+        """Return what `parse` makes of the answer, or None if the server has no such page."""
         try:
             return request_with_retry(
                 self.network, self.retry_policy, url, parse, method=method, headers=headers
@@ -55,25 +57,28 @@ class IndexReader:
             raise IndexFailure(url, str(failure), may_pass=failure.is_transient) from None
 
     def exists(self, url: str) -> bool:
-        """Only "not found" counts as no: some servers refuse `HEAD`, or to list themselves."""
+        """Say whether a server has a page.
+
+        Only "not found" counts as no, because some servers refuse `HEAD`, or to list themselves.
+        """
         try:
             return bool(self.read(url, lambda _: True, method="HEAD"))
         except IndexFailure:
             return True
 
     def fetch_size(self, url: str) -> int | None:
-        def length(response: requests.Response) -> int | None:
-            text = response.headers.get("Content-Length", "")
-            return int(text) if text.isdecimal() else None
-
+        """Ask a server for a file's size in bytes. Return None if it does not say."""
+        headers = {"Accept-Encoding": "identity"}
         try:
-            return self.read(url, length, method="HEAD", headers={"Accept-Encoding": "identity"})
+            return self.read(url, _content_length, method="HEAD", headers=headers)
         except IndexFailure:
             return None
 
 
 def limit_size_and_time(chunks: Iterator[bytes], megabytes: int) -> Iterator[bytes]:
-    deadline, total = time.monotonic() + _MAX_RESPONSE_SECONDS, 0
+    """Yield a body's chunks. Raise `InvalidIndexResponse` once it is too large or too slow."""
+    deadline = time.monotonic() + _MAX_RESPONSE_SECONDS
+    total = 0
     for chunk in chunks:
         total += len(chunk)
         if total > megabytes << 20:
@@ -83,3 +88,8 @@ def limit_size_and_time(chunks: Iterator[bytes], megabytes: int) -> Iterator[byt
         if time.monotonic() > deadline:
             raise InvalidIndexResponse(f"was still sending after {_MAX_RESPONSE_SECONDS} s")
         yield chunk
+
+
+def _content_length(response: requests.Response) -> int | None:
+    text = response.headers.get("Content-Length", "")
+    return int(text) if text.isdecimal() else None

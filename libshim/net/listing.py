@@ -15,13 +15,15 @@ _PUBLIC_CHANNELS = ("conda-forge", "bioconda", "nvidia", "pytorch", "rapidsai")
 
 @dataclass(frozen=True)
 class IndexFile:
+    """One wheel or conda package that an index offers."""
+
     version: str
     filename: str
     url: str = field(repr=False)
     source: str
     sha256: str | None
     size: int | None
-    glibc: Version = ()  # The least that it runs on.
+    glibc: Version = ()  # The oldest that it runs on.
     licence: str | None = None
     depends: tuple[str, ...] = ()  # As conda writes them: `libzlib >=1.2,<2`.
 
@@ -31,8 +33,10 @@ class IndexFile:
 
 
 class PackageIndex(Protocol):
+    """A Python index or a conda channel."""
+
     def list_files(self, package: str) -> list[IndexFile]:
-        """The package's files for our platform, oldest first. Raises `IndexFailure`."""
+        """Return a package's files for our platform, oldest first, or raise `IndexFailure`."""
 
 
 def index_label(index: str) -> str:
@@ -53,14 +57,22 @@ def public_channel_suffix(url: str) -> str:
 
 
 def normalize_sha256(text: str | None) -> str | None:
-    return text.lower() if text and re.fullmatch(r"[0-9a-fA-F]{64}", text) else None
+    """Return a SHA-256 in lower case, or None if the text is not one."""
+    if text and re.fullmatch(r"[0-9a-fA-F]{64}", text):
+        return text.lower()
+    return None
 
 
 def authorize_link(link: str, index: str) -> str | None:
-    """A link with the index's login if it stays on that server, or None if it may not be used."""
-    ours, theirs = urlsplit(index), urlsplit(link)
-    if theirs.scheme not in ("http", "https", ours.scheme):  # No server may name a local file.
+    """Return a link that an index gave, with the index's login if it stays on that server.
+
+    Return None if the link may not be used: no server may name a local file.
+    """
+    index_parts = urlsplit(index)
+    link_parts = urlsplit(link)
+    if link_parts.scheme not in ("http", "https", index_parts.scheme):
         return None
-    if (theirs.scheme, theirs.netloc) == (ours.scheme, ours.netloc.rpartition("@")[2]):
-        theirs = theirs._replace(netloc=ours.netloc)
-    return theirs._replace(fragment="").geturl()
+    index_host = index_parts.netloc.rpartition("@")[2]
+    if link_parts.scheme == index_parts.scheme and link_parts.netloc == index_host:
+        link_parts = link_parts._replace(netloc=index_parts.netloc)
+    return link_parts._replace(fragment="").geturl()

@@ -1,4 +1,4 @@
-"""Look-ups side by side."""
+"""Runs look-ups side by side."""
 
 import threading
 from collections.abc import Callable, Iterable
@@ -11,10 +11,15 @@ T = TypeVar("T")
 
 
 def start_in_threads(jobs: Iterable[Callable[[], T]]) -> list[Future[T]]:
-    """Python waits for an executor's threads as it exits, so Ctrl-C would wait on a stall."""
+    """Start each job in a daemon thread, at most `WORKERS` at once, and return their futures.
+
+    An executor will not do: Python waits for its threads as it exits, so Ctrl-C would wait on a
+    stall.
+    """
     slots = threading.Semaphore(WORKERS)
 
     def run(job: Callable[[], T], future: Future[T]) -> None:
+        """Wait for a free slot, then put the job's result or error in its future."""
         with slots:
             try:
                 future.set_result(job())
@@ -23,6 +28,7 @@ def start_in_threads(jobs: Iterable[Callable[[], T]]) -> list[Future[T]]:
 
     futures: list[Future[T]] = []
     for job in jobs:
-        futures.append(Future())
-        threading.Thread(target=run, args=(job, futures[-1]), daemon=True).start()
+        future: Future[T] = Future()
+        futures.append(future)
+        threading.Thread(target=run, args=(job, future), daemon=True).start()
     return futures

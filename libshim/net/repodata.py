@@ -39,14 +39,14 @@ else:
     from backports import zstd
 
 T = TypeVar("T")
-RecordLoader = Callable[[str], list[rattler.RepoDataRecord]]  # Of the package with that name.
+# Returns the records of the package with a given name.
+RecordLoader = Callable[[str], list[rattler.RepoDataRecord]]
 
 MAX_REPODATA_MB = 4096
 MAX_SHARD_MB = 64
 CACHE_SECONDS = 24 * 3600
-_MIN_CACHED_BYTES = (
-    4 << 20
-)  # A smaller channel is probably the user's own, and changes as they work.
+# A smaller channel is probably the user's own, and changes as they work.
+_MIN_CACHED_BYTES = 4 << 20
 _DAMAGED_INDEX_MESSAGE = (
     "sent a list of packages that is damaged or cut short, or a page, perhaps to log in"
 )
@@ -62,7 +62,7 @@ class _ShardIndex(msgspec.Struct):
 def channel_key(url: str) -> str:
     """Return what tells one channel from another, whichever login or conda token is used.
 
-    It is never shown or stored, because the rest of the path can hold a token too.
+    The key is never shown or stored, because the rest of the path can hold a token too.
     """
     parts = urlsplit(url)
     host = parts.netloc.rpartition("@")[2]
@@ -80,30 +80,8 @@ class Subdir:
     cache: Path
 
     def open(self) -> RecordLoader | None:
-        """None if the channel has no such folder."""
-        with suppress(OSError, InvalidIndexResponse):
-            if self.channel.startswith("file:"):
-                return partial(
-                    self._load_records,
-                    self._parse_repodata(file_url_to_path(self._url + "repodata.json")),
-                )
-            if 0 <= time.time() - self._cache_file.stat().st_mtime < CACHE_SECONDS:
-                return partial(self._load_records, self._parse_repodata(self._cache_file))
-        for file, parse in (
-            ("repodata_shards.msgpack.zst", self._read_shard_index),
-            ("repodata.json.zst", self._read_full_repodata),
-        ):
-            try:
-                if records := self.reader.read(self._url + file, parse):
-                    return records
-            except IndexFailure as failure:
-                if (
-                    failure.is_transient
-                ):  # Otherwise it may only be how this server says "not found".
-                    raise
-        return self.reader.read(
-            self._url + "repodata.json", partial(self._read_full_repodata, packed=False)
-        )
+        """Read the folder's index. Return None if the channel has no such folder."""
+        return self._open_from_disk() or self._open_from_server()
 
     @property
     def _url(self) -> str:
@@ -114,10 +92,41 @@ class Subdir:
         key = f"{channel_key(self.channel)}/{self.name}/"
         return self.cache / f"{hashlib.sha256(key.encode()).hexdigest()[:32]}.json"
 
+    def _open_from_disk(self) -> RecordLoader | None:
+        """Read a local channel's index, or a fresh copy in the cache, if there is a sound one."""
+        with suppress(OSError, InvalidIndexResponse):
+            if self.channel.startswith("file:"):
+                file = file_url_to_path(self._url + "repodata.json")
+                return partial(self._load_records, self._parse_repodata(file))
+            age = time.time() - self._cache_file.stat().st_mtime
+            if 0 <= age < CACHE_SECONDS:
+                return partial(self._load_records, self._parse_repodata(self._cache_file))
+        return None
+
+    def _open_from_server(self) -> RecordLoader | None:
+        """Fetch the smallest form of the index that there is: sharded, compressed or plain."""
+        compressed_forms = (
+            ("repodata_shards.msgpack.zst", self._read_shard_index),
+            ("repodata.json.zst", self._read_full_repodata),
+        )
+        for filename, parse in compressed_forms:
+            try:
+                if load_records := self.reader.read(self._url + filename, parse):
+                    return load_records
+            except IndexFailure as failure:
+                # A lasting failure may only be how this server says "not found".
+                if failure.is_transient:
+                    raise
+        parse_plain = partial(self._read_full_repodata, is_compressed=False)
+        return self.reader.read(self._url + "repodata.json", parse_plain)
+
     def _read_full_repodata(
-        self, response: requests.Response, *, packed: bool = True
+        self, response: requests.Response, *, is_compressed: bool = True
     ) -> RecordLoader:
-        """It goes through a file, which py-rattler maps, because it can be hundreds of MB."""
+        """Parse a whole `repodata.json`, and keep a large one in the cache.
+
+        The index goes through a file, which py-rattler maps, because it can be hundreds of MB.
+        """
         with suppress(OSError):  # A cache that cannot be written only costs time.
             self.cache.mkdir(parents=True, exist_ok=True, mode=0o700)
         parent = self.cache if os.access(self.cache, os.W_OK) else None
@@ -125,12 +134,9 @@ class Subdir:
             with TemporaryDirectory(dir=parent, ignore_cleanup_errors=True) as folder:
                 draft = Path(folder, "repodata.json")
                 with draft.open("wb") as file:
-                    file.writelines(_iter_body(response, MAX_REPODATA_MB, packed=packed))
-                if draft.stat().st_size < _MIN_CACHED_BYTES:  # Windows cannot delete a mapped file.
-                    return partial(self._load_records, self._parse_repodata(draft.read_bytes()))
-                index = self._parse_repodata(draft)
-                with suppress(OSError):
-                    draft.replace(self._cache_file)
+                    body = _iter_body(response, MAX_REPODATA_MB, is_compressed=is_compressed)
+                    file.writelines(body)
+                index = self._parse_and_cache(draft)
         except OSError as error:
             place = parent or "a temporary folder"
             raise InvalidIndexResponse(
@@ -138,28 +144,44 @@ class Subdir:
             ) from None
         return partial(self._load_records, index)
 
+    def _parse_and_cache(self, draft: Path) -> rattler.SparseRepoData:
+        """Parse a downloaded index, and move it into the cache if it is large enough."""
+        if draft.stat().st_size < _MIN_CACHED_BYTES:
+            return self._parse_repodata(draft.read_bytes())  # Windows cannot delete a mapped file.
+        index = self._parse_repodata(draft)
+        with suppress(OSError):
+            draft.replace(self._cache_file)
+        return index
+
     def _read_shard_index(self, response: requests.Response) -> RecordLoader:
         return partial(self._fetch_shard_records, _decode_msgpack(_ShardIndex, response))
 
     def _fetch_shard_records(
         self, table: _ShardIndex, package: str
     ) -> list[rattler.RepoDataRecord]:
-        def parse(response: requests.Response) -> rattler.SparseRepoData:
-            repodata = {**_decode_msgpack(dict[str, Any], response), "info": info}
-            return self._parse_repodata(json.dumps(repodata, default=bytes.hex).encode())
-
+        """Fetch one package's shard, and return its records."""
         if package not in table.shards:
             return []
-        info = {"subdir": self.name, "base_url": table.info.get("base_url") or None}
         folder = urljoin(self._url, f"{table.info.get('shards_base_url') or '.'}").rstrip("/")
         url = authorize_link(f"{folder}/{table.shards[package].hex()}.msgpack.zst", self.channel)
-        if not (index := url and self.reader.read(url, parse)):
+        index = url and self.reader.read(url, partial(self._parse_shard, table))
+        if not index:
             raise IndexFailure(self._url, f"lists `{package}`, but has no shard for it")
         return self._load_records(index, package)
 
+    def _parse_shard(
+        self, table: _ShardIndex, response: requests.Response
+    ) -> rattler.SparseRepoData:
+        """Parse a shard as though it were a small `repodata.json`."""
+        repodata = _decode_msgpack(dict[str, Any], response)
+        repodata["info"] = {"subdir": self.name, "base_url": table.info.get("base_url") or None}
+        return self._parse_repodata(json.dumps(repodata, default=bytes.hex).encode())
+
     def _parse_repodata(self, source: Path | bytes) -> rattler.SparseRepoData:
+        """Have py-rattler parse an index, under the channel's address without its login."""
         parts = urlsplit(self.channel)
-        channel = rattler.Channel(parts._replace(netloc=parts.netloc.rpartition("@")[2]).geturl())
+        host = parts.netloc.rpartition("@")[2]
+        channel = rattler.Channel(parts._replace(netloc=host).geturl())
         try:
             if isinstance(source, bytes):
                 return rattler.SparseRepoData.from_bytes(channel, self.name, source)
@@ -170,6 +192,7 @@ class Subdir:
     def _load_records(
         self, index: rattler.SparseRepoData, package: str
     ) -> list[rattler.RepoDataRecord]:
+        """Return one package's records from a parsed index."""
         try:
             return index.load_records(rattler.PackageName.unchecked(package))
         except OSError:
@@ -177,6 +200,7 @@ class Subdir:
 
 
 def _decode_msgpack(shape: type[T], response: requests.Response) -> T:
+    """Decode a `.msgpack.zst` response into the given type."""
     try:
         return msgspec.msgpack.decode(b"".join(_iter_body(response, MAX_SHARD_MB)), type=shape)
     except msgspec.MsgspecError:
@@ -184,11 +208,13 @@ def _decode_msgpack(shape: type[T], response: requests.Response) -> T:
 
 
 def _iter_body(
-    response: requests.Response, megabytes: int, *, packed: bool = True
+    response: requests.Response, megabytes: int, *, is_compressed: bool = True
 ) -> Iterator[bytes]:
+    """Yield a response's body, decompressed, up to a limit in megabytes."""
     response.raw.decode_content = True
-    stream = zstd.open(response.raw) if packed else response.raw
+    stream = zstd.open(response.raw) if is_compressed else response.raw
     try:
-        yield from limit_size_and_time(iter(partial(stream.read, 1 << 20), b""), megabytes)
+        chunks = iter(partial(stream.read, 1 << 20), b"")
+        yield from limit_size_and_time(chunks, megabytes)
     except (zstd.ZstdError, EOFError):
         raise InvalidIndexResponse(_DAMAGED_INDEX_MESSAGE) from None

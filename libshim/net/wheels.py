@@ -3,7 +3,7 @@
 import json
 import re
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import partial
 
@@ -19,7 +19,7 @@ from libshim.model.package import Mirrors
 from libshim.model.platform import Platform
 from libshim.model.versions import Version
 from libshim.net.clients.pip import read_pip_settings
-from libshim.net.clients.settings import location_to_url
+from libshim.net.clients.settings import PythonIndexSettings, location_to_url
 from libshim.net.clients.uv import read_uv_settings
 from libshim.net.index_reader import (
     IndexFailure,
@@ -47,6 +47,8 @@ _GLIBC_BY_LEGACY_TAG = {
 
 @dataclass(frozen=True)
 class _WheelLink:
+    """A file that an index's page or a folder lists. It may turn out not to be a wheel."""
+
     filename: str
     url: str
     sha256: str | None = None
@@ -55,17 +57,16 @@ class _WheelLink:
 
 @dataclass(frozen=True)
 class WheelIndex:
+    """One Python index, or one find-links page or folder."""
+
     url: str
     is_flat: bool  # One page or folder lists every package, as with `--find-links`.
     platform: Platform
     reader: IndexReader
 
     def list_files(self, package: str) -> list[IndexFile]:
-        page = self.url if self.is_flat else f"{self.url.rstrip('/')}/{package}/"
-        is_local = page.startswith("file:")
-        links = (
-            self._read_local_links(page, package) if is_local else self._fetch_links(page, package)
-        )
+        """Return a package's wheels for our platform, oldest first, without pre-releases."""
+        links = self._list_links(package)
         source = index_label(self.url)
         found = []
         for link in links:
@@ -75,21 +76,36 @@ class WheelIndex:
             except ValueError:  # A source package, or not a package at all.
                 continue
             glibc = _minimum_glibc(tags, self.platform)
-            is_ours = name == canonicalize_name(package) and not re.search(r"[/\\]", link.filename)
-            if is_ours and url and glibc is not None and not version.is_prerelease:
-                sha256 = normalize_sha256(link.sha256)
-                file = IndexFile(str(version), link.filename, url, source, sha256, link.size, glibc)
-                found.append(((version, build, link.filename), file))
-        return [file for _, file in sorted(found, key=lambda pair: pair[0])]
+            if name != canonicalize_name(package) or re.search(r"[/\\]", link.filename):
+                continue
+            if not url or glibc is None or version.is_prerelease:
+                continue
+            sha256 = normalize_sha256(link.sha256)
+            file = IndexFile(str(version), link.filename, url, source, sha256, link.size, glibc)
+            sort_key = (version, build, link.filename)
+            found.append((sort_key, file))
+        found.sort(key=lambda pair: pair[0])
+        return [file for _, file in found]
+
+    def _list_links(self, package: str) -> list[_WheelLink]:
+        """Return the links on the page, or in the folder, that lists a package."""
+        page = self.url if self.is_flat else f"{self.url.rstrip('/')}/{package}/"
+        if page.startswith("file:"):
+            return self._read_local_links(page, package)
+        return self._fetch_links(page, package)
 
     def _fetch_links(self, page: str, package: str) -> list[_WheelLink]:
+        """Return a page's links. Raise `IndexFailure` if the index itself is not there."""
         accept = {"Accept": pypi_simple.ACCEPT_JSON_PREFERRED}
         links = self.reader.read(page, partial(self._parse_project_page, package), headers=accept)
-        if links is None and (self.is_flat or not self.reader.exists(self.url.rstrip("/") + "/")):
+        if links is not None:
+            return links
+        if self.is_flat or not self.reader.exists(self.url.rstrip("/") + "/"):
             raise IndexFailure(self.url, "answered 404 Not Found")
-        return links or []
+        return []
 
     def _read_local_links(self, page: str, package: str) -> list[_WheelLink]:
+        """Return the links at a `file:` address, which may be a page or a folder of wheels."""
         path = file_url_to_path(page)
         try:
             if not self.is_flat and (path / "index.html").is_file():
@@ -98,12 +114,14 @@ class WheelIndex:
                 return self._fetch_links(page, package)
             if not self.is_flat and not path.parent.is_dir():
                 raise IndexFailure(self.url, "is not a folder")
-            folder = path if self.is_flat or path.is_dir() else path.parent  # A plain wheelhouse.
+            # An index with no folder for the package may be a plain wheelhouse.
+            folder = path if self.is_flat or path.is_dir() else path.parent
             return [_WheelLink(file.name, file.as_uri()) for file in folder.glob("*.whl")]
         except OSError as error:
             raise IndexFailure(self.url, f"cannot be read ({describe_os_error(error)})") from None
 
     def _parse_project_page(self, package: str, response: requests.Response) -> list[_WheelLink]:
+        """Return the links on a JSON or HTML page, except those to yanked files."""
         body = b"".join(limit_size_and_time(response.iter_content(1 << 16), MAX_PAGE_MB))
         # A later minor version of the protocol only adds to it.
         warnings.simplefilter("ignore", pypi_simple.UnexpectedRepoVersionWarning)
@@ -114,44 +132,62 @@ class WheelIndex:
                 page = pypi_simple.ProjectPage.from_html(package, body, response.url)
         except (ValueError, RecursionError, pypi_simple.UnsupportedRepoVersionError):
             raise InvalidIndexResponse("did not send a list of packages") from None
+
         lists_packages = any(file.package_type for file in page.packages)
         if not (lists_packages or page.repository_version or b"Links for" in body):
             raise InvalidIndexResponse(
                 "sent a web page in place of a list of packages, perhaps to log in"
             )
-        return [
-            _WheelLink(file.filename, file.url, file.digests.get("sha256"), file.size)
-            for file in page.packages
-            if not file.is_yanked
-        ]
+        links = []
+        for file in page.packages:
+            if not file.is_yanked:
+                sha256 = file.digests.get("sha256")
+                links.append(_WheelLink(file.filename, file.url, sha256, file.size))
+        return links
 
 
 def wheel_indexes(
     platform: Platform, host: Host, mirrors: Mirrors, reader: IndexReader
 ) -> list[PackageIndex]:
-    """In order of preference."""
-    flat: list[str] = []
-    urls = [location_to_url(url, host) for url in rejoin_logins(mirrors.python_indexes)]
-    if not urls:
+    """Return the Python indexes in order of preference: the mirrors, or else pip's and uv's."""
+    find_links: list[str] = []
+    index_urls = [location_to_url(url, host) for url in rejoin_logins(mirrors.python_indexes)]
+    if not index_urls:
         clients = (read_pip_settings(host), read_uv_settings(host))
-        flat = [url for client in clients for url in client.find_links]
-        if not any(client.no_index for client in clients):
-            urls = [client.index for client in clients if client.index]
-            urls = urls or [pypi_simple.PYPI_SIMPLE_ENDPOINT]
-            urls += [url for client in clients for url in client.extra_indexes]
-    return [WheelIndex(url, url in flat, platform, reader) for url in dict.fromkeys(flat + urls)]
+        for client in clients:
+            find_links += client.find_links
+        index_urls = _list_index_urls(clients)
+    urls = dict.fromkeys(find_links + index_urls)
+    return [WheelIndex(url, url in find_links, platform, reader) for url in urls]
+
+
+def _list_index_urls(clients: Sequence[PythonIndexSettings]) -> list[str]:
+    """Return the clients' main indexes, or else PyPI, and then their extra indexes."""
+    if any(client.no_index for client in clients):
+        return []
+    urls = [client.index for client in clients if client.index]
+    if not urls:
+        urls.append(pypi_simple.PYPI_SIMPLE_ENDPOINT)
+    for client in clients:
+        urls += client.extra_indexes
+    return urls
 
 
 def _minimum_glibc(tags: Iterable[Tag], platform: Platform) -> Version | None:
-    """None for another platform's wheel. Python tags do not matter: only libraries are taken."""
-    names = {tag.platform for tag in tags}
+    """Return the oldest glibc that a wheel runs on, or None for another platform's wheel.
+
+    Python tags do not matter, because only libraries are taken from the wheel.
+    """
+    platform_tags = {tag.platform for tag in tags}
     if platform.system == "windows":
-        return () if "win_amd64" in names else None
-    needs: list[Version] = []
-    for name in names:
-        policy = name.removesuffix(f"_{platform.machine}")
+        if "win_amd64" in platform_tags:
+            return ()
+        return None
+    versions: list[Version] = []
+    for platform_tag in platform_tags:
+        policy = platform_tag.removesuffix(f"_{platform.machine}")
         if match := re.fullmatch(r"manylinux_(\d+)_(\d+)", policy):
-            needs.append((int(match[1]), int(match[2])))
+            versions.append((int(match[1]), int(match[2])))
         elif policy in _GLIBC_BY_LEGACY_TAG:
-            needs.append(_GLIBC_BY_LEGACY_TAG[policy])
-    return min(needs, default=None)
+            versions.append(_GLIBC_BY_LEGACY_TAG[policy])
+    return min(versions, default=None)

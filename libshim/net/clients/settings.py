@@ -34,6 +34,8 @@ class ConnectionSettings:
 
 @dataclass(frozen=True)
 class PythonIndexSettings:
+    """Where pip or uv looks for packages, and how it connects."""
+
     index: str | None  # Replaces the default index.
     extra_indexes: tuple[str, ...]
     find_links: tuple[str, ...]
@@ -42,15 +44,20 @@ class PythonIndexSettings:
 
 
 def host_with_target_activated(target: Target, host: Host) -> Host:
-    """An install into an environment follows its own settings, not those of the active one."""
+    """Return the host with the variables that name the active environment set to the target.
+
+    An install into an environment follows its own settings, not those of the active one.
+    """
     if not target.interpreter:
         return host
-    names = ("VIRTUAL_ENV", "CONDA_PREFIX") if target.kind == "conda" else ("VIRTUAL_ENV",)
-    return replace(host, variables={**host.variables, **dict.fromkeys(names, str(target.path))})
+    variables = {**host.variables, "VIRTUAL_ENV": str(target.path)}
+    if target.kind == "conda":
+        variables["CONDA_PREFIX"] = str(target.path)
+    return replace(host, variables=variables)
 
 
 def read_settings_file(path: Path) -> str:
-    """The text of a settings file, or nothing where there is none that we may read."""
+    """Return the text of a settings file, or nothing where there is none that we may read."""
     try:
         return read_text(path)
     except OSError as error:
@@ -60,7 +67,10 @@ def read_settings_file(path: Path) -> str:
 
 
 def unreadable_settings_error(path: Path, cause: str) -> InputError:
-    """`cause` must not quote the file, whose lines can hold passwords."""
+    """Return the error for a settings file that cannot be used.
+
+    `cause` must not quote the file, whose lines can hold passwords.
+    """
     return InputError(
         "download-failed",
         f"cannot read the settings in `{path}`",
@@ -70,19 +80,27 @@ def unreadable_settings_error(path: Path, cause: str) -> InputError:
 
 
 def is_true(value: object) -> bool:
+    """Say whether a setting's value is one of the spellings of "yes"."""
     return str(value).lower() in ("1", "true", "yes", "on", "y", "t")
 
 
 def parse_number_setting(
     client: str, values: Mapping[str, object], *spellings: str
 ) -> float | None:
-    """The first of these settings that is set."""
-    name = next((name for name in spellings if values.get(name, "") != ""), None)
-    if name is None:
-        return None
+    """Return the number under the first of a setting's spellings that is set, if any is."""
+    for name in spellings:
+        value = values.get(name, "")
+        if value != "":
+            return _parse_number(client, name, value)
+    return None
+
+
+def _parse_number(client: str, name: str, value: object) -> float:
+    """Return a setting's value as a number. Raise `InputError` unless it is 0 or more."""
     with suppress(ValueError):
-        if (value := float(str(values[name]))) >= 0:
-            return min(value, _LARGEST_NUMBER)
+        number = float(str(value))
+        if number >= 0:
+            return min(number, _LARGEST_NUMBER)
     raise InputError(
         "download-failed",
         f"{client}'s setting `{name}` must be a number, 0 or more",
@@ -91,22 +109,27 @@ def parse_number_setting(
 
 
 def location_to_url(location: str, host: Host, base: Path | None = None) -> str:
-    """A URL as it is, and a folder as a `file:` URL."""
+    """Return a URL as it is, and a folder as a `file:` URL. A relative one is under `base`."""
     if re.match(r"[A-Za-z][\w+.-]+:/", location):
         return location
-    path = host.absolute_path(base / location if base and location[:1] != "~" else location)
+    if base and not location.startswith("~"):
+        path = host.absolute_path(base / location)
+    else:
+        path = host.absolute_path(location)
     if _LOGIN_WITHOUT_SCHEME.match(location) and not os.path.exists(path):
         return location  # As a folder, it would be shown with its password.
     return path.as_uri()
 
 
 def user_config_home(host: Host) -> Path:
+    """Return the folder that holds the user's own settings."""
     if host.system == "windows":
         return host.absolute_path(host.variables.get("APPDATA") or "~/AppData/Roaming")
     return host.absolute_path(host.variables.get("XDG_CONFIG_HOME") or "~/.config")
 
 
 def site_config_homes(host: Host) -> list[Path]:
+    """Return the folders that hold settings for every user of the machine."""
     if host.system == "windows":
         return host.paths_in_variable("PROGRAMDATA")
     return host.paths_in_variable("XDG_CONFIG_DIRS") or [host.root / "etc/xdg"]

@@ -11,5 +11,5 @@ from libshim.net.distributions.manager import PackageManager
 
 
 def find_package_managers(host: Host) -> list[PackageManager]:
-    """Those that are installed, and have a source."""
+    """Return the package managers that are installed, and have a source."""
     return [manager for manager in (Apt(host), Dnf(host)) if manager.is_set_up()]

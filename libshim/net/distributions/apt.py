@@ -36,115 +36,143 @@ Debug::NoLocking "true";
 """
 # Ubuntu's lists of the files in its updates are several times its main one, and add few sonames.
 _MAX_UPDATES_CONTENTS_BYTES = 20 * 10**6
+_SOURCE_ERROR = re.compile(r"(?m)^Err:\d+ (.*\n.*)")
+_OTHER_ERROR = re.compile(r"(?m)^E: (?!Failed to fetch|Some index|Download Failed)(.*)")
 
 
 class Apt(PackageManager):
+    """apt, with its lists and caches in a private folder."""
+
     kind = "deb"
     program = "apt-get"
 
     def list_installed_packages(self) -> set[str]:
-        status = self._host.root / "var/lib/dpkg/status"
-        text = status.read_text("utf-8", "replace") if status.is_file() else ""
-        return {
-            s["Package"] for s in parse_stanzas(text) if s.get("Status", "").endswith(" installed")
-        }
+        """Return the names of the packages that dpkg's status file lists as installed."""
+        status_file = self._host.root / "var/lib/dpkg/status"
+        if not status_file.is_file():
+            return set()
+        installed = set()
+        for stanza in parse_stanzas(status_file.read_text("utf-8", "replace")):
+            if stanza.get("Status", "").endswith(" installed"):
+                installed.add(stanza["Package"])
+        return installed
 
     def _has_sources(self) -> bool:
         patterns = ("sources.list", "sources.list.d/*.list", "sources.list.d/*.sources")
         return any(glob_sorted(self._host.root / "etc/apt", pattern) for pattern in patterns)
 
     def _update_index(self) -> list[str]:
+        """Refresh the package lists and the Contents indexes, and return apt's errors."""
         (self._state_directory / "lists/partial").mkdir(parents=True, exist_ok=True)
         (self._state_directory / "apt.conf").write_text(_APT_CONFIG)
         (self._state_directory / "root.conf").write_text(f'Dir "{self._host.root}";\n', "utf-8")
-        done = self._run_apt("apt-get", "update")
-        problems = _parse_errors(done)
-        # apt carries on with the lists that it had, though they may have expired since.
-        for target in self._list_index_targets() if problems else ():
-            marks = (target["Base-URI"], f"{target['Repo-URI'].rstrip('/')} {target['Release']} ")
-            if any(mark in problem for mark in marks for problem in problems):
-                Path(target["Filename"]).unlink(missing_ok=True)
+        problems = _parse_errors(self._run_apt("apt-get", "update"))
+        if problems:
+            self._delete_failed_lists(problems)
         self._update_contents()
         return problems
 
+    def _delete_failed_lists(self, problems: Sequence[str]) -> None:
+        """Delete the package list of each source that a problem names.
+
+        apt would carry on with the lists that it had, though they may have expired since.
+        """
+        for target in self._list_index_targets():
+            base_url = target["Base-URI"]
+            url_and_release = f"{target['Repo-URI'].rstrip('/')} {target['Release']} "
+            if any(base_url in problem or url_and_release in problem for problem in problems):
+                Path(target["Filename"]).unlink(missing_ok=True)
+
     def _index_fingerprint(self) -> object:
-        lists = [Path(target["Filename"]) for target in self._list_index_targets()]
-        stamps = [(file.name, file.stat().st_mtime_ns, file.stat().st_size) for file in lists]
-        return (
-            stamps,
-            self._list_cached_contents(),
-            self._check_output("apt-cache", "policy"),
-        )  # With the pins.
+        """Return the lists' times and sizes, the Contents indexes, and apt's policy and pins."""
+        stamps = []
+        for target in self._list_index_targets():
+            file = Path(target["Filename"])
+            status = file.stat()
+            stamps.append((file.name, status.st_mtime_ns, status.st_size))
+        return stamps, self._list_cached_contents(), self._check_output("apt-cache", "policy")
 
     def _read_records(self) -> list[DistroPackage]:
-        files = (
-            line
-            for file in self._list_cached_contents()
-            for line in file.read_text("utf-8").splitlines()
-        )
+        """Build the records from the packages that apt would install, and the Contents indexes."""
         with TemporaryFile(
             "w+", encoding="utf-8", errors="replace", dir=self._state_directory
         ) as index:
-            self._check_output("apt-cache", "dumpavail", into=index)
+            self._check_output("apt-cache", "dumpavail", stdout=index)
             index.seek(0)
-            available = debian_index.read_package_stanzas(index)
-            ours = (s for s in available if s.get("Architecture") in (self._architecture, "all"))
-            return debian_index.build_records(ours, files)
+            stanzas = filter(self._is_for_this_machine, debian_index.read_package_stanzas(index))
+            return debian_index.build_records(stanzas, self._iter_contents_lines())
+
+    def _is_for_this_machine(self, stanza: Stanza) -> bool:
+        return stanza.get("Architecture") in (self._architecture, "all")
 
     def _download(self, records: Sequence[DistroPackage], folder: Path) -> list[Path]:
+        """Download packages with `apt-get download`, which verifies them."""
         wanted = [f"{record.name}={record.version}" for record in records]
         self._check_output("apt-get", "download", "--", *wanted, cwd=folder)
         by_name = {unquote(file.name).partition("_")[0]: file for file in folder.iterdir()}
         return [by_name[record.name] for record in records]
 
     def _list_cached_contents(self) -> list[Path]:
-        """The lines about libraries in each Contents index."""
+        """Return the files that each hold one Contents index's lines about libraries."""
         return glob_sorted(self._state_directory, "contents-*.txt")
 
+    def _iter_contents_lines(self) -> Iterator[str]:
+        for file in self._list_cached_contents():
+            yield from file.read_text("utf-8").splitlines()
+
     def _update_contents(self) -> None:
-        """apt would fetch those of every suite and of `all`, which are many times the size."""
-        wanted = {
-            self._state_directory / f"contents-{h}.txt": (h, urls)
-            for h, urls in self._list_remote_contents()
-        }
-        for file in set(self._list_cached_contents()) - wanted.keys():
+        """Fetch the Contents indexes that are new, and delete those that no release names.
+
+        apt itself would fetch those of every suite and of `all`, which are many times the size.
+        """
+        wanted = {}
+        for sha256, urls in self._iter_remote_contents():
+            wanted[self._state_directory / f"contents-{sha256}.txt"] = (sha256, urls)
+        cached = set(self._list_cached_contents())
+        for file in cached - wanted.keys():
             file.unlink()
-        for file in wanted.keys() - set(self._list_cached_contents()):
+        for file in wanted.keys() - cached:
+            sha256, urls = wanted[file]
             try:
-                self._fetch_contents(file, *wanted[file])
+                self._fetch_contents(file, sha256, urls)
             except PackageManagerFailed as failure:
                 self._file_list_problem = f"`Contents-{self._architecture}.gz` from {failure}"
 
     def _fetch_contents(self, file: Path, sha256: str, urls: Sequence[str]) -> None:
+        """Save a Contents index's lines about libraries, from the first address that works."""
         with TemporaryDirectory(dir=self._state_directory) as folder:
+            draft = Path(folder, "draft")
             for number, url in enumerate(urls):
-                packed, draft = Path(folder, f"{number}.gz"), Path(folder, "draft")
-                done = self._run_apt(_APT_HELPER, "download-file", url, packed, f"SHA256:{sha256}")
-                if not done.returncode:
-                    draft.write_text("".join(debian_index.read_library_lines(packed)), "utf-8")
+                archive = Path(folder, f"{number}.gz")
+                arguments = ("download-file", url, archive, f"SHA256:{sha256}")
+                process = self._run_apt(_APT_HELPER, *arguments)
+                if process.returncode == 0:
+                    draft.write_text("".join(debian_index.read_library_lines(archive)), "utf-8")
                     draft.replace(file)
                     return
-        raise _error_from_process(done)
+        raise _error_from_process(process)
 
-    def _list_remote_contents(self) -> Iterator[tuple[str, list[str]]]:
-        """The hash and addresses of each one that a verified release names."""
+    def _iter_remote_contents(self) -> Iterator[tuple[str, list[str]]]:
+        """Yield the hash and the addresses of each Contents index that a verified release names."""
         for target in self._list_index_targets():
-            prefix = target["Filename"].rpartition(target["MetaKey"].replace("/", "_"))[0]
-            releases = filter(Path.exists, (Path(prefix + "InRelease"), Path(prefix + "Release")))
-            text = "".join(release.read_text("utf-8", "replace") for release in releases)
-            component, name = (
-                re.escape(target.get("Component", "")),
-                f"Contents-{self._architecture}.gz",
-            )
-            line = rf"(?m)^ (\w{{64}}) +(\d+) ({component}/)?{name}$"
-            for sha256, size, folder in re.findall(line, text)[:1]:
-                # By its plain name, a cache may serve an older one.
-                names = [f"by-hash/SHA256/{sha256}", name] if "By-Hash: yes" in text else [name]
-                if "-" not in target["Release"] or int(size) < _MAX_UPDATES_CONTENTS_BYTES:
-                    yield sha256, [target["Base-URI"] + folder + name for name in names]
+            release = _read_release_files(target)
+            filename = f"Contents-{self._architecture}.gz"
+            component = re.escape(target.get("Component", ""))
+            entry = re.search(rf"(?m)^ (\w{{64}}) +(\d+) ({component}/)?{filename}$", release)
+            if not entry:
+                continue
+            sha256, size, folder = entry.groups(default="")
+            is_updates_suite = "-" in target["Release"]
+            if is_updates_suite and int(size) >= _MAX_UPDATES_CONTENTS_BYTES:
+                continue
+            base_url = target["Base-URI"] + folder
+            urls = [base_url + filename]
+            if "By-Hash: yes" in release:  # By its plain name, a cache may serve an older one.
+                urls.insert(0, f"{base_url}by-hash/SHA256/{sha256}")
+            yield sha256, urls
 
     def _list_index_targets(self) -> list[Stanza]:
-        """The package lists that apt holds."""
+        """Return apt's description of each package list that it has."""
         return list(parse_stanzas(self._check_output("apt-get", "indextargets")))
 
     @cached_property
@@ -152,34 +180,51 @@ class Apt(PackageManager):
         return self._check_output("apt-config", "dump", "--format", "%v", "APT::Architecture")
 
     def _check_output(
-        self, *command: str, cwd: Path | None = None, into: IO[str] | None = None
+        self, *command: str, cwd: Path | None = None, stdout: IO[str] | None = None
     ) -> str:
-        if (done := self._run_apt(*command, cwd=cwd, into=into)).returncode:
-            raise _error_from_process(done)
-        return done.stdout
+        """Run one of apt's programs, and return its output or raise `PackageManagerFailed`."""
+        process = self._run_apt(*command, cwd=cwd, stdout=stdout)
+        if process.returncode:
+            raise _error_from_process(process)
+        return process.stdout
 
     def _run_apt(
         self,
         program: str,
         *arguments: str | Path,
         cwd: Path | None = None,
-        into: IO[str] | None = None,
+        stdout: IO[str] | None = None,
     ) -> subprocess.CompletedProcess[str]:
+        """Run one of apt's programs with our settings, and its state in our folder."""
         state = self._state_directory
-        options = ["-o", f"Dir::State::Lists={state}/lists", "-o", f"Dir::Cache={state}"]
-        is_moved = self._host.root != Path("/")
-        root = {"APT_CONFIG": str(state / "root.conf")} if is_moved else {}
-        return self._run(
-            program, "-c", state / "apt.conf", *options, *arguments, cwd=cwd, into=into, **root
-        )
+        options = ["-c", str(state / "apt.conf")]
+        options += ["-o", f"Dir::State::Lists={state}/lists", "-o", f"Dir::Cache={state}"]
+        variables = {}
+        if self._host.root != Path("/"):
+            variables["APT_CONFIG"] = str(state / "root.conf")
+        return self._run(program, *options, *arguments, cwd=cwd, stdout=stdout, **variables)
 
 
-def _parse_errors(done: subprocess.CompletedProcess[str]) -> list[str]:
-    """A source that cannot be reached is only an `Err` among the progress, with status 0."""
-    found = re.findall(r"(?m)^Err:\d+ (.*\n.*)", done.stdout or "")
-    found = [re.sub(r"\s*\n\s*", ": ", lines) for lines in dict.fromkeys(found)]
-    errors = re.findall(r"(?m)^E: (?!Failed to fetch|Some index|Download Failed)(.*)", done.stderr)
-    return [_redact_list_names(" ".join(line.split())) for line in found + errors]
+def _read_release_files(target: Stanza) -> str:
+    """Return the text of the release files that apt has verified for a package list."""
+    prefix = target["Filename"].rpartition(target["MetaKey"].replace("/", "_"))[0]
+    text = ""
+    for file in (Path(prefix + "InRelease"), Path(prefix + "Release")):
+        if file.exists():
+            text += file.read_text("utf-8", "replace")
+    return text
+
+
+def _parse_errors(process: subprocess.CompletedProcess[str]) -> list[str]:
+    """Return the errors that apt printed, each as one line.
+
+    A source that cannot be reached is only an `Err` among the progress, with status 0.
+    """
+    errors = []
+    for two_lines in dict.fromkeys(_SOURCE_ERROR.findall(process.stdout or "")):
+        errors.append(re.sub(r"\s*\n\s*", ": ", two_lines))
+    errors += _OTHER_ERROR.findall(process.stderr)
+    return [_redact_list_names(" ".join(error.split())) for error in errors]
 
 
 def _redact_list_names(text: str) -> str:
@@ -187,7 +232,10 @@ def _redact_list_names(text: str) -> str:
     return re.sub(r"(/lists/(?:partial/)?)[^\s/]*_\S+", r"\1...", text)
 
 
-def _error_from_process(done: subprocess.CompletedProcess[str]) -> PackageManagerFailed:
-    silent = f"`{done.args[0]}` ended with status {done.returncode}"
-    everything = _redact_list_names(done.stderr.strip())
-    return PackageManagerFailed(next(iter(_parse_errors(done)), everything or silent))
+def _error_from_process(process: subprocess.CompletedProcess[str]) -> PackageManagerFailed:
+    """Return the failure of a run: its first error, or else its stderr, or else its status."""
+    if errors := _parse_errors(process):
+        return PackageManagerFailed(errors[0])
+    if stderr := _redact_list_names(process.stderr.strip()):
+        return PackageManagerFailed(stderr)
+    return PackageManagerFailed(f"`{process.args[0]}` ended with status {process.returncode}")

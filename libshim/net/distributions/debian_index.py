@@ -8,7 +8,6 @@ import posixpath
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from functools import cache
 from pathlib import Path
 from typing import IO
 
@@ -23,7 +22,7 @@ from libshim.net.distributions.catalogue import (
 Stanza = dict[str, str]
 
 _FIELD = re.compile(r"\n([\w-]+): *(.*)")
-# The rest, such as descriptions, would take several times the memory.
+# The fields to keep. The rest, such as descriptions, would take several times the memory.
 _PACKAGE_FIELD = re.compile(
     r"\n(Package|Version|Source|Architecture|Section|Filename|Size|SHA256|Provides"
     r"|Depends|Pre-Depends): *(.*)"
@@ -37,51 +36,64 @@ _LIBRARY_SECTIONS = ("libs", "oldlibs")
 
 
 def parse_stanzas(text: str, field: re.Pattern[str] = _FIELD) -> Iterator[Stanza]:
-    """Only the first line of each field."""
-    return filter(None, (dict(field.findall("\n" + stanza)) for stanza in text.split("\n\n")))
+    """Yield the stanzas of a control file, with only the first line of each field."""
+    for paragraph in text.split("\n\n"):
+        if stanza := dict(field.findall("\n" + paragraph)):
+            yield stanza
 
 
 def read_package_stanzas(index: IO[str]) -> Iterator[Stanza]:
-    rest = ""
+    """Yield the stanzas of a Packages index, which is read a piece at a time."""
+    unfinished = ""
     while piece := index.read(1 << 20):
-        whole, _, rest = (rest + piece).rpartition("\n\n")
-        yield from parse_stanzas(whole, _PACKAGE_FIELD)
-    yield from parse_stanzas(rest, _PACKAGE_FIELD)
+        finished, _, unfinished = (unfinished + piece).rpartition("\n\n")
+        yield from parse_stanzas(finished, _PACKAGE_FIELD)
+    yield from parse_stanzas(unfinished, _PACKAGE_FIELD)
 
 
 def read_library_lines(contents: Path) -> Iterator[str]:
+    """Yield the lines of a compressed Contents index that are about libraries."""
     with gzip.open(contents, "rt", encoding="utf-8", errors="replace") as lines:
-        yield from (line for line in lines if ".so" in line and _LIBRARY_LINE.match(line))
+        for line in lines:
+            if ".so" in line and _LIBRARY_LINE.match(line):
+                yield line
 
 
 def build_records(available: Iterable[Stanza], contents: Iterable[str]) -> list[DistroPackage]:
-    """Of the libraries, and whatever they may bring."""
+    """Return the records of the library packages, and of whatever they may bring."""
     packages = {stanza["Package"]: stanza for stanza in available if "SHA256" in stanza}
-    public, private = _libraries_by_package(packages, contents)
-    aliases = {
-        name: tuple(names[0] for names in _parse_relations(stanza.get("Provides", "")))
-        for name, stanza in packages.items()
-    }
-    providers = {alias: name for name in reversed(packages) for alias in aliases[name]}
-    providers |= {name: name for name in packages}
+    builder = _RecordBuilder(packages, contents)
+    libraries = filter(builder.is_library_package, packages)
+    return dependency_closure(libraries, packages, builder.build_record)
 
-    def is_named_as_library(name: str) -> bool:
-        return any(map(LIBRARY_PACKAGE_NAME.fullmatch, (name, *aliases[name])))
 
-    @cache
-    def as_link(name: str) -> str | None:
-        if name in public:
-            return main_library(name, public[name])
-        has_code = packages[name]["Architecture"] != "all"
-        return name if name not in private and has_code and is_named_as_library(name) else None
+class _RecordBuilder:
+    """A release's packages and their libraries, joined so that any package's record can be made."""
 
-    def record(name: str) -> DistroPackage:
-        stanza = packages[name]
-        relations = _parse_relations(
-            f"{stanza.get('Pre-Depends', '')}, {stanza.get('Depends', '')}"
-        )
-        met = (next(filter(None, map(providers.get, choices)), None) for choices in relations)
-        others = list(dict.fromkeys(filter(None, met)))
+    def __init__(self, packages: dict[str, Stanza], contents: Iterable[str]) -> None:
+        self._packages = packages
+        self._public_libraries, self._private_libraries = _libraries_by_package(packages, contents)
+        self._aliases = {name: _provided_names(stanza) for name, stanza in packages.items()}
+        self._providers = _providers_by_name(self._aliases)
+        self._link_names: dict[str, str | None] = {}  # A cache for `_link_name`.
+
+    def is_library_package(self, name: str) -> bool:
+        """Say whether a package lists a library, or is named like a package that has one."""
+        lists_a_library = name in self._public_libraries or name in self._private_libraries
+        return lists_a_library or self._is_named_as_library(name)
+
+    def build_record(self, name: str) -> DistroPackage:
+        """Return a package's record, with its dependencies split into links and companions."""
+        stanza = self._packages[name]
+        links = []
+        companions = []
+        for dependency in self._list_dependencies(stanza):
+            if dependency not in self._link_names:
+                self._link_names[dependency] = self._link_name(dependency)
+            if link := self._link_names[dependency]:
+                links.append(link)
+            else:
+                companions.append(dependency)
         return DistroPackage(
             name=name,
             version=stanza["Version"],
@@ -90,37 +102,84 @@ def build_records(available: Iterable[Stanza], contents: Iterable[str]) -> list[
             filename=posixpath.basename(stanza["Filename"]),
             size=int(stanza["Size"]),
             sha256=stanza["SHA256"],
-            libraries=tuple(sorted(public.get(name, ()))),
-            private_libraries=tuple(sorted(private.get(name, ()))),
-            links=tuple(dict.fromkeys(filter(None, map(as_link, others)))),
-            companions=tuple(other for other in others if not as_link(other)),
-            aliases=aliases[name],
+            libraries=tuple(sorted(self._public_libraries.get(name, ()))),
+            private_libraries=tuple(sorted(self._private_libraries.get(name, ()))),
+            links=tuple(dict.fromkeys(links)),
+            companions=tuple(companions),
+            aliases=self._aliases[name],
         )
 
-    libraries = [n for n in packages if n in public or n in private or is_named_as_library(n)]
-    return dependency_closure(libraries, packages, record)
+    def _list_dependencies(self, stanza: Stanza) -> list[str]:
+        """Return the packages that one depends on, taking the first alternative that exists."""
+        field = f"{stanza.get('Pre-Depends', '')}, {stanza.get('Depends', '')}"
+        dependencies = []
+        for alternatives in _parse_relations(field):
+            for alternative in alternatives:
+                if provider := self._providers.get(alternative):
+                    dependencies.append(provider)
+                    break
+        return list(dict.fromkeys(dependencies))
+
+    def _link_name(self, name: str) -> str | None:
+        """Return what stands for a package in `DistroPackage.links`, or None for a companion.
+
+        That is its main soname or, if its files are not known, the package's own name.
+        """
+        if name in self._public_libraries:
+            return main_library(name, self._public_libraries[name])
+        has_code = self._packages[name]["Architecture"] != "all"
+        if name not in self._private_libraries and has_code and self._is_named_as_library(name):
+            return name
+        return None
+
+    def _is_named_as_library(self, name: str) -> bool:
+        return any(map(LIBRARY_PACKAGE_NAME.fullmatch, (name, *self._aliases[name])))
 
 
 def _libraries_by_package(
     packages: dict[str, Stanza], contents: Iterable[str]
 ) -> tuple[dict[str, set[str]], dict[str, set[str]]]:
-    """By package: those that the loader finds, and those that only their own users do."""
-    public, private = defaultdict(set), defaultdict(set)
+    """Return each package's public libraries, and each package's private ones.
+
+    The loader finds a public library. A private one is found only by the binaries that use it.
+    """
+    public = defaultdict(set)
+    private = defaultdict(set)
     for line in filter(None, map(_LIBRARY_LINE.match, contents)):
         for package in map(posixpath.basename, line["packages"].split(",")):
             # What a `-dev` package holds is a link into another.
-            if package in packages and not package.endswith(("-dev", "-dbg")):
-                # libblas.so.3 lies below, behind a link that an install script makes.
-                if not line["below"] or is_named_for(package, line["name"]):
-                    public[package].add(line["name"])
-                elif _section_name(packages[package]) in _LIBRARY_SECTIONS:
-                    private[package].add(line["name"])
+            if package not in packages or package.endswith(("-dev", "-dbg")):
+                continue
+            # libblas.so.3 lies in a folder below, behind a link that an install script makes.
+            if not line["below"] or is_named_for(package, line["name"]):
+                public[package].add(line["name"])
+            elif _section_name(packages[package]) in _LIBRARY_SECTIONS:
+                private[package].add(line["name"])
     return public, private
 
 
+def _provided_names(stanza: Stanza) -> tuple[str, ...]:
+    return tuple(names[0] for names in _parse_relations(stanza.get("Provides", "")))
+
+
+def _providers_by_name(aliases: dict[str, tuple[str, ...]]) -> dict[str, str]:
+    """Return the package for each name: the one so called, or else the first that provides it."""
+    providers = {package: package for package in aliases}
+    for package, provided_names in aliases.items():
+        for name in provided_names:
+            providers.setdefault(name, package)
+    return providers
+
+
 def _parse_relations(field: str) -> list[list[str]]:
-    """`a (>= 1) | b:any, c` is `[[a, b], [c]]`."""
-    return list(filter(None, map(_RELATION.findall, field.split(",")))) if field else []
+    """Return each relation's alternatives: `a (>= 1) | b:any, c` is `[[a, b], [c]]`."""
+    if not field:
+        return []
+    relations = []
+    for relation in field.split(","):
+        if alternatives := _RELATION.findall(relation):
+            relations.append(alternatives)
+    return relations
 
 
 def _section_name(stanza: Stanza) -> str:

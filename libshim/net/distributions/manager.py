@@ -21,62 +21,60 @@ from libshim.host.text import read_text_or_empty
 from libshim.model.errors import describe_os_error
 from libshim.net.distributions.catalogue import Catalogue, DistroPackage
 
-COMMAND_TIMEOUT_SECONDS = (
-    900  # Seconds. The manager has its own, shorter limits for a server that is silent.
-)
-_FORMAT = 2
+# The manager has its own, shorter limits for a server that is silent.
+COMMAND_TIMEOUT_SECONDS = 900
+_CACHE_FORMAT = 2
 # An activated environment's libraries and modules would break the system's tools.
 _EXCLUDED_VARIABLES = re.compile(r"LD_.*|PYTHON.*|LANGUAGE")
 
 
 class PackageManagerFailed(Exception):
-    """The text is the manager's own complaint, and holds no credentials."""
+    """A failure of apt or dnf. The text is the manager's own, and holds no credentials."""
 
     def __init__(self, complaint: str) -> None:
         super().__init__(redact_in_text(complaint))
 
 
 class _CatalogueCache(msgspec.Struct):
+    """The records that were read from an index, and a hash of the state that it was in."""
+
     key: str
     records: list[DistroPackage]
 
 
 class PackageManager(ABC):
+    """A distribution's package manager, run without root and with its state in the user's cache."""
+
     kind: Literal["deb", "rpm"]
     program: str
-    _file_list_problem = ""  # Set by `_update`, for the catalogue.
+    _file_list_problem = ""  # Set by `_update_index`, for the catalogue.
 
     def __init__(self, host: Host) -> None:
         self._host = host
-        release = read_text_or_empty(host.root / "etc/os-release")
-        facts = dict(re.findall(r'(?m)^(\w+)="?([^"\n]*)', release))
-        self.title = f"{facts.get('NAME', 'this system')} {facts.get('VERSION_ID', '')}".strip()
-        self.title = self.title.replace(" GNU/Linux", "")
+        self.title = _read_distribution_title(host)
         # Machines of different releases often share one home.
         system = re.sub(r"[^\w.]+", "-", f"{self.title} {host.machine}").lower()
         self._state_directory = host.cache_directory / self.program / system
 
     def is_set_up(self) -> bool:
+        """Say whether the manager is installed, and has a source."""
         return bool(shutil.which(self.program, path=os.defpath)) and self._has_sources()
 
     def load_catalogue(self) -> Catalogue:
-        """Up to date, from the sources that could be verified. Raises `PackageManagerFailed`."""
-        file = self._state_directory / "digest.json"
+        """Return an up-to-date catalogue of the sources that could be verified.
+
+        Raise `PackageManagerFailed` if the manager fails.
+        """
         with self._lock_state_directory():
             problems = [redact_in_text(problem) for problem in self._update_index()]
-            key = hashlib.sha256(repr((_FORMAT, self._index_fingerprint())).encode()).hexdigest()
-            with suppress(OSError, msgspec.MsgspecError):
-                if (
-                    kept := msgspec.json.decode(file.read_bytes(), type=_CatalogueCache)
-                ).key == key:
-                    return Catalogue(kept.records, problems, self._file_list_problem)
-            records = self._read_records()
-            file.write_bytes(msgspec.json.encode(_CatalogueCache(key, records)))
-            return Catalogue(records, problems, self._file_list_problem)
+            return Catalogue(self._load_records(), problems, self._file_list_problem)
 
     @contextmanager
     def download_temporarily(self, records: Sequence[DistroPackage]) -> Iterator[list[Path]]:
-        """Their files, verified, for as long as the block lasts. Raises `PackageManagerFailed`."""
+        """Download and verify packages, and keep their files for as long as the block lasts.
+
+        Raise `PackageManagerFailed` if the manager fails.
+        """
         with TemporaryDirectory(dir=self._state_directory) as folder:
             with self._lock_state_directory():
                 files = self._download(records, Path(folder))
@@ -84,28 +82,44 @@ class PackageManager(ABC):
 
     @abstractmethod
     def list_installed_packages(self) -> set[str]:
-        """The names of the packages that the administrator has installed."""
+        """Return the names of the packages that the administrator has installed."""
 
     @abstractmethod
-    def _has_sources(self) -> bool: ...
+    def _has_sources(self) -> bool:
+        """Say whether the machine's settings name any repository."""
 
     @abstractmethod
     def _update_index(self) -> list[str]:
-        """Refreshes the index. A source that fails is left out of it, and its problem returned."""
+        """Refresh the index. Leave out each source that fails, and return their problems."""
 
     @abstractmethod
     def _index_fingerprint(self) -> object:
-        """It changes whenever `_records` would."""
+        """Return a value whose `repr` changes whenever the result of `_read_records` would."""
 
     @abstractmethod
     def _read_records(self) -> list[DistroPackage]:
-        """Of the libraries, and whatever they may bring."""
+        """Return the records of the library packages, and of whatever they may bring."""
 
     @abstractmethod
-    def _download(self, records: Sequence[DistroPackage], folder: Path) -> list[Path]: ...
+    def _download(self, records: Sequence[DistroPackage], folder: Path) -> list[Path]:
+        """Download and verify packages, and return their files in the same order."""
+
+    def _load_records(self) -> list[DistroPackage]:
+        """Return the records from the cache, or read and cache them if the index has changed."""
+        cache_file = self._state_directory / "digest.json"
+        fingerprint = repr((_CACHE_FORMAT, self._index_fingerprint()))
+        key = hashlib.sha256(fingerprint.encode()).hexdigest()
+        with suppress(OSError, msgspec.MsgspecError):
+            cached = msgspec.json.decode(cache_file.read_bytes(), type=_CatalogueCache)
+            if cached.key == key:
+                return cached.records
+        records = self._read_records()
+        cache_file.write_bytes(msgspec.json.encode(_CatalogueCache(key, records)))
+        return records
 
     @contextmanager
     def _lock_state_directory(self) -> Iterator[None]:
+        """Create and lock the state directory. An `OSError` becomes `PackageManagerFailed`."""
         try:
             self._state_directory.mkdir(mode=0o700, parents=True, exist_ok=True)
             with file_lock(self._state_directory / "libshim.lock"):
@@ -119,21 +133,17 @@ class PackageManager(ABC):
         self,
         *command: str | Path,
         cwd: Path | None = None,
-        into: IO[str] | None = None,
+        stdout: IO[str] | None = None,
         **variables: str,
     ) -> subprocess.CompletedProcess[str]:
-        passed = {
-            k: v for k, v in self._host.variables.items() if not _EXCLUDED_VARIABLES.fullmatch(k)
-        }
-        passed |= {"PATH": os.defpath, "LC_ALL": "C.UTF-8"}
-        passed |= {"HOME": str(self._state_directory), "TMPDIR": str(self._state_directory)}
+        """Run a tool of the system, and capture its output unless `stdout` is a file for it."""
         try:
             return subprocess.run(
                 command,
-                env=passed | variables,
+                env=self._tool_variables() | variables,
                 cwd=cwd or self._state_directory,
                 stdin=subprocess.DEVNULL,
-                stdout=into or subprocess.PIPE,
+                stdout=stdout or subprocess.PIPE,
                 stderr=subprocess.PIPE,
                 encoding="utf-8",
                 errors="replace",
@@ -144,3 +154,23 @@ class PackageManager(ABC):
             raise PackageManagerFailed(
                 f"`{command[0]}` did not finish in {COMMAND_TIMEOUT_SECONDS} s"
             ) from None
+
+    def _tool_variables(self) -> dict[str, str]:
+        """Return the user's variables, changed so that a tool speaks English and stays private."""
+        variables = {}
+        for name, value in self._host.variables.items():
+            if not _EXCLUDED_VARIABLES.fullmatch(name):
+                variables[name] = value
+        variables["PATH"] = os.defpath
+        variables["LC_ALL"] = "C.UTF-8"
+        variables["HOME"] = str(self._state_directory)
+        variables["TMPDIR"] = str(self._state_directory)
+        return variables
+
+
+def _read_distribution_title(host: Host) -> str:
+    """Return the distribution's name and release, such as `Debian 13`."""
+    os_release = read_text_or_empty(host.root / "etc/os-release")
+    fields = dict(re.findall(r'(?m)^(\w+)="?([^"\n]*)', os_release))
+    title = f"{fields.get('NAME', 'this system')} {fields.get('VERSION_ID', '')}".strip()
+    return title.replace(" GNU/Linux", "")

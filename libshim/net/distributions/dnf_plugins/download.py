@@ -8,6 +8,8 @@ import dnf.cli
 
 @dnf.plugin.register_command
 class DownloadCommand(dnf.cli.Command):
+    """The `download` command, which saves the named packages in the current folder."""
+
     aliases = ("download",)
     summary = "Download packages to the current folder"
 
@@ -16,9 +18,11 @@ class DownloadCommand(dnf.cli.Command):
         parser.add_argument("packages", nargs="+")
 
     def configure(self):
-        self.cli.demands.sack_activation = self.cli.demands.available_repos = True
+        self.cli.demands.sack_activation = True
+        self.cli.demands.available_repos = True
 
     def run(self):
+        """Find each package in the repositories, and download them all."""
         packages = []
         for name in self.opts.packages:
             found = dnf.subject.Subject(name).get_best_query(self.base.sack).available()

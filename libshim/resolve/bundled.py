@@ -18,18 +18,19 @@ from libshim.model.target import Distribution
 
 @dataclass(frozen=True)
 class BundledLibraryClash:
+    """A link that cannot stand in for the library of that name which another package bundles."""
+
     name: str
     distribution: Distribution
     bundled_copy: Path  # That package's own copy.
-    missing_symbols: tuple[
-        str, ...
-    ]  # The symbols or versions that it uses, and that the link lacks.
+    # The symbols or versions that the package uses, and that the link lacks.
+    missing_symbols: tuple[str, ...]
 
 
 def find_bundled_clashes(
     links: Mapping[str, Path], consumer: Consumer, loader: Loader
 ) -> list[BundledLibraryClash]:
-    """Returns each package that could not be imported after `consumer` has loaded these links."""
+    """Return each package that could not be imported after `consumer` has loaded these links."""
     general = {}
     for name, file in links.items():
         if loader.knowledge.family_of(name).kind == "general":
@@ -46,6 +47,7 @@ def find_bundled_clashes(
 def _iter_distribution_clashes(
     distribution: Distribution, links: Mapping[str, Path], loader: Loader
 ) -> Iterator[BundledLibraryClash]:
+    """Yield a clash for each link that lacks something which one package uses of its own copy."""
     bundled = {file.name: file for file in distribution.binaries}
     for name in sorted(links.keys() & bundled.keys()):
         if is_same_file(links[name], bundled[name]):
@@ -63,8 +65,10 @@ def _iter_distribution_clashes(
 def _find_missing_symbols(
     user: Binary, name: str, link: Path, bundled: Path, loader: Loader
 ) -> set[str]:
-    """Returns what `user` takes from its bundled library, and would not find in the link."""
+    """Return what `user` takes from its bundled library, and would not find in the link."""
     inspector = loader.inspector
-    ours = inspector.read(link)
-    taken = inspector.undefined_symbols(user) & inspector.exports(inspector.read(bundled))
-    return {*absent_versions(user, name, ours), *(taken - inspector.exports(ours))}
+    linked_copy = inspector.read(link)
+    used = inspector.undefined_symbols(user) & inspector.exports(inspector.read(bundled))
+    missing = set(absent_versions(user, name, linked_copy))
+    missing |= used - inspector.exports(linked_copy)
+    return missing

@@ -1,12 +1,11 @@
 """The solver's view of one consumer: each need's candidates in order, and what they need."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
-from dataclasses import replace as with_fields
+from dataclasses import dataclass, field, replace
 from itertools import groupby
 from pathlib import Path
 
-from msgspec.structs import replace
+import msgspec
 
 from libshim.model.names import library_major_version
 from libshim.model.need import Need, SearchScope
@@ -31,6 +30,8 @@ _CHOSEN_BEFORE = (Rank.BUNDLE, Rank.PREVIOUS_FIX)  # A fix has used these files 
 
 @dataclass
 class ConsumerProblem:
+    """One consumer's `SolverProblem`, which also records every offer for the plan to explain."""
+
     rules: CandidateRules
     providers: Sequence[Provider]  # Best first.
     ruled_out: RuledOut
@@ -50,7 +51,10 @@ class ConsumerProblem:
         family = self.rules.knowledge.family_of(need.name)
         if not family.is_taken_whole:
             return None
-        return next((choice for choice in chosen.values() if choice.family == family.id), None)
+        for choice in chosen.values():
+            if choice.family == family.id:
+                return choice
+        return None
 
     def candidates(self, need: Need, chosen: ChosenCandidates) -> Iterator[Candidate]:
         """Yield a need's candidates, best first.
@@ -83,82 +87,50 @@ class ConsumerProblem:
         near_aliases = [alias for alias in aliases if _is_from_chosen_toolkit(alias, chosen)]
         yield from near_aliases
         if need.scope == SearchScope.ANYWHERE:
-            archives = [each for each in self.providers if each.rank == Rank.DISCOVERED_ARCHIVE]
+            archives = self.providers_with_rank(Rank.DISCOVERED_ARCHIVE)
             yield from self._find_usable_candidates(need, archives)
             yield from self._iter_download_candidates(need, chosen)
             yield from outdated
             yield from (alias for alias in aliases if alias not in near_aliases)
 
-    def _find_library_data(self, need: Need) -> list[Candidate]:
-        """Return the data file that came with the library that looks for it, if no pin objects."""
-        usable = []
-        for candidate in self._library_data.offer(need):
-            candidate = replace(candidate, objection=self.rules.check_pin(candidate))
-            self.seen_candidates.setdefault(need.name, {})[candidate] = None
-            if not candidate.objection:
-                usable.append(candidate)
-        return usable
-
-    def _should_be_updated(self, candidate: Candidate, need: Need) -> bool:
-        """Say whether a file is to give way to the distribution's newer one, if that can be had."""
-        if need.scope == SearchScope.ALREADY_SEARCHED or not candidate.package:
-            return False
-        return self.is_outdated(candidate.package)
-
     def check_fit(self, candidate: Candidate, need: Need) -> Objection | None:
+        """Return why a candidate lacks the symbols that are asked of it, if it does."""
         if objection := self.rules.check_linked_symbols(candidate, need.linked_by):
             return objection
-        return (
-            None if candidate.rank in _CHOSEN_BEFORE else self.rules.check_alias_symbols(candidate)
-        )
+        if candidate.rank in _CHOSEN_BEFORE:
+            return None
+        return self.rules.check_alias_symbols(candidate)
 
     def check_conflict(self, candidate: Candidate, other: Candidate) -> Objection | None:
         return self.rules.check_conflict(candidate, other)
 
     def list_dependencies(self, candidate: Candidate, need: Need) -> list[Need]:
-        loader, knowledge = self.rules.loader, self.rules.knowledge
-        family = knowledge.family_of(candidate.name)
+        """Return the needs that a candidate brings with it, if it is chosen for a need."""
         if candidate.is_on_default_path or need.is_library_data:
             return []
         if need.kind != "library":
-            beside = () if family.is_part(candidate.name) else candidate.parts
-            parts = [
-                Need(name, False, kind=need.kind, scope=SearchScope.ALREADY_SEARCHED)
-                for name in beside
-            ]
-            return [self.add_version_constraints(part) for part in parts]
-        # What a package is only expected to link does not hold it back. Its files will tell.
-        linked_by = () if candidate.is_packed else (candidate.file,)
-        needs = [
-            Need(name, bool(linked_by), "linked", linked_by, scope=need.scope)
-            for name in candidate.needed
-            if not loader.search.is_built_in(name) and knowledge.family_of(name).kind != "driver"
-        ]
-        if not candidate.is_packed:
-            sublibraries = family.required_sublibraries(candidate.alias_of or candidate.name)
-            needs += [Need(name, scope=need.scope) for name in sublibraries]
-            needs += self._library_data.list_needs(candidate, knowledge)
-        if not family.is_part(candidate.name):
-            needs += [
-                Need(name, False, scope=SearchScope.ALREADY_SEARCHED)
-                for name in self._find_extra_sublibraries(candidate)
-            ]
-            needs += self._known_dependency_needs(candidate, need.scope)
-        return [self.add_version_constraints(item, candidate) for item in needs]
+            return self._needs_beside_tool(candidate, need)
+        dependencies = self._library_dependencies(candidate, need.scope)
+        return [self.add_version_constraints(each, candidate) for each in dependencies]
 
     def add_version_constraints(self, need: Need, user: Candidate | None = None) -> Need:
-        """With what the consumer, and the file that links it, ask of its version."""
-        consumer, knowledge = self.rules.consumer, self.rules.knowledge
+        """Return a need with what the consumer, and the file that links it, ask of its version."""
+        consumer = self.rules.consumer
+        knowledge = self.rules.knowledge
         family = knowledge.family_of(need.name)
         toolkit = consumer.toolkit_for(family)
         if user and need.linked_by and knowledge.family_of(user.name).stack == family.stack:
             toolkit = max(toolkit, user.toolkit)
-        name = self.spellings.setdefault(self.rules.loader.search.name_key(need.name), need.name)
-        least = consumer.minimums.get(family.id, ())
-        return with_fields(need, name=name, owner=consumer.name, toolkit=toolkit, minimum=least)
+        name_key = self.rules.loader.search.name_key(need.name)
+        name = self.spellings.setdefault(name_key, need.name)
+        minimum = consumer.minimums.get(family.id, ())
+        return replace(need, name=name, owner=consumer.name, toolkit=toolkit, minimum=minimum)
 
     def get_offers(self, need: Need, provider: Provider) -> list[Candidate]:
-        """Judged, and with those that have an objection, so that they can be explained."""
+        """Return a provider's candidates for a need, judged. Each question is asked only once.
+
+        Candidates that have an objection are included, so that they can be explained.
+        """
         key = (
             provider,
             need.name,
@@ -167,121 +139,239 @@ class ConsumerProblem:
             need.accepts_any_version,
         )
         if key not in self._offers:
-            found = list(provider.offer(need))
-            if (actual := self.rules.user_aliases.get(need.name)) and provider.rank != Rank.RUNTIME:
-                found += self._apply_user_alias(
-                    provider.offer(with_fields(need, name=actual)), need
-                )
-            self._offers[key] = [
-                self._judge_candidate(c, need) for c in found if isinstance(c, Candidate)
-            ]
-            self.seen_candidates.setdefault(need.name, {}).update(dict.fromkeys(self._offers[key]))
-            misses = (item for item in found if isinstance(item, Objection))
-            self.provider_objections.setdefault(need.name, {}).update(dict.fromkeys(misses))
+            self._offers[key] = self._ask_provider(need, provider)
         return self._offers[key]
 
+    def providers_with_rank(self, rank: Rank) -> list[Provider]:
+        return [provider for provider in self.providers if provider.rank == rank]
+
+    def _ask_provider(self, need: Need, provider: Provider) -> list[Candidate]:
+        """Judge and record what a provider offers for a need, and for the user's alias of it."""
+        offers = list(provider.offer(need))
+        actual_name = self.rules.user_aliases.get(need.name)
+        if actual_name and provider.rank != Rank.RUNTIME:
+            offers += self._apply_user_alias(provider.offer(replace(need, name=actual_name)), need)
+        candidates = []
+        misses = []
+        for offer in offers:
+            if isinstance(offer, Candidate):
+                candidates.append(self._judge_candidate(offer, need))
+            else:
+                misses.append(offer)
+        self.seen_candidates.setdefault(need.name, {}).update(dict.fromkeys(candidates))
+        self.provider_objections.setdefault(need.name, {}).update(dict.fromkeys(misses))
+        return candidates
+
     def _judge_candidate(self, candidate: Candidate, need: Need) -> Candidate:
-        candidate = replace(candidate, kind=need.kind)
-        if candidate.rank != Rank.RUNTIME:  # The loader's word is enough for those.
+        """Return a candidate with whatever the rules, or an earlier failure, have against it."""
+        candidate = msgspec.structs.replace(candidate, kind=need.kind)
+        if candidate.rank != Rank.RUNTIME:  # The loader's word is enough for a runtime.
             candidate = self.rules.judge(candidate, any_version=need.accepts_any_version)
         objection = candidate.objection or self.ruled_out.get(candidate.rejection_key)
-        return replace(candidate, objection=objection)
+        return msgspec.structs.replace(candidate, objection=objection)
 
     def _apply_user_alias(
-        self, found: Iterable[Candidate | Objection], need: Need
+        self, offers: Iterable[Candidate | Objection], need: Need
     ) -> list[Candidate]:
-        family = self.rules.knowledge.family_of(need.name).id
-        files = (c for c in found if isinstance(c, Candidate) and not c.is_packed)
-        renamed = (replace(candidate, name=need.name, family=family) for candidate in files)
-        return list(filter(self.rules.is_user_alias, renamed))
+        """Return the offered files that the user's alias names, under the name of the need."""
+        family_id = self.rules.knowledge.family_of(need.name).id
+        aliases = []
+        for offer in offers:
+            if isinstance(offer, Candidate) and not offer.is_packed:
+                renamed = msgspec.structs.replace(offer, name=need.name, family=family_id)
+                if self.rules.is_user_alias(renamed):
+                    aliases.append(renamed)
+        return aliases
 
     def _find_usable_candidates(self, need: Need, providers: Iterable[Provider]) -> list[Candidate]:
-        found = (c for provider in providers for c in self.get_offers(need, provider))
-        return [candidate for candidate in dict.fromkeys(found) if not candidate.objection]
+        """Return the candidates from some providers that have no objection, each once."""
+        offers: list[Candidate] = []
+        for provider in providers:
+            offers += self.get_offers(need, provider)
+        return [candidate for candidate in dict.fromkeys(offers) if not candidate.objection]
+
+    def _find_in_same_source(self, other: Candidate, need: Need) -> list[Candidate]:
+        """Return a need's usable candidates from the folder or package that `other` is from."""
+        for provider in self.providers_with_rank(other.rank):
+            offers = self.get_offers(need, provider)
+            siblings = [candidate for candidate in offers if candidate.source == other.source]
+            if siblings:
+                return [candidate for candidate in siblings if not candidate.objection]
+        return []
+
+    def _find_library_data(self, need: Need) -> list[Candidate]:
+        """Return the data file that came with the library that looks for it, if no pin objects."""
+        usable = []
+        for offer in self._library_data.offer(need):
+            candidate = msgspec.structs.replace(offer, objection=self.rules.check_pin(offer))
+            self.seen_candidates.setdefault(need.name, {})[candidate] = None
+            if not candidate.objection:
+                usable.append(candidate)
+        return usable
 
     def _iter_local_candidates(self, need: Need, chosen: ChosenCandidates) -> Iterator[Candidate]:
-        rules, in_use = self.rules, {choice.source for choice in chosen.values()}
+        """Yield the usable candidates on this machine, asking one rank of providers at a time."""
+        rules = self.rules
+        sources_in_use = {choice.source for choice in chosen.values()}
         is_system = rules.knowledge.family_of(need.name).kind == "system"
+        last_rank = Rank.RUNTIME if is_system else Rank.HOME
 
-        def order(c: Candidate) -> tuple[object, ...]:
+        def sort_key(candidate: Candidate) -> tuple[object, ...]:
+            """Prefer a file to a package, then the user's alias, then a source that is in use."""
             return (
-                c.is_packed,
-                not rules.is_user_alias(c),
-                c.source not in in_use,
-                local_sort_key(c, rules),
+                candidate.is_packed,
+                not rules.is_user_alias(candidate),
+                candidate.source not in sources_in_use,
+                local_sort_key(candidate, rules),
             )
 
         for rank, providers in groupby(self.providers, key=lambda provider: provider.rank):
-            if rank <= (Rank.RUNTIME if is_system else Rank.HOME):
-                yield from sorted(self._find_usable_candidates(need, providers), key=order)
+            if rank <= last_rank:
+                yield from sorted(self._find_usable_candidates(need, providers), key=sort_key)
 
     def _iter_download_candidates(
         self, need: Need, chosen: ChosenCandidates
     ) -> Iterator[Candidate]:
-        """Those that come anyway, then the safest. No index is asked while one is ideal."""
+        """Yield the candidates in packages that are downloaded anyway, then the rest."""
+        choices = (*self.planned_downloads, *chosen.values())
+        planned = [choice for choice in choices if choice.form == "download"]
+        yield from self._iter_in_planned_downloads(need, planned)
+        yield from self._iter_new_downloads(need, self._toolkit_in_use(need, planned))
+
+    def _iter_in_planned_downloads(
+        self, need: Need, planned: Sequence[Candidate]
+    ) -> Iterator[Candidate]:
+        """Yield a need's candidates in the planned packages, unless their toolkit is too old."""
+        knowledge = self.rules.knowledge
+        family = knowledge.family_of(need.name)
+        by_source = {download.source: download for download in planned}
+        for download in by_source.values():
+            toolkit = download.toolkit
+            if need.kind != "data" and toolkit < need.toolkit[: len(toolkit)]:
+                continue
+            if family.id in knowledge.families_in_package(download.package_name):
+                yield from self._find_in_same_source(download, need)
+
+    def _toolkit_in_use(self, need: Need, planned: Sequence[Candidate]) -> Version:
+        """Return the release of its toolkit that a download for a need should come nearest to.
+
+        A version that the build pins sets the release for the rest of its toolkit.
+        """
+        knowledge = self.rules.knowledge
+        stack = knowledge.family_of(need.name).stack
+        release = need.toolkit
+        for download in planned:
+            is_pinned = download.family in self.rules.consumer.declared
+            is_same_major = download.toolkit[:1] == need.toolkit[:1]
+            if is_pinned and is_same_major and knowledge.family_of(download.name).stack == stack:
+                release = max(release, download.toolkit)
+        return release
+
+    def _iter_new_downloads(self, need: Need, toolkit_in_use: Version) -> Iterator[Candidate]:
+        """Yield the usable downloads, safest first. An ideal one comes before more are sought."""
         rules = self.rules
-        family = rules.knowledge.family_of(need.name)
-        coming = [c for c in (*self.planned_downloads, *chosen.values()) if c.form == "download"]
-        for other in {c.source: c for c in coming}.values():
-            is_too_old = need.kind != "data" and other.toolkit < need.toolkit[: len(other.toolkit)]
-            if family.id in rules.knowledge.families_in_package(other.package_name):
-                yield from () if is_too_old else self._find_in_same_source(other, need)
-        # A version that the build pins sets the release for the rest of its toolkit.
-        pinned = [c for c in coming if c.family in rules.consumer.declared]
-        peers = [
-            c.toolkit for c in pinned if rules.knowledge.family_of(c.name).stack == family.stack
-        ]
-        in_use = max([need.toolkit, *(its for its in peers if its[:1] == need.toolkit[:1])])
+        providers = self.providers_with_rank(Rank.DOWNLOAD)
         found: list[Candidate] = []
-        remote = [provider for provider in self.providers if provider.rank == Rank.DOWNLOAD]
-        for provider in remote:
+        for provider in providers:
             found += self._find_usable_candidates(need, [provider])
-            if provider is remote[-1] or any(is_ideal_download(c, need, rules) for c in found):
-                yield from sorted(found, key=lambda c: download_sort_key(c, need, rules, in_use))
+            is_last = provider is providers[-1]
+            if is_last or any(is_ideal_download(download, need, rules) for download in found):
+                found.sort(key=lambda each: download_sort_key(each, need, rules, toolkit_in_use))
+                yield from found
                 found = []
 
-    def _find_in_same_source(self, other: Candidate, need: Need) -> list[Candidate]:
-        for provider in (provider for provider in self.providers if provider.rank == other.rank):
-            found = [c for c in self.get_offers(need, provider) if c.source == other.source]
-            if found:
-                return [candidate for candidate in found if not candidate.objection]
-        return []
-
     def _is_guessed_alias(self, candidate: Candidate) -> bool:
-        """Say whether it is an alias that neither the user, a bundle nor the last fix has chosen."""
+        """Say whether a file is an alias that neither the user, a bundle nor the last fix chose."""
         is_chosen = candidate.rank in _CHOSEN_BEFORE or self.rules.is_user_alias(candidate)
         return bool(candidate.alias_of) and not is_chosen
 
-    def _find_extra_sublibraries(self, main: Candidate) -> list[str]:
-        """Sub-libraries that a later release added, or whose names vary."""
-        major = library_major_version(main.alias_of or main.name)
-        parts = [name for name in main.parts if _has_same_major(library_major_version(name), major)]
-        # It is asked for by its shortest name: `.so.9`, `.so.11.8`, or TensorRT's `.so.10.9.0`.
-        return [n for n in parts if not any(n.startswith(f"{other}.") for other in parts)]
+    def _should_be_updated(self, candidate: Candidate, need: Need) -> bool:
+        """Say whether a file is to give way to the distribution's newer one, if that can be had."""
+        if need.scope == SearchScope.ALREADY_SEARCHED or not candidate.package:
+            return False
+        return self.is_outdated(candidate.package)
 
-    def _known_dependency_needs(self, candidate: Candidate, reach: SearchScope) -> list[Need]:
-        """What a file opens by name and, while it is packed, what it is known to link."""
-        knowledge, system = self.rules.knowledge, self.rules.loader.target.platform.system
-        family = knowledge.family_of(candidate.name)
-        version = self.rules.consumer.toolkit_for(family)
-        version += (999,) if len(version) == 1 else ()  # As with a download: the newest minor.
-        return [
-            Need(name, use.required, kind=knowledge.families[use.family].need_kind, scope=reach)
-            for use in family.dependencies_for_toolkit(version)
-            if use.opened or candidate.is_packed
-            for name in knowledge.library_names(use.family, version, system)
-        ]
+    def _needs_beside_tool(self, candidate: Candidate, need: Need) -> list[Need]:
+        """Return an optional need for each part that lies beside a program or a data file."""
+        if self.rules.knowledge.family_of(candidate.name).is_part(candidate.name):
+            return []
+        needs = []
+        for name in candidate.parts:
+            part = Need(name, required=False, kind=need.kind, scope=SearchScope.ALREADY_SEARCHED)
+            needs.append(self.add_version_constraints(part))
+        return needs
+
+    def _library_dependencies(self, library: Candidate, scope: SearchScope) -> list[Need]:
+        """Return what a library links, its sub-libraries, its data, and what it opens by name."""
+        knowledge = self.rules.knowledge
+        family = knowledge.family_of(library.name)
+        needs = self._linked_needs(library, scope)
+        if not library.is_packed:
+            for name in family.required_sublibraries(library.alias_of or library.name):
+                needs.append(Need(name, scope=scope))
+            needs += self._library_data.list_needs(library, knowledge)
+        if not family.is_part(library.name):
+            for name in _find_extra_sublibraries(library):
+                needs.append(Need(name, required=False, scope=SearchScope.ALREADY_SEARCHED))
+            needs += self._known_dependency_needs(library, scope)
+        return needs
+
+    def _linked_needs(self, library: Candidate, scope: SearchScope) -> list[Need]:
+        """Return a need for each name that a library links, except built-in ones and the driver's.
+
+        What a package is only expected to link does not hold it back. Its files will tell.
+        """
+        search = self.rules.loader.search
+        required = not library.is_packed
+        linked_by = () if library.is_packed else (library.file,)
+        needs = []
+        for name in library.needed:
+            if search.is_built_in(name) or self.rules.knowledge.family_of(name).kind == "driver":
+                continue
+            needs.append(Need(name, required, origin="linked", linked_by=linked_by, scope=scope))
+        return needs
+
+    def _known_dependency_needs(self, library: Candidate, scope: SearchScope) -> list[Need]:
+        """Return what a library opens by name and, while it is packed, what it is known to link."""
+        knowledge = self.rules.knowledge
+        system = self.rules.loader.target.platform.system
+        family = knowledge.family_of(library.name)
+        toolkit = self.rules.consumer.toolkit_for(family)
+        if len(toolkit) == 1:
+            toolkit += (999,)  # As with a download: the newest minor.
+        needs = []
+        for use in family.dependencies_for_toolkit(toolkit):
+            if not (use.opened or library.is_packed):
+                continue
+            for name in knowledge.library_names(use.family, toolkit, system):
+                kind = knowledge.families[use.family].need_kind
+                needs.append(Need(name, use.required, kind=kind, scope=scope))
+        return needs
+
+
+def _find_extra_sublibraries(main: Candidate) -> list[str]:
+    """Return the sub-libraries beside a library that a later release added, or whose names vary.
+
+    Each is asked for by its shortest name: `.so.9`, `.so.11.8`, or TensorRT's `.so.10.9.0`.
+    """
+    major = library_major_version(main.alias_of or main.name)
+    parts = [name for name in main.parts if _has_same_major(library_major_version(name), major)]
+    prefixes = tuple(f"{name}." for name in parts)
+    return [name for name in parts if not name.startswith(prefixes)]
 
 
 def _is_from_chosen_toolkit(alias: Candidate, chosen: ChosenCandidates) -> bool:
-    """Whether it is from the toolkit that the other files are from."""
+    """Say whether an alias is from the toolkit that the chosen files are from."""
     files = [choice for choice in chosen.values() if not choice.is_packed]
     if len(alias.toolkit) > 1 and any(choice.toolkit == alias.toolkit for choice in files):
         return True
-    beside = None if Store.root_containing(alias.file) else collection_root(alias.path)
-    return any(collection_root(choice.path) == beside for choice in files)
+    alias_root = None if Store.root_containing(alias.file) else collection_root(alias.path)
+    return any(collection_root(choice.path) == alias_root for choice in files)
 
 
 def _has_same_major(one: Version, other: Version) -> bool:
-    """Windows names join the minor to the major: `nvrtc64_112_0`, `nvrtc-builtins64_118`."""
+    """Say whether two versions from file names begin with the same two characters.
+
+    Windows names join the minor to the major: `nvrtc64_112_0`, `nvrtc-builtins64_118`.
+    """
     return format_version(one)[:2] == format_version(other)[:2]

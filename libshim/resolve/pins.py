@@ -18,7 +18,9 @@ def check_pin(candidate: Candidate, pin: Pin | None) -> Objection | None:
     if not pin:
         return None
     if not candidate.is_packed:
-        return None if _is_pinned_file(candidate.file, pin) else NOT_PINNED
+        if _is_pinned_file(candidate.file, pin):
+            return None
+        return NOT_PINNED
     if candidate.form == "archive" and candidate.rank != Rank.DISCOVERED_ARCHIVE:
         return None
     if not (pin.package and candidate.package and pin.package.is_release_of(candidate.package)):
@@ -30,6 +32,7 @@ def check_pin(candidate: Candidate, pin: Pin | None) -> Objection | None:
 
 
 def _is_pinned_file(file: Path, pin: Pin) -> bool:
+    """Say whether a file has the pinned size and SHA-256. One that cannot be read has not."""
     try:
         status = file.stat()
         return status.st_size == pin.size and _cached_sha256(file, status.st_ctime_ns) == pin.sha256

@@ -11,6 +11,7 @@ from pathlib import Path
 
 from libshim.host.folders import is_same_file
 from libshim.loader.need_result import NeedResult
+from libshim.loader.target_loader import Loader
 from libshim.model.need import Need
 from libshim.model.plan import Candidate, Rank
 from libshim.resolve.consumer_problem import ConsumerProblem
@@ -29,83 +30,83 @@ def add_retained_links(
     links: Mapping[str, Candidate],
     earlier: EarlierFix,
     answers: Mapping[str, NeedResult],
-    choices: ConsumerProblem,
+    problem: ConsumerProblem,
 ) -> dict[str, Candidate]:
-    """Returns the planned links, and the last fix's files that another machine may still lack."""
+    """Return the planned links, and the last fix's files that another machine may still lack."""
     if not earlier.files:
         return dict(links)
-    knowledge = choices.rules.knowledge
-    families = {link.family for link in links.values()}
-    result = dict(links)
-    pending = list(links.values())
+    planned_families = {link.family for link in links.values()}
+    all_links = dict(links)
+    pending = list(links.values())  # The links whose dependencies have yet to be retained.
 
     def retain(name: str) -> None:
-        family = knowledge.family_of(name)
-        is_replaced = family.is_taken_whole and family.id in families
-        if name in result or is_replaced or family.kind == "system":
+        """Add the last fix's file under a name, if it is still of use."""
+        family = problem.rules.knowledge.family_of(name)
+        is_replaced = family.is_taken_whole and family.id in planned_families
+        if name in all_links or is_replaced or family.kind == "system":
             return
-        kept = _find_previous_candidate(name, earlier, choices)
-        if kept and family.is_runtime and _is_older_than_system_copy(kept, choices):
+        previous = _find_previous_candidate(name, earlier, problem)
+        if not previous:
             return
-        if kept and not _is_in_target(name, answers.get(name), choices):
-            result[name] = kept
-            pending.append(kept)
+        loader = problem.rules.loader
+        if family.is_runtime and _is_older_than_system_copy(previous, loader):
+            return
+        if not _is_in_target(name, answers.get(name), loader):
+            all_links[name] = previous
+            pending.append(previous)
 
     for name in sorted(earlier.requested):
         if _can_be_missing_elsewhere(answers.get(name), earlier):
             retain(name)
     while pending:
         link = pending.pop()
-        for need in choices.list_dependencies(link, Need(link.name, kind=link.kind)):
+        for need in problem.list_dependencies(link, Need(link.name, kind=link.kind)):
             if not need.is_library_data:
                 retain(need.name)
-    return result
+    return all_links
 
 
 def _can_be_missing_elsewhere(answer: NeedResult | None, earlier: EarlierFix) -> bool:
-    """Says whether a name may be lacking elsewhere. If it is lacking here, the plan has decided."""
+    """Say whether a name may be lacking elsewhere. If it is lacking here, the plan has decided."""
     if answer:
         return answer.is_satisfied and (earlier.is_same_build or answer.family.kind == "general")
     return earlier.is_same_build
 
 
-def _is_in_target(name: str, answer: NeedResult | None, choices: ConsumerProblem) -> bool:
-    """Says whether the environment itself provides a name, and so does on every machine."""
-    loader = choices.rules.loader
-    if not loader.target.interpreter:
+def _is_in_target(name: str, answer: NeedResult | None, loader: Loader) -> bool:
+    """Say whether the environment itself provides a name, and so does on every machine."""
+    target = loader.target
+    if not target.interpreter:
         return False
+    file = None
     if answer:
-        file = answer.file if answer.is_satisfied else None
-    else:
-        found = loader.after_login().new_process().find(name)
-        file = found.binary.path if found else None
-    is_own_prefix = loader.target.kind != "system"
-    return bool(file and is_own_prefix and file.is_relative_to(loader.target.path))
+        if answer.is_satisfied:
+            file = answer.file
+    elif found := loader.after_login().new_process().find(name):
+        file = found.binary.path
+    has_own_prefix = target.kind != "system"
+    return bool(file and has_own_prefix and file.is_relative_to(target.path))
 
 
 def _find_previous_candidate(
-    name: str, earlier: EarlierFix, choices: ConsumerProblem
+    name: str, earlier: EarlierFix, problem: ConsumerProblem
 ) -> Candidate | None:
-    """Returns the file that the last fix linked under a name, if it is still sound."""
+    """Return the file that the last fix linked under a name, if it is still sound."""
     if name not in earlier.files:
         return None
-    need = choices.add_version_constraints(
-        Need(name, origin="named", kind=choices.rules.knowledge.family_of(name).need_kind)
-    )
-    for rank in (
-        Rank.RUNTIME,
-        Rank.PREVIOUS_FIX,
-    ):  # The first is linked where it is, and never copied.
-        for provider in choices.providers:
-            for candidate in choices.get_offers(need, provider) if provider.rank == rank else ():
+    kind = problem.rules.knowledge.family_of(name).need_kind
+    need = problem.add_version_constraints(Need(name, origin="named", kind=kind))
+    # A runtime is looked for first, because it is linked where it is, and never copied.
+    for rank in (Rank.RUNTIME, Rank.PREVIOUS_FIX):
+        for provider in problem.providers_with_rank(rank):
+            for candidate in problem.get_offers(need, provider):
                 if is_same_file(candidate.path, earlier.files[name]) and not candidate.objection:
                     return candidate
     return None
 
 
-def _is_older_than_system_copy(kept: Candidate, choices: ConsumerProblem) -> bool:
-    """Says whether a runtime would deny later imports the symbol versions that the system has."""
-    loader = choices.rules.loader
-    system = loader.after_login().find_system_library(kept.name)
-    own_versions = loader.inspector.read(kept.file).defined_versions
-    return bool(system and set(system.binary.defined_versions) - set(own_versions))
+def _is_older_than_system_copy(runtime: Candidate, loader: Loader) -> bool:
+    """Say whether a runtime would deny later imports the symbol versions that the system has."""
+    system_copy = loader.after_login().find_system_library(runtime.name)
+    own_versions = loader.inspector.read(runtime.file).defined_versions
+    return bool(system_copy and set(system_copy.binary.defined_versions) - set(own_versions))

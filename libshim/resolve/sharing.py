@@ -9,132 +9,179 @@ from pathlib import Path
 from libshim.binaries.record import BadBinary
 from libshim.host.folders import is_same_file, real_path
 from libshim.knowledge import Knowledge
+from libshim.loader.need_result import NeedResult
 from libshim.loader.target_loader import Loader
 from libshim.loader.trace import trace_consumer
 from libshim.model.need import Consumer
 from libshim.model.plan import Candidate, ConsumerPlan, Plan
 
+_Claim = tuple[str, Path]  # A name, and the file that a package or the system has under it.
+
 
 def find_exportable_toolkit_links(
     plan: Plan, consumers: Sequence[Consumer], loader: Loader
 ) -> dict[str, str]:
-    """The toolkits' libraries that a shell may have on its path, and the consumer of each."""
+    """Return the toolkits' libraries that a shell may have on its path, and the consumer of each.
+
+    A family is left out if one of its names means another file to someone, or if it depends on a
+    family that is left out.
+    """
     knowledge = loader.knowledge
-    owners = {
-        n: part
-        for part in plan.consumer_plans
-        for n in part.links
-        if knowledge.is_toolkit_library(n)
-    }
-    links = {name: part.links[name] for name, part in owners.items()}
+    links = {}
+    owners = {}
+    for consumer_plan in plan.consumer_plans:
+        for name, link in consumer_plan.links.items():
+            if knowledge.is_toolkit_library(name):
+                links[name] = link
+                owners[name] = consumer_plan.consumer
     if not links:
         return {}
-    contested = {
-        links[name].family
-        for name, file in (
-            *_iter_package_claims(plan, links, loader),
-            *_iter_system_claims(links, loader),
-        )
-        if name in links and not is_same_file(file, links[name].file)
-    }
-    contested |= {
-        knowledge.family_of(n).id
-        for n in _find_names_changed_by_export(plan, consumers, links, loader)
-    }
-    while more := {
-        link.family
-        for link in links.values()
-        if link.family not in contested and _dependency_families(link, knowledge) & contested
-    }:
-        contested |= more
-    return {n: part.consumer for n, part in owners.items() if links[n].family not in contested}
+
+    claims = [*_iter_package_claims(plan, links, loader), *_iter_system_claims(links, loader)]
+    contested = {links[name].family for name in _find_contested_names(links, claims)}
+    for name in _iter_names_changed_by_export(plan, consumers, links, loader):
+        contested.add(knowledge.family_of(name).id)
+    while dependents := _find_dependent_families(contested, links.values(), knowledge):
+        contested |= dependents
+    return {name: owner for name, owner in owners.items() if links[name].family not in contested}
 
 
 def find_exportable_general_links(
     plan: Plan, loader: Loader, earlier: Collection[str]
 ) -> dict[str, str]:
-    """The other libraries whose names mean no other file to anyone, and the consumer of each.
+    """Return the general libraries whose names mean no other file to anyone, and their consumers.
 
     This system's own copy does not contest an `earlier` one, which another machine may rely on.
     """
-    general = [
-        (part.consumer, link)
-        for part in plan.consumer_plans
-        for link in part.links.values()
-        if loader.knowledge.family_of(link.name).kind == "general"
-    ]
-    links = {link.name: link for _, link in general}
-    claims = [(link.name, link.file) for _, link in general]
-    if links:
-        claims += _iter_package_claims(plan, links, loader)
-        claims += _iter_system_claims(links.keys() - earlier, loader)
-    contested = {n for n, file in claims if n in links and not is_same_file(file, links[n].file)}
-    return {link.name: consumer for consumer, link in general if link.name not in contested}
+    links = {}
+    owners = {}
+    claims: list[_Claim] = []
+    for consumer_plan in plan.consumer_plans:
+        for link in consumer_plan.links.values():
+            if loader.knowledge.family_of(link.name).kind == "general":
+                links[link.name] = link
+                owners[link.name] = consumer_plan.consumer
+                claims.append((link.name, link.file))
+    if not links:
+        return {}
+
+    claims += _iter_package_claims(plan, links, loader)
+    claims += _iter_system_claims(links.keys() - earlier, loader)
+    contested = _find_contested_names(links, claims)
+    return {name: owner for name, owner in owners.items() if name not in contested}
 
 
 def find_own_copies_to_preload(
     guest: ConsumerPlan, consumer: Consumer, host: ConsumerPlan, loader: Loader
 ) -> list[Path]:
-    """The files that `guest` must open by path if `host`'s links have taken their names, each after
-    those that it links. Opened globally, they are where its symbols bind."""
-    files: dict[str, Path] = {}
+    """Return the files that `guest` must open by path if `host`'s links have taken their names.
 
-    def visit(name: str, above: tuple[str, ...]) -> None:
-        if name in guest.loads and name not in (*files, *above):
-            with suppress(BadBinary):
-                for needed in loader.inspector.read(guest.loads[name]).needed:
-                    visit(needed, (*above, name))
-                files[name] = guest.loads[name]
+    Each comes after the files that it links. Opened globally, they are where the symbols of
+    `consumer`, whose plan `guest` is, will bind.
+    """
+    own_files = guest.loads
+    to_preload: dict[str, Path] = {}
+
+    def add_after_dependencies(name: str, dependents: tuple[str, ...]) -> None:
+        """Add a file after those that it links. `dependents` lead to it, and so end a cycle."""
+        if name not in own_files or name in to_preload or name in dependents:
+            return
+        with suppress(BadBinary):
+            for needed in loader.inspector.read(own_files[name]).needed:
+                add_after_dependencies(needed, (*dependents, name))
+            to_preload[name] = own_files[name]
 
     for name, link in host.links.items():
-        is_contested = name in guest.loads and not is_same_file(guest.loads[name], link.file)
+        is_contested = name in own_files and not is_same_file(own_files[name], link.file)
         if is_contested and can_keep_own_copy(consumer, name, loader.knowledge):
-            visit(name, ())
-    return list(files.values())
+            add_after_dependencies(name, ())
+    return list(to_preload.values())
 
 
 def can_keep_own_copy(consumer: Consumer, name: str, knowledge: Knowledge) -> bool:
-    """Whoever opens a name gets the first file loaded under it. Whoever links it need not."""
-    return knowledge.family_of(name).can_repeat and all(n.name != name for n in consumer.needs)
+    """Say whether a consumer can use its own copy of a library while another copy is loaded.
+
+    Whoever opens a name gets the first file loaded under it. Whoever links it need not.
+    """
+    opens_by_name = any(need.name == name for need in consumer.needs)
+    return knowledge.family_of(name).can_repeat and not opens_by_name
+
+
+def _find_contested_names(links: Mapping[str, Candidate], claims: Iterable[_Claim]) -> set[str]:
+    """Return the names of the links under which someone expects another file."""
+    contested = set()
+    for name, file in claims:
+        if name in links and not is_same_file(file, links[name].file):
+            contested.add(name)
+    return contested
 
 
 def _iter_package_claims(
-    plan: Plan, candidates: Mapping[str, Candidate], loader: Loader
-) -> Iterator[tuple[str, Path]]:
-    """Each file that a package may expect under one of these names."""
-    for part in plan.consumer_plans:
-        yield from part.loads.items()
+    plan: Plan, links: Mapping[str, Candidate], loader: Loader
+) -> Iterator[_Claim]:
+    """Yield each file that a package may expect under the name of one of these links."""
+    for consumer_plan in plan.consumer_plans:
+        yield from consumer_plan.loads.items()
     # Packages that no manifest describes still list the files that they bring.
-    pattern = rf"(?:^|/)(?:{'|'.join(map(re.escape, candidates))}),"
+    any_name = "|".join(map(re.escape, links))
+    pattern = rf"(?:^|/)(?:{any_name}),"
     for distribution in loader.target.distributions:
         for file in distribution.files_matching(pattern):
             if os.path.exists(file):
                 yield file.name, real_path(file)
 
 
-def _iter_system_claims(names: Iterable[str], loader: Loader) -> Iterator[tuple[str, Path]]:
+def _iter_system_claims(names: Iterable[str], loader: Loader) -> Iterator[_Claim]:
+    """Yield the system's own copy under each name that it has."""
     for name in names:
-        if system := loader.after_login().find_system_library(name):
-            yield name, system.binary.path
+        if system_copy := loader.after_login().find_system_library(name):
+            yield name, system_copy.binary.path
 
 
-def _find_names_changed_by_export(
-    plan: Plan, consumers: Sequence[Consumer], candidates: Mapping[str, Candidate], loader: Loader
+def _iter_names_changed_by_export(
+    plan: Plan, consumers: Sequence[Consumer], links: Mapping[str, Candidate], loader: Loader
 ) -> Iterator[str]:
-    """The proof: traced with the exported folder on the path, no other package changes a file."""
-    files = {name: candidate.file for name, candidate in candidates.items()}
-    activated = loader.with_folder_first(loader.target.path / "exported", files)
+    """Yield the names whose file would change for a consumer that has no link for them.
+
+    This is the proof: each consumer is traced with the exported folder on the path, and without.
+    """
+    files = {name: link.file for name, link in links.items()}
+    activated_loader = loader.with_folder_first(loader.target.path / "exported", files)
     for consumer in consumers:
-        if not (part := plan.find_consumer_plan(consumer.name)):
+        consumer_plan = plan.find_consumer_plan(consumer.name)
+        if not consumer_plan:
             continue
-        before, after = trace_consumer(consumer, loader), trace_consumer(consumer, activated)
+        before = trace_consumer(consumer, loader)
+        after = trace_consumer(consumer, activated_loader)
         for name, answer in before.items():
-            if name not in part.links and name in after and answer.can_load and answer.file:
-                file = after[name].file
-                if not (after[name].can_load and file and is_same_file(file, answer.file)):
-                    yield name
+            if name in consumer_plan.links or name not in after:
+                continue
+            if _loses_its_file(answer, after[name]):
+                yield name
+
+
+def _loses_its_file(before: NeedResult, after: NeedResult) -> bool:
+    """Say whether a need that loaded a file before loads another after, or none."""
+    if not (before.can_load and before.file):
+        return False
+    return not (after.can_load and after.file and is_same_file(after.file, before.file))
+
+
+def _find_dependent_families(
+    families: set[str], links: Iterable[Candidate], knowledge: Knowledge
+) -> set[str]:
+    """Return the other families among the links that depend directly on one of `families`."""
+    dependents = set()
+    for link in links:
+        if link.family not in families and _dependency_families(link, knowledge) & families:
+            dependents.add(link.family)
+    return dependents
 
 
 def _dependency_families(link: Candidate, knowledge: Knowledge) -> set[str]:
-    opened = (use for use in knowledge.family_of(link.name).uses if use.opened and use.required)
-    return {knowledge.family_of(name).id for name in link.needed} | {use.family for use in opened}
+    """Return the families that a file links, or has to open by name."""
+    families = {knowledge.family_of(name).id for name in link.needed}
+    for use in knowledge.family_of(link.name).uses:
+        if use.opened and use.required:
+            families.add(use.family)
+    return families

@@ -13,79 +13,110 @@ from libshim.resolve.solver import ChosenCandidates, Solver
 
 
 def solve_needs(
-    needs: Sequence[Need], choices: ConsumerProblem, solver: Solver
+    needs: Sequence[Need], problem: ConsumerProblem, solver: Solver
 ) -> tuple[ChosenCandidates, ChosenCandidates]:
-    """The choices for the required needs, and those for all. If they cannot all be met, as many
-    as can be are. Nothing is downloaded for a need that this machine can meet."""
-    rules, met = choices.rules, list[Need]()
-    chosen: ChosenCandidates = {}
+    """Return the choices for the required needs, and those for all.
 
-    def add(need: Need, reach: SearchScope) -> bool:
-        nonlocal chosen
-        for name in need.names if need.required else (need.name,):
-            step = choices.add_version_constraints(
-                replace(need, name=name, required=True, scope=reach)
-            )
-            found = solver.solve([step], chosen)
-            if found is None and need.required:  # An earlier choice may be in its way.
-                found = solver.solve([step, *(replace(other, scope=reach) for other in met)], {})
-            if found is not None:
-                chosen = found
-                met.append(step)
+    If the needs cannot all be met, as many as can be are. Nothing is downloaded for a need that
+    this machine can meet.
+    """
+    solution = _Solution(problem, solver)
+    solution.add_needs([need for need in needs if need.required])
+    essential = solution.chosen
+
+    optional = [need for need in needs if not need.required]
+    solution.add_needs([need for need in optional if need.scope > SearchScope.ALREADY_SEARCHED])
+
+    not_worth_a_search = [need for need in needs if need.scope == SearchScope.ALREADY_SEARCHED]
+    for need in _sort_in_solving_order(not_worth_a_search, problem.rules):
+        solution.try_add_need(need, SearchScope.ALREADY_SEARCHED)
+    return essential, solution.chosen
+
+
+class _Solution:
+    """The choices so far, which grow by one need at a time."""
+
+    def __init__(self, problem: ConsumerProblem, solver: Solver) -> None:
+        self._problem = problem
+        self._solver = solver
+        self._met_needs: list[Need] = []
+        self.chosen: ChosenCandidates = {}  # Replaced by each step, and never changed in place.
+
+    def add_needs(self, needs: Sequence[Need]) -> None:
+        """Meet as many needs as possible from this machine, and then the rest from anywhere."""
+        unmet = []
+        for need in _sort_in_solving_order(needs, self._problem.rules):
+            if not self.try_add_need(need, SearchScope.DISK):
+                unmet.append(need)
+        if not unmet:
+            return
+        for provider in self._problem.providers:
+            provider.prefetch(unmet)
+        for need in unmet:
+            self.try_add_need(need, SearchScope.ANYWHERE)
+
+    def try_add_need(self, need: Need, scope: SearchScope) -> bool:
+        """Meet one more need within a scope, and say whether that worked.
+
+        Only a required need may take one of its other names, or change earlier choices.
+        """
+        names = need.names if need.required else (need.name,)
+        for name in names:
+            attempt = replace(need, name=name, required=True, scope=scope)
+            attempt = self._problem.add_version_constraints(attempt)
+            chosen = self._solver.solve([attempt], self.chosen)
+            if chosen is None and need.required:  # An earlier choice may be in its way.
+                earlier_needs = [replace(earlier, scope=scope) for earlier in self._met_needs]
+                chosen = self._solver.solve([attempt, *earlier_needs], {})
+            if chosen is not None:
+                self.chosen = chosen
+                self._met_needs.append(attempt)
                 return True
         return False
 
-    def add_all(group: Sequence[Need]) -> ChosenCandidates:
-        left = [
-            need for need in _sort_in_solving_order(group, rules) if not add(need, SearchScope.DISK)
-        ]
-        for provider in choices.providers if left else ():
-            provider.prefetch(left)
-        for need in left:
-            add(need, SearchScope.ANYWHERE)
-        return chosen
-
-    essential = add_all([need for need in needs if need.required])
-    add_all(
-        [need for need in needs if not need.required and need.scope > SearchScope.ALREADY_SEARCHED]
-    )
-    for need in _sort_in_solving_order(
-        [need for need in needs if need.scope == SearchScope.ALREADY_SEARCHED], rules
-    ):
-        add(need, SearchScope.ALREADY_SEARCHED)
-    return essential, chosen
-
 
 def _sort_in_solving_order(needs: Sequence[Need], rules: CandidateRules) -> list[Need]:
-    """A pinned version sets the toolkit in use, and an alias waits until that is known. What has
-    to be as new as its users waits for them."""
+    """Return needs in the order in which to solve them.
+
+    A pinned version sets the toolkit in use, and an alias waits until that is known. A family that
+    has to be as new as its users waits for them.
+    """
     knowledge = rules.knowledge
-    followers = {use.family for f in knowledge.families.values() for use in f.uses if use.as_new}
+    as_new_as_users = set()
+    for family in knowledge.families.values():
+        for use in family.uses:
+            if use.as_new:
+                as_new_as_users.add(use.family)
 
-    def turn(need: Need) -> tuple[bool, bool, bool]:
-        family = knowledge.family_of(need.name).id
+    def sort_key(need: Need) -> tuple[bool, bool, bool]:
+        family_id = knowledge.family_of(need.name).id
         has_alias = bool(knowledge.aliases_for(need.name))
-        return has_alias, family in followers, family not in rules.consumer.declared
+        return has_alias, family_id in as_new_as_users, family_id not in rules.consumer.declared
 
-    return sorted(needs, key=turn)
+    return sorted(needs, key=sort_key)
 
 
 def add_rejection_reason(
-    candidate: Candidate, chosen: ChosenCandidates, choices: ConsumerProblem, solver: Solver
+    candidate: Candidate, chosen: ChosenCandidates, problem: ConsumerProblem, solver: Solver
 ) -> Candidate:
-    setback = solver.rejection_reasons.get(candidate)
-    if not setback or candidate == chosen.get(candidate.name):
+    """Return a candidate with the reason why the solver gave it up, if it did, as its objection."""
+    reason = solver.rejection_reasons.get(candidate)
+    if not reason or candidate == chosen.get(candidate.name):
         return candidate
-    objection = (
-        _unmet_dependency_objection(setback, choices) if isinstance(setback, Need) else setback
-    )
-    return msgspec.structs.replace(candidate, objection=objection)
+    if isinstance(reason, Need):
+        reason = _unmet_dependency_objection(reason, problem)
+    return msgspec.structs.replace(candidate, objection=reason)
 
 
-def _unmet_dependency_objection(need: Need, choices: ConsumerProblem) -> Objection:
-    for option in (c for c in choices.seen_candidates.get(need.name, ()) if not c.objection):
-        if objection := choices.rules.check_linked_symbols(option, need.linked_by):
-            text = f"needs a newer `{need.name}`: `{option.path}` {objection.text}"
-            is_runtime = not choices.rules.knowledge.is_toolkit_library(need.name)
-            return Objection(objection.code if is_runtime else "missing-dependency", text)
+def _unmet_dependency_objection(need: Need, problem: ConsumerProblem) -> Objection:
+    """Return the objection to a file that has a need which nothing met."""
+    rules = problem.rules
+    for candidate in problem.seen_candidates.get(need.name, ()):
+        if candidate.objection:
+            continue
+        if objection := rules.check_linked_symbols(candidate, need.linked_by):
+            text = f"needs a newer `{need.name}`: `{candidate.path}` {objection.text}"
+            if rules.knowledge.is_toolkit_library(need.name):
+                return Objection("missing-dependency", text)
+            return Objection(objection.code, text)
     return Objection("missing-dependency", f"needs `{need.name}`, and none that fits was found")

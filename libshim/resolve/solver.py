@@ -18,21 +18,31 @@ _Fact = Need | Candidate  # That this is needed, or that this is chosen.
 
 
 class SolverProblem(Protocol):
+    """What the solver asks about needs and candidates."""
+
     def find_family_leader(self, need: Need, chosen: ChosenCandidates) -> Candidate | None:
-        """A choice that leaves this need only the files that come with it."""
+        """Return the choice, if any, that leaves a need only the files that come with it."""
 
     def candidates(self, need: Need, chosen: ChosenCandidates) -> Iterable[Candidate]:
-        """Best first. Only the leader may narrow them: the other choices just set their order."""
+        """Return a need's candidates, best first.
 
-    def check_fit(self, candidate: Candidate, need: Need) -> Objection | None: ...
+        Only the family's leader may narrow them. The other choices just set their order.
+        """
 
-    def check_conflict(self, candidate: Candidate, other: Candidate) -> Objection | None: ...
+    def check_fit(self, candidate: Candidate, need: Need) -> Objection | None:
+        """Return why a candidate cannot meet a need, if it cannot."""
 
-    def list_dependencies(self, candidate: Candidate, need: Need) -> Sequence[Need]: ...
+    def check_conflict(self, candidate: Candidate, other: Candidate) -> Objection | None:
+        """Return why a candidate cannot be chosen along with `other`, if it cannot."""
+
+    def list_dependencies(self, candidate: Candidate, need: Need) -> Sequence[Need]:
+        """Return the needs that a candidate brings with it, if it is chosen for a need."""
 
 
 @dataclass
 class _SolverStep:
+    """One need on the search's path, with its present choice and the candidates still to try."""
+
     need: Need
     remaining_needs: tuple[Need, ...]  # Those that come after it, and after what its choice needs.
     candidates: Iterator[Candidate]
@@ -43,7 +53,7 @@ class _SolverStep:
 
 
 class Solver:
-    """What it learns holds for every later call."""
+    """The search for one problem. The dead ends that it learns hold for every later call."""
 
     def __init__(self, problem: SolverProblem) -> None:
         self._problem = problem
@@ -54,7 +64,7 @@ class Solver:
         self.rejection_reasons: dict[Candidate, Objection | Need] = {}
 
     def solve(self, needs: Sequence[Need], fixed: ChosenCandidates) -> dict[str, Candidate] | None:
-        """`fixed` and more, so that every required need is met. None if that cannot be."""
+        """Return `fixed` and more choices that meet every required need, or None if none do."""
         self._chosen, self._facts = dict(fixed), {*fixed.values(), *needs}
         path: list[_SolverStep] = []
         pending = tuple(needs)
@@ -72,18 +82,22 @@ class Solver:
         return self._chosen
 
     def _begin_step(self, pending: tuple[Need, ...]) -> _SolverStep:
+        """Return the step for the first pending need. At a known dead end, it has no candidates."""
         need, rest = pending[0], pending[1:]
-        for blame in self._dead_ends.get(need, ()):
-            if blame <= self._facts:
-                return _SolverStep(need, rest, iter(()), set(blame))
-        if taken := self._chosen.get(need.name):
-            return _SolverStep(need, rest, iter([taken]), {taken})
+        for dead_end in self._dead_ends.get(need, ()):
+            if dead_end <= self._facts:
+                return _SolverStep(need, rest, iter(()), set(dead_end))
+        if earlier_choice := self._chosen.get(need.name):
+            return _SolverStep(need, rest, iter([earlier_choice]), {earlier_choice})
         leader = self._problem.find_family_leader(need, self._chosen)
         candidates = iter(self._problem.candidates(need, self._chosen))
         return _SolverStep(need, rest, candidates, {leader} if leader else set())
 
     def _choose_next_candidate(self, step: _SolverStep) -> bool:
-        """Takes the next candidate that fits. An optional need can do without one."""
+        """Choose a step's next candidate that fits, and say whether the search can go on.
+
+        An optional need can do without a candidate.
+        """
         for candidate in step.candidates:
             if self._check_candidate(candidate, step):
                 is_new = candidate not in self._facts
@@ -96,6 +110,7 @@ class Solver:
         return not step.need.required
 
     def _check_candidate(self, candidate: Candidate, step: _SolverStep) -> bool:
+        """Say whether a candidate fits its need and the other choices, and record why if not."""
         for other in self._chosen.values() if candidate not in self._facts else ():
             if objection := self._problem.check_conflict(candidate, other):
                 step.conflict_set.add(other)
@@ -107,18 +122,21 @@ class Solver:
         return not objection
 
     def _backjump(self, failed: _SolverStep, path: list[_SolverStep]) -> _SolverStep | None:
-        """Undoes the steps back to the latest one that is to blame, which is to choose again."""
-        blame = failed.conflict_set | {failed.need}
-        self._dead_ends.setdefault(failed.need, []).append(blame)
+        """Record a dead end, and undo the steps back to the latest one that is to blame.
+
+        Return that step, which is to choose again, or None if no step is to blame.
+        """
+        dead_end = failed.conflict_set | {failed.need}
+        self._dead_ends.setdefault(failed.need, []).append(dead_end)
         while path:
             step = path.pop()
-            choice, undone = step.choice, set(step.new_facts)
-            self._facts -= undone
+            choice, undone_facts = step.choice, set(step.new_facts)
+            self._facts -= undone_facts
             step.choice, step.new_facts = None, []
-            if choice and choice in undone:
+            if choice and choice in undone_facts:
                 del self._chosen[step.need.name]
-            if choice and blame & undone:
-                step.conflict_set |= blame - {choice, *step.needs}
+            if choice and dead_end & undone_facts:
+                step.conflict_set |= dead_end - {choice, *step.needs}
                 if failed.need in step.needs:
                     self.rejection_reasons[choice] = failed.need
                 return step

@@ -16,11 +16,11 @@ _Path = str | PathLike[str]
 
 
 def check(target: _Path | None = None) -> Report:
-    """What `target`, or the active environment, needs and lacks. Changes nothing."""
+    """Report what `target`, or the active environment, needs and lacks. Change nothing."""
     from libshim.commands.check import check
     from libshim.repair.request import Request
 
-    return check(Request(_text(target))).report
+    return check(Request(_optional_string(target))).report
 
 
 def fix(
@@ -34,37 +34,44 @@ def fix(
     yes: bool = False,
     dry_run: bool = False,
 ) -> Report:
-    """As `libshim fix`. A plan that has downloads is carried out only with `yes=True`."""
+    """Find or download what `target` lacks and wire it in, as `libshim fix` does.
+
+    A plan that has downloads is carried out only with `yes=True`.
+    """
     from libshim.commands.fix import fix
     from libshim.formats.options import parse_need
     from libshim.repair.mode import RepairMode
     from libshim.repair.request import Request
 
     request = Request(
-        _text(target),
-        search=_texts(search),
-        features=_texts(features),
-        needs=tuple(map(parse_need, _texts(needs))),
+        _optional_string(target),
+        search=_strings(search),
+        features=_strings(features),
+        needs=tuple(map(parse_need, _strings(needs))),
         aliases=dict(aliases or {}),
     )
-    consent = (lambda plan: True) if yes else None
+    consent = _agree if yes else None
     return fix(request, RepairMode(offline, dry_run, consent)).report
 
 
 def undo(target: _Path | None = None) -> Report:
-    """Removes what `fix` made."""
+    """Remove what `fix` made."""
     from libshim.commands.undo import undo
     from libshim.repair.request import Request
 
-    return undo(Request(_text(target)))
+    return undo(Request(_optional_string(target)))
 
 
-def _text(path: _Path | None) -> str | None:
+def _agree(plan: Report) -> bool:
+    return True
+
+
+def _optional_string(path: _Path | None) -> str | None:
     return None if path is None else fspath(path)
 
 
-def _texts(values: Iterable[_Path] | _Path) -> tuple[str, ...]:
-    """One string is one value, and not a list of its letters."""
+def _strings(values: Iterable[_Path] | _Path) -> tuple[str, ...]:
+    """Return values as strings. One string is one value, and not a list of its letters."""
     if isinstance(values, str | PathLike):
         return (fspath(values),)
     return tuple(fspath(value) for value in values)

@@ -10,12 +10,13 @@ from libshim.shims.placement import find_active_placement
 
 
 def activation_script(request: Request, shell: str, *, deactivate: bool) -> str:
+    """Return the script that puts a target's fix in effect in a shell, or takes it out again."""
     target = request.locate()
     shim = Shim.load(find_active_placement(target, request.host))
     if not (shim and shim.receipt):
-        state = "a damaged fix" if shim else "no fix to activate"
+        problem = "a damaged fix" if shim else "no fix to activate"
         hint = f"run `libshim fix {quote_for_shell(str(target.path))}` first."
-        raise LibshimError("no-shim", f"`{target.path}` has {state}", hint=hint)
+        raise LibshimError("no-shim", f"`{target.path}` has {problem}", hint=hint)
     activation = build_activation(shim.place, shim.receipt)
     return shells.render_script(
         shell, activation, generation=shim.generation.name, deactivate=deactivate

@@ -10,6 +10,7 @@ from libshim.host.foreground import ForegroundRunner
 from libshim.model.errors import InputError
 from libshim.repair.engine import check_target, repair
 from libshim.repair.mode import RepairMode
+from libshim.repair.opening import lock_target_and_store, open_target, without_trial
 from libshim.repair.outcome import Outcome
 from libshim.repair.pins.lock import (
     add_lock_options,
@@ -19,7 +20,7 @@ from libshim.repair.pins.lock import (
 )
 from libshim.repair.pins.project import find_project_lock
 from libshim.repair.request import Request
-from libshim.repair.target_state import hold_target, open_target, read_target_state, without_trial
+from libshim.repair.target_state import read_target_state
 from libshim.repair.watch.command import Command, CommandRun, watch_command
 from libshim.repair.watch.findings import add_command_findings
 from libshim.repair.watch.misses import add_blamed_needs
@@ -117,7 +118,7 @@ def _fix_failing_command(
 ) -> Outcome:
     """Repair a target with a command as the check. The fix is kept only if that succeeds."""
     target = request.locate()  # Anew, since the command may have installed packages.
-    lock = partial(hold_target, request, target, mode.progress)
+    lock = partial(lock_target_and_store, request, target, mode.progress)
     with Trial(target, request.host, lock) as trial:
         before = read_target_state(replace(request, host=trial.host), target)
         command_check = CommandCheck(command, foreground, first_run, before, trial, mode.progress)

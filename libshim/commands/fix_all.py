@@ -1,75 +1,105 @@
 """`fix --all-targets`: repairs each target that `status` finds stale or broken."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 from libshim.commands.fix import fix
-from libshim.commands.status import TargetStatus, status
+from libshim.commands.status import status
 from libshim.model.errors import LibshimError, describe_os_error
 from libshim.model.findings import Finding
-from libshim.model.report import Report
+from libshim.model.report import PlannedDownload, Report
 from libshim.repair.mode import Consent, RepairMode
 from libshim.repair.request import Request
+from libshim.repair.target_status import TargetStatus
 
 
 @dataclass(frozen=True)
 class TargetRepair:
+    """The attempt to repair one target."""
+
     before: TargetStatus
     report: Report
-    failure: LibshimError | None = None
+    failure: LibshimError | None = None  # What kept `fix` from giving a report.
 
     @property
     def errors(self) -> list[Finding] | list[LibshimError]:
+        """The failure, or else the report's errors, with a lack of consent first."""
+        if self.failure:
+            return [self.failure]
         errors = [finding for finding in self.report.findings if finding.severity == "error"]
         errors.sort(key=lambda finding: finding.code != "consent-needed")
-        return [self.failure] if self.failure else errors
+        return errors
 
 
 def fix_all(request: Request, mode: RepairMode) -> list[TargetRepair]:
-    """`consent` is asked once, with the downloads of all the targets."""
-    ailing = [standing for standing in status(request) if standing.needs_repair]
-
-    def attempts(consent: Consent | None, *, dry_run: bool) -> Iterator[TargetRepair]:
-        def repair(request: Request) -> Report:
-            mode.progress.note(f"{'Planning for' if dry_run else 'Repairing'} {request.target}")
-            return fix(request, replace(mode, dry_run=dry_run, consent=consent)).report
-
-        return (_repair_target(request, standing, repair) for standing in ailing)
-
+    """Repair each stale or broken target, and ask once for the downloads of them all."""
+    targets = [target for target in status(request) if target.needs_repair]
     consent = mode.consent
+    without_consent = replace(mode, consent=None)
     if mode.dry_run or mode.offline or not consent:
-        return list(attempts(None, dry_run=mode.dry_run))
-    wishes = {d: None for plan in attempts(None, dry_run=True) for d in plan.report.downloads}
-    if wishes and not consent(Report("", downloads=tuple(wishes))):
-        return list(attempts(None, dry_run=False))
+        return _repair_each(targets, request, without_consent)
 
-    def is_agreed(plan: Report) -> bool:
-        """A package's files can show a need that its index did not."""
-        more = tuple(download for download in plan.downloads if download not in wishes)
-        return not more or consent(Report("", downloads=more))
+    plans = _repair_each(targets, request, replace(without_consent, dry_run=True))
+    downloads = _list_downloads(plans)
+    if downloads and not consent(Report("", downloads=downloads)):
+        return _repair_each(targets, request, without_consent)
+    ask_for_more = partial(_ask_for_more_downloads, consent, downloads)
+    return _repair_each(targets, request, replace(mode, consent=ask_for_more))
 
-    return list(attempts(is_agreed, dry_run=False))
+
+def _list_downloads(plans: Sequence[TargetRepair]) -> tuple[PlannedDownload, ...]:
+    """Return the downloads of all the plans, each once."""
+    downloads: list[PlannedDownload] = []
+    for plan in plans:
+        downloads += plan.report.downloads
+    return tuple(dict.fromkeys(downloads))
+
+
+def _ask_for_more_downloads(
+    consent: Consent, agreed: Collection[PlannedDownload], plan: Report
+) -> bool:
+    """Say whether a plan may go ahead, and ask only about downloads that are not yet agreed.
+
+    There may be some, since a package's files can show a need that its index did not.
+    """
+    more = tuple(download for download in plan.downloads if download not in agreed)
+    return not more or consent(Report("", downloads=more))
+
+
+def _repair_each(
+    targets: Sequence[TargetStatus], request: Request, mode: RepairMode
+) -> list[TargetRepair]:
+    return [_repair_target(target, request, mode) for target in targets]
+
+
+def _repair_target(before: TargetStatus, request: Request, mode: RepairMode) -> TargetRepair:
+    """Run `fix` on one target. An error is returned, so that the others still get their turn."""
+    if not before.answered:
+        return TargetRepair(before, Report(before.target), _system_error(before.reason))
+    try:
+        request = _request_for_target(request, before.target)
+        verb = "Planning for" if mode.dry_run else "Repairing"
+        mode.progress.note(f"{verb} {before.target}")
+        return TargetRepair(before, fix(request, mode).report)
+    except LibshimError as error:
+        failure = error
+    except OSError as error:
+        failure = _system_error(describe_os_error(error))
+    return TargetRepair(before, Report(before.target), failure)
 
 
 def _request_for_target(request: Request, target: str) -> Request:
-    """The project that this shell happens to be in is not every target's."""
-    host, search = replace(request.host, cwd=Path(target)), request.options().search
-    return replace(request, target=target, search=search, host=host)
+    """Return the request for one target, as if it were made in that target's folder.
+
+    The project that this shell happens to be in is not every target's.
+    """
+    host = replace(request.host, cwd=Path(target))
+    absolute_search_paths = request.options().search
+    return replace(request, target=target, search=absolute_search_paths, host=host)
 
 
-def _repair_target(
-    request: Request, standing: TargetStatus, repair: Callable[[Request], Report]
-) -> TargetRepair:
+def _system_error(cause: str | None) -> LibshimError:
     hint = "put that right, then run the command again."
-    failure = LibshimError("system-error", "cannot go on", cause=standing.reason, hint=hint)
-    if standing.answered:
-        try:
-            return TargetRepair(standing, repair(_request_for_target(request, standing.target)))
-        except LibshimError as error:
-            failure = error
-        except OSError as error:
-            failure = LibshimError(
-                "system-error", "cannot go on", cause=describe_os_error(error), hint=hint
-            )
-    return TargetRepair(standing, Report(standing.target), failure)
+    return LibshimError("system-error", "cannot go on", cause=cause, hint=hint)

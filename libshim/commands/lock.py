@@ -3,11 +3,6 @@
 import os
 from pathlib import Path
 
-from libshim.commands.export import (
-    is_this_machines_runtime,
-    require_sound_shim,
-    require_unchanged_in_store,
-)
 from libshim.formats.bundle import make_file_record
 from libshim.formats.lock import (
     FORMAT,
@@ -24,6 +19,11 @@ from libshim.model.errors import InputError, LibshimError
 from libshim.model.need import Consumer
 from libshim.model.package import Package
 from libshim.model.pins import LockedPackage, Pin
+from libshim.repair.exporting import (
+    is_this_machines_runtime,
+    require_sound_shim,
+    require_unchanged_in_store,
+)
 from libshim.repair.request import Request
 from libshim.repair.target_state import TargetState, read_target_state
 from libshim.shims.installed import Shim
@@ -31,6 +31,10 @@ from libshim.store import entry_containing
 
 
 def lock(request: Request, output: str) -> tuple[Path, Lock]:
+    """Write a target's fix as a lock, and return its path and its contents.
+
+    Only another lock may be overwritten.
+    """
     path = real_path(request.host.absolute_path(output))
     if os.path.lexists(path) and not is_lockfile(path):
         raise InputError(
@@ -38,56 +42,75 @@ def lock(request: Request, output: str) -> tuple[Path, Lock]:
             f"`{path}` exists, and is not a lock of libshim's",
             hint="give `--output` the name of a new file, such as `libshim.lock`.",
         )
-    target_state = read_target_state(request)
-    shim, options = require_sound_shim(target_state, "lock"), target_state.options_in_effect()
-    named = {need.owner for need in options.needs}
-    builds = {
-        consumer.name: _build(consumer, shim, target_state)
-        for consumer in target_state.scan.consumers
-        if consumer.name in named or shim.find_section(consumer.name)
-    }
-    result = Lock(
+    contents = _make_lock(read_target_state(request))
+    _write_lock(path, contents)
+    return path, contents
+
+
+def _make_lock(target_state: TargetState) -> Lock:
+    """Return a lock of the consumers that were fixed, or that `--need` names."""
+    shim = require_sound_shim(target_state, "lock")
+    options = target_state.options_in_effect()
+    need_owners = {need.owner for need in options.needs}
+    consumers = {}
+    for consumer in target_state.scan.consumers:
+        if consumer.name in need_owners or shim.find_section(consumer.name):
+            consumers[consumer.name] = _lock_consumer(consumer, shim, target_state)
+    return Lock(
         FORMAT,
         platform_name(target_state.target.platform),
-        dict(sorted(builds.items())),
+        dict(sorted(consumers.items())),
         features=tuple(sorted(options.features)),
         needs=tuple(sorted(map(format_need, options.needs))),
         aliases=dict(sorted(options.aliases.items())),
     )
+
+
+def _write_lock(path: Path, contents: Lock) -> None:
+    """Write a lock whole or not at all, and raise `LibshimError` if that fails."""
     try:
         with atomic_write(path) as file:
-            file.write(encode_lock(result))
+            file.write(encode_lock(contents))
     except OSError as error:
-        hint = "give `--output` a place that you can write to."
-        message, cause = f"cannot write `{path}`", error.strerror
-        raise LibshimError("write-failed", message, cause=cause, hint=hint) from None
-    return path, result
+        raise LibshimError(
+            "write-failed",
+            f"cannot write `{path}`",
+            cause=error.strerror,
+            hint="give `--output` a place that you can write to.",
+        ) from None
 
 
-def _build(consumer: Consumer, shim: Shim, target_state: TargetState) -> LockedConsumer:
-    """Return a consumer's entry in the lock: a pin for each of its links and data files."""
-    pins = {}
-    if section := shim.find_section(consumer.name):
-        folder = shim.section_folder(section)
-        for link in section.links:
-            name = Path(link.path).name
-            source = shim.place.from_recorded_path(link.source)
-            if not is_this_machines_runtime(name, source, target_state):
-                pins[name] = _make_pin(folder / link.path, source, link.package)
-        for link in section.data:
-            source = shim.place.from_recorded_path(link.source)
-            entry = entry_containing(source)
-            pins[link.path] = _make_pin(
-                folder / link.path, source, entry.package if entry else None
-            )
-    files = dict(sorted(pins.items()))
+def _lock_consumer(consumer: Consumer, shim: Shim, target_state: TargetState) -> LockedConsumer:
+    """Return a consumer's entry in the lock."""
+    files = dict(sorted(_make_pins(consumer, shim, target_state).items()))
     if not consumer.distribution:
         return LockedConsumer(files=files)
     return LockedConsumer(consumer.distribution.name, consumer.distribution.version, files)
+
+
+def _make_pins(consumer: Consumer, shim: Shim, target_state: TargetState) -> dict[str, Pin]:
+    """Return a pin for each of a consumer's links and data files, by name."""
+    section = shim.find_section(consumer.name)
+    if not section:
+        return {}
+    folder = shim.section_folder(section)
+    pins = {}
+    for link in section.links:
+        name = Path(link.path).name
+        source = shim.place.from_recorded_path(link.source)
+        if not is_this_machines_runtime(name, source, target_state):
+            pins[name] = _make_pin(folder / link.path, source, link.package)
+    for link in section.data:
+        source = shim.place.from_recorded_path(link.source)
+        entry = entry_containing(source)
+        package = entry.package if entry else None
+        pins[link.path] = _make_pin(folder / link.path, source, package)
+    return pins
 
 
 def _make_pin(path: Path, source: Path, package: Package | None) -> Pin:
     """Return the pin for the file at `path` in a shim, which was taken from `source`."""
     file = make_file_record(path, path.name)
     require_unchanged_in_store(source, file)
-    return Pin(file.sha256, file.size, LockedPackage.from_package(package) if package else None)
+    locked_package = LockedPackage.from_package(package) if package else None
+    return Pin(file.sha256, file.size, locked_package)

@@ -1,10 +1,12 @@
 """`undo`: removes what `fix` made."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Sequence
 from contextlib import suppress
+from pathlib import Path
 from typing import cast
 
+from libshim.host import Host
 from libshim.host.folders import real_path
 from libshim.model.errors import InputError, LibshimError
 from libshim.model.findings import Finding
@@ -31,99 +33,125 @@ _HOW_TO_REMOVE = "make it writable, or run `libshim undo` as the account that ra
 
 
 def undo(request: Request, progress: Progress = NULL_PROGRESS) -> Report:
-    host = request.host
-    named = request.target and str(real_path(host.absolute_path(request.target)))
-    for item in registry.list_registrations(host):
-        if (
-            item.target == named
-            and registry.is_target_deleted(item)
-            and not os.path.isdir(item.root)
-        ):
-            registry.delete_registration(item, host)
-            return Report(item.target, changed=True)
-    target, every = _locate_shims(request)
-    with lock_target(target.path, compute_target_id(target), host, progress):
-        present = list(filter(_is_present, every))
+    """Remove each shim of a target that this account can write to."""
+    if forgotten := _forget_deleted_target(request):
+        return Report(forgotten, changed=True)
+
+    target, placements = _locate_shims(request)
+    with lock_target(target.path, compute_target_id(target), request.host, progress):
+        present = list(filter(_is_present, placements))
         # An administrator's shim is not ours to remove.
-        places = list(filter(is_writable, present))
-        if present and not places:
+        writable = list(filter(is_writable, present))
+        if present and not writable:
             raise LibshimError(
                 "write-failed",
                 f"cannot remove the fix from `{target.path}`",
                 cause="it is read-only to this account",
                 hint=_HOW_TO_REMOVE,
             )
-        for place in places:
-            Shim.load(place)  # Refuses a newer one before anything is removed.
-        for place in places:
-            _hand_over_claims(place)
-        held = [folder for place in places for folder in writer.uninstall_shim(place)]
-        for place in places:
-            registry.unregister(place, host)
-    findings = [
-        Finding(
-            "stale-shim",
-            "warning",
-            f"The fix is off, but a running program still holds files in `{folder}`.",
-            "run `libshim undo` again once it has ended, to free the space.",
-        )
-        for folder in held
-    ]
-    if places != present:
+        folders_in_use = _remove_shims(writable, request.host)
+
+    findings = list(map(_folder_in_use_finding, folders_in_use))
+    if writable != present:
         message = "It still has a fix inside it, which is read-only to this account."
         findings.append(Finding("stale-shim", "warning", message, _HOW_TO_REMOVE))
-    return Report(str(target.path), findings=tuple(findings), changed=bool(places))
+    return Report(str(target.path), findings=tuple(findings), changed=bool(writable))
+
+
+def _forget_deleted_target(request: Request) -> str | None:
+    """Unregister the named target and return its path, if both it and its shim are gone."""
+    host = request.host
+    named = request.target and str(real_path(host.absolute_path(request.target)))
+    for registration in registry.list_registrations(host):
+        if registration.target != named:
+            continue
+        if registry.is_target_deleted(registration) and not os.path.isdir(registration.root):
+            registry.delete_registration(registration, host)
+            return registration.target
+    return None
 
 
 def _locate_shims(request: Request) -> tuple[Target, list[Placement]]:
-    """A fix can be removed after its Python has broken, or its whole target has gone."""
-    remains = list(_leftover_placements(request))
+    """Return the target, and the places where it may have a shim.
+
+    A fix can be removed even after its Python has broken, or its whole target has gone.
+    """
+    leftovers = _find_shims_by_path(request)
     try:
         target = request.locate()
     except InputError as error:
-        if not remains or error.code != "bad-target":
-            raise
-    else:
-        is_another = remains and target.path != remains[0].target.path
-        if not remains or (target.interpreter and (request.target or not is_another)):
-            return target, list_placements(target, request.host)
-    return remains[0].target, remains
+        if leftovers and error.code == "bad-target":
+            return leftovers[0].target, leftovers
+        raise
+    if not leftovers:
+        return target, list_placements(target, request.host)
+    is_the_one_meant = bool(request.target) or target.path == leftovers[0].target.path
+    if target.interpreter and is_the_one_meant:
+        return target, list_placements(target, request.host)
+    return leftovers[0].target, leftovers
 
 
-def _leftover_placements(request: Request) -> Iterator[Placement]:
-    """The shims of the path that is meant, found without looking at what is there."""
+def _find_shims_by_path(request: Request) -> list[Placement]:
+    """Return the shims of the path that is meant, found without looking at what is there."""
+    host = request.host
+    paths = _list_paths_meant(request)
+    if not paths:
+        return []
+    path = paths[0]
+    is_python = path.parent.name in ("bin", "Scripts") and path.name.startswith("python")
+    if is_python:
+        path = path.parent.parent
+    path = real_path(path)
+    target = Target(path, "binary", Platform(cast(System, host.system), host.machine))
+    inside = Placement(target, path / SHIM_FOLDER_NAME, None, is_in_environment=True)
+    return list(filter(_is_present, [*list_placements(target, host), inside]))
+
+
+def _list_paths_meant(request: Request) -> Sequence[Path]:
+    """Return the paths that a request names, or else those of the active environments."""
     host = request.host
     if request.conda_name:
-        paths = conda.find_environments_named(request.conda_name, host)
-    elif request.target:
-        paths = [host.absolute_path(request.target)]
-    else:
-        paths = host.paths_in_variable("VIRTUAL_ENV") + host.paths_in_variable("CONDA_PREFIX")
-    for path in paths[:1]:
-        is_python = path.parent.name in ("bin", "Scripts") and path.name.startswith("python")
-        path = real_path(path.parent.parent if is_python else path)
-        target = Target(path, "binary", Platform(cast(System, host.system), host.machine))
-        inside = Placement(target, path / SHIM_FOLDER_NAME, None, is_in_environment=True)
-        yield from filter(_is_present, [*list_placements(target, host), inside])
+        return conda.find_environments_named(request.conda_name, host)
+    if request.target:
+        return [host.absolute_path(request.target)]
+    return host.paths_in_variable("VIRTUAL_ENV") + host.paths_in_variable("CONDA_PREFIX")
 
 
 def _is_present(place: Placement) -> bool:
     return os.path.isdir(place.root) or ledger.is_installed(place)
 
 
+def _remove_shims(places: Sequence[Placement], host: Host) -> list[Path]:
+    """Remove and unregister shims. Return the folders that a running program keeps in place."""
+    for place in places:
+        Shim.load(place)  # Refuses a newer libshim's shim before anything is removed.
+    for place in places:
+        _hand_over_claims(place)
+    folders_in_use: list[Path] = []
+    for place in places:
+        folders_in_use += writer.uninstall_shim(place)
+    for place in places:
+        registry.unregister(place, host)
+    return folders_in_use
+
+
 def _hand_over_claims(place: Placement) -> None:
-    """Copies of this environment have relied on its claims, which are about to be released."""
-    generations = generations_in_use(place.root)
-    stores = {
-        store
-        for generation in generations
-        for store in cloned_environments.find_linked_entries(generation)
-    }
-    for store in map(Store, stores):
+    """Give the copies of an environment claims of their own in each store that it uses.
+
+    They have relied on the environment's claims, which are about to be released.
+    """
+    store_folders: set[Path] = set()
+    for generation in generations_in_use(place.root):
+        store_folders.update(cloned_environments.find_linked_entries(generation))
+    for store in map(Store, store_folders):
         with suppress(LibshimError):  # A full or closed store must not prevent an `undo`.
-            cloned_environments.claim_entries(
-                store,
-                cloned_environments.find_unclaimed_generations(
-                    store, cloned_environments.list_sibling_folders([place.target.path])
-                ),
-            )
+            siblings = cloned_environments.list_sibling_folders([place.target.path])
+            unclaimed = cloned_environments.find_unclaimed_generations(store, siblings)
+            cloned_environments.claim_entries(store, unclaimed)
+
+
+def _folder_in_use_finding(folder: Path) -> Finding:
+    """Return the warning for a folder that could not be removed while a program uses it."""
+    message = f"The fix is off, but a running program still holds files in `{folder}`."
+    hint = "run `libshim undo` again once it has ended, to free the space."
+    return Finding("stale-shim", "warning", message, hint)

@@ -7,25 +7,29 @@ from libshim.loader.need_result import NeedResult
 from libshim.model.errors import InputError
 from libshim.model.formatting import format_name_list
 from libshim.model.names import is_name_for_library
-from libshim.model.plan import Candidate
-from libshim.model.report import ARCHIVE_ORIGIN
+from libshim.model.plan import Candidate, ConsumerPlan
+from libshim.model.report import ARCHIVE_ORIGIN, Report
 from libshim.repair.engine import preview_plan
 from libshim.repair.findings import diagnose
 from libshim.repair.outcome import Outcome
 from libshim.repair.request import Request
 from libshim.repair.state import RepairState
-from libshim.repair.target_state import read_target_state
+from libshim.repair.target_state import TargetState, read_target_state
 
 
 @dataclass(frozen=True)
 class TriedPath:
+    """A path at which the loader looks for a name, and what it finds there."""
+
     path: str
     via: str
     outcome: str
 
 
 @dataclass(frozen=True)
-class CandidateVerdict:
+class ExplainedCandidate:
+    """A file that could meet a need, and why it is or is not chosen."""
+
     path: str
     origin: str
     chosen: bool
@@ -34,90 +38,116 @@ class CandidateVerdict:
 
 @dataclass(frozen=True)
 class NeedExplanation:
-    """For one consumer."""
+    """All that `why` says about one need of one consumer."""
 
     title: str
     answer: NeedResult
     tried: tuple[TriedPath, ...]
-    candidates: tuple[CandidateVerdict, ...]
+    candidates: tuple[ExplainedCandidate, ...]
 
 
 def why(name: str, request: Request) -> tuple[Outcome, list[NeedExplanation]]:
+    """Explain each need that matches a name, and return a report on those needs alone."""
     target_state = read_target_state(request, about=name)
-    matches = {
-        consumer: _matching_names(name, answers)
-        for consumer, answers in target_state.answers.items()
-    }
+    matches = {}
+    for consumer, answers in target_state.answers.items():
+        matches[consumer] = _matching_names(name, answers)
     state = RepairState.for_preview(target_state)
-    state.cases = [
-        replace(case, names_to_explain=matches[case.rules.consumer.name]) for case in state.cases
-    ]
+    cases = []
+    for case in state.cases:
+        cases.append(replace(case, names_to_explain=matches[case.rules.consumer.name]))
+    state.cases = cases
     plan = preview_plan(state)
-    stories = []
-    for part in plan.consumer_plans:
-        for match in matches[part.consumer]:
-            answer = target_state.answers[part.consumer][match]
-            tried = (TriedPath(str(a.place.path), a.place.via, a.outcome) for a in answer.attempts)
-            choice = part.choices.get(match, answer.candidate if answer.status == "ok" else None)
-            judged = _candidate_verdicts(part.considered_candidates.get(match, ()), choice)
-            stories.append(NeedExplanation(part.title, answer, tuple(tried), tuple(judged)))
-    if not stories:
-        every = (answer for answers in target_state.answers.values() for answer in answers.values())
-        known = [a.need.name for a in every if a.family.kind not in ("general", "system")]
-        hint = (
-            f"ask about one of {format_name_list(known, most=12)}."
-            if known
-            else "run `libshim check`."
-        )
-        message = (
-            f"nothing in `{target_state.target.path}` asks for `{name}` without bringing a copy"
-        )
-        raise InputError("unknown-name", message, hint=hint)
+
+    explanations = []
+    for consumer_plan in plan.consumer_plans:
+        for match in matches[consumer_plan.consumer]:
+            explanations.append(_explain_need(match, consumer_plan, target_state))
+    if not explanations:
+        raise _unknown_name_error(name, target_state)
+
     outcome = diagnose(target_state, plan, state.setbacks)
-    names, report = {story.answer.need.name for story in stories}, outcome.report
-    report = replace(
-        report,
-        needs=tuple(need for need in report.needs if need.name in names),
-        findings=tuple(finding for finding in report.findings if names & set(finding.names)),
-    )
-    return replace(outcome, report=report), stories
+    names = {explanation.answer.need.name for explanation in explanations}
+    return replace(outcome, report=_narrow_report(outcome.report, names)), explanations
 
 
 def _matching_names(name: str, answers: Mapping[str, NeedResult]) -> list[str]:
-    """`libcudnn.so.8`, or just `libcudnn` or `cudnn`."""
+    """Return the needs that a user means by `libcudnn.so.8`, or by just `libcudnn` or `cudnn`."""
     word = name.lower()
-    tests = (
-        lambda known: known.lower() == word,
-        lambda known: is_name_for_library(word, known),
-        lambda known: answers[known].family.id == word,
-    )
-    for test in tests:
-        if matches := [known for known in answers if test(known)]:
-            return matches
-    return []
+    if by_filename := [needed for needed in answers if needed.lower() == word]:
+        return by_filename
+    if by_library := [needed for needed in answers if is_name_for_library(word, needed)]:
+        return by_library
+    return [needed for needed, answer in answers.items() if answer.family.id == word]
 
 
-def _candidate_verdicts(
+def _explain_need(
+    name: str, consumer_plan: ConsumerPlan, target_state: TargetState
+) -> NeedExplanation:
+    """Return where the loader looks for one of a consumer's needs, and what a fix would choose."""
+    answer = target_state.answers[consumer_plan.consumer][name]
+    tried = []
+    for attempt in answer.attempts:
+        tried.append(TriedPath(str(attempt.place.path), attempt.place.via, attempt.outcome))
+    loaded = answer.candidate if answer.status == "ok" else None
+    choice = consumer_plan.choices.get(name, loaded)
+    candidates = _explain_candidates(consumer_plan.considered_candidates.get(name, ()), choice)
+    return NeedExplanation(consumer_plan.title, answer, tuple(tried), tuple(candidates))
+
+
+def _explain_candidates(
     considered: Sequence[Candidate], choice: Candidate | None
-) -> Iterator[CandidateVerdict]:
-    winner = choice.file if choice and not choice.is_packed else None
+) -> Iterator[ExplainedCandidate]:
+    """Yield the choice and then the other files by rank, each file once."""
+    chosen_file = choice.file if choice and not choice.is_packed else None
     if choice and choice.form == "archive":
-        yield CandidateVerdict(str(choice.path), ARCHIVE_ORIGIN, True, "would be unpacked")
+        yield ExplainedCandidate(str(choice.path), ARCHIVE_ORIGIN, True, "would be unpacked")
     seen = set()
-    for candidate in sorted(considered, key=lambda c: (c != choice, c.rank)):
+    for candidate in sorted(considered, key=lambda each: (each != choice, each.rank)):
         if candidate.is_packed or candidate.file in seen:
             continue
         seen.add(candidate.file)
-        if candidate.file == winner:
-            reason = (
-                f"stands in as an alias of `{candidate.alias_of}`" if candidate.alias_of else "fits"
-            )
-        elif candidate.objection:
-            reason = candidate.objection.text
-        elif candidate.alias_of:
-            reason = "could stand in as an alias, but the real one comes first"
+        is_chosen = candidate.file == chosen_file
+        if is_chosen:
+            reason = _reason_for_choosing(candidate)
         else:
-            reason = "fits, but another comes first" if choice else "fits, but is not asked for"
-        yield CandidateVerdict(
-            str(candidate.path), candidate.origin, candidate.file == winner, reason
-        )
+            reason = _reason_for_passing_over(candidate, choice)
+        yield ExplainedCandidate(str(candidate.path), candidate.origin, is_chosen, reason)
+
+
+def _reason_for_choosing(candidate: Candidate) -> str:
+    if candidate.alias_of:
+        return f"stands in as an alias of `{candidate.alias_of}`"
+    return "fits"
+
+
+def _reason_for_passing_over(candidate: Candidate, choice: Candidate | None) -> str:
+    """Return why a candidate is not the choice."""
+    if candidate.objection:
+        return candidate.objection.text
+    if candidate.alias_of:
+        return "could stand in as an alias, but the real one comes first"
+    if choice:
+        return "fits, but another comes first"
+    return "fits, but is not asked for"
+
+
+def _unknown_name_error(name: str, target_state: TargetState) -> InputError:
+    """Return the error for a name that nothing needs, which suggests names that are needed."""
+    suggestions = []
+    for answers in target_state.answers.values():
+        for answer in answers.values():
+            if answer.family.kind not in ("general", "system"):
+                suggestions.append(answer.need.name)
+    hint = "run `libshim check`."
+    if suggestions:
+        hint = f"ask about one of {format_name_list(suggestions, most=12)}."
+    message = f"nothing in `{target_state.target.path}` asks for `{name}` without bringing a copy"
+    return InputError("unknown-name", message, hint=hint)
+
+
+def _narrow_report(report: Report, names: set[str]) -> Report:
+    """Return a report with only the needs and the findings that are about these names."""
+    needs = tuple(need for need in report.needs if need.name in names)
+    findings = tuple(finding for finding in report.findings if names.intersection(finding.names))
+    return replace(report, needs=needs, findings=findings)

@@ -2,9 +2,11 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from operator import attrgetter
 from pathlib import Path
 
 from libshim.formats.receipt import Receipt
+from libshim.model.errors import LibshimError
 from libshim.model.findings import Finding
 from libshim.model.formatting import format_name_list
 from libshim.model.package import Download, distro_install_command
@@ -24,23 +26,19 @@ from libshim.shims.snapshot import save_snapshot
 
 def describe_proposal(plan: Plan, downloads: Sequence[Download], state: RepairState) -> Outcome:
     """Return the report on a plan that has not been carried out."""
-    target_state = state.target_state
-    links, shim = _planned_links(plan), target_state.shim
-    outcome = _outcome(plan, downloads, links, target_state, state.setbacks)
+    links = _planned_links(plan)
+    outcome = _describe_changes(plan, downloads, links, state.target_state, state.setbacks)
+    shim = state.target_state.shim
     if not (shim and shim.receipt):
         return outcome
-    staying = {section.consumer for section in find_unplanned_sections(plan, shim)}
-    staying |= {part.consumer for part in plan.consumer_plans if part.has_failed}
-    if not any(
-        plan.choices_with_form("download")
-    ):  # Else its files have yet to say what they link.
-        unlinked = [k for k in _removed_links(shim, links) if staying.isdisjoint(k.wanted_by)]
-        outcome = replace(outcome, report=replace(outcome.report, unlinked=_merge_links(unlinked)))
+    # Files that are still to be downloaded have yet to say what they link.
+    if not any(plan.choices_with_form("download")):
+        unlinked = _merge_links(_links_to_remove(plan, shim, links))
+        outcome = replace(outcome, report=replace(outcome.report, unlinked=unlinked))
     if shim.list_problems():
         return outcome
-    made = installed_links(shim.place, shim.receipt)
-    old, new = ({(k.name, k.source, k.wanted_by) for k in each} for each in (made, links))
-    return replace(outcome, is_already_linked=old == new)
+    is_already_linked = _are_same_links(installed_links(shim.place, shim.receipt), links)
+    return replace(outcome, is_already_linked=is_already_linked)
 
 
 def describe_result(
@@ -54,76 +52,100 @@ def describe_result(
     """Return the report on a committed fix. If the target is now sound, note that for `status`."""
     target_state = state.target_state
     links = installed_links(place, receipt)
-    unlinked = _merge_links(_removed_links(target_state.shim, links)) if changed else ()
-    target_state = reassess_after_fix(target_state) if changed else target_state
-    outcome = _outcome(plan, state.fetched, links, target_state, state.setbacks)
+    unlinked: tuple[PlannedLink, ...] = ()
+    if changed:
+        unlinked = _merge_links(_links_without_successor(target_state.shim, links))
+        target_state = reassess_after_fix(target_state)
+    outcome = _describe_changes(plan, state.fetched, links, target_state, state.setbacks)
     report = replace(outcome.report, changed=changed, unlinked=unlinked)
-    remarks = [*outcome.remarks, *_other_machine_remarks(target_state.shim if changed else None)]
-    if (
-        report.ok
-        and target_state.shim
-        and target_state.shim.place == place
-        and not place.trial_pointer_name
-    ):
-        save_snapshot(target_state.shim, target_state.loader, target_state.answers)
+
+    shim = target_state.shim
+    remarks = list(outcome.remarks)
+    if changed and shim:
+        remarks += _other_machine_remarks(shim)
+    if report.ok and shim and shim.place == place and not place.trial_pointer_name:
+        save_snapshot(shim, target_state.loader, target_state.answers)
     return replace(outcome, report=report, remarks=tuple(remarks))
 
 
-def _removed_links(shim: Shim | None, links: Sequence[PlannedLink]) -> list[PlannedLink]:
-    """Returns the last fix's links that have no successor among `links`."""
-    if not (shim and shim.receipt) or shim.is_from_other_machine:
-        return []
-    now = {(link.name, link.wanted_by) for link in links}
-    before = installed_links(shim.place, shim.receipt)
-    return [link for link in before if (link.name, link.wanted_by) not in now]
+def installed_links(place: Placement, receipt: Receipt) -> list[PlannedLink]:
+    """Return the links in a receipt as a report gives them, once for each consumer."""
+    links = []
+    for section in receipt.sections:
+        for link in section.links:
+            name = Path(link.path).name
+            source = str(place.from_recorded_path(link.source))
+            links.append(PlannedLink(name, source, link.origin, link.alias_of, (section.consumer,)))
+    return links
 
 
-def _other_machine_remarks(shim: Shim | None) -> Iterator[str]:
-    others = sorted(shim.pointer.by_machine_kind.keys() - {machine_kind()}) if shim else []
-    if others:
-        yield (
-            f"This fix is for `{machine_kind()}` machines. The one for {format_name_list(others)} is "
-            "unchanged: run `libshim fix` there to update it."
-        )
-
-
-def _outcome(
+def _describe_changes(
     plan: Plan,
     downloads: Sequence[Download],
     links: Sequence[PlannedLink],
     target_state: TargetState,
     setbacks: Setbacks,
 ) -> Outcome:
+    """Return the report on a target, with a fix's downloads and links added."""
     outcome = diagnose(target_state, plan, setbacks)
     report = replace(
         outcome.report,
         downloads=tuple(dict.fromkeys(map(_planned_download, downloads))),
         links=_merge_links(links),
     )
-    parts = (part for part in plan.consumer_plans if part.consumer not in setbacks.skipped)
-    lookups = (find_lookup_error(p, n) for p in parts for n in p.unmet_needs)
-    failure = setbacks.download_error or next(filter(None, lookups), None)
-    message = f"An optional download failed: {failure}."
-    findings = [Finding("download-failed", "warning", message, failure.hint)] if failure else []
-    remarks = (*outcome.remarks, *_root_install_remarks(plan)) if downloads else outcome.remarks
-    return replace(outcome, report=report, remarks=remarks).with_findings(findings)
+    findings = []
+    if error := _find_download_error(plan, setbacks):
+        message = f"An optional download failed: {error}."
+        findings.append(Finding("download-failed", "warning", message, error.hint))
+    remarks = list(outcome.remarks)
+    if downloads:
+        remarks += _root_install_remarks(plan)
+    return replace(outcome, report=report, remarks=tuple(remarks)).with_findings(findings)
+
+
+def _find_download_error(plan: Plan, setbacks: Setbacks) -> LibshimError | None:
+    """Return the error of a download or a lookup that the fix went on without, if there is one."""
+    if setbacks.download_error:
+        return setbacks.download_error
+    for consumer_plan in plan.consumer_plans:
+        if consumer_plan.consumer in setbacks.skipped:
+            continue
+        for name in consumer_plan.unmet_needs:
+            if error := find_lookup_error(consumer_plan, name):
+                return error
+    return None
+
+
+def _other_machine_remarks(shim: Shim) -> Iterator[str]:
+    """Yield a reminder if the target also has fixes for other kinds of machine."""
+    if other_kinds := sorted(shim.pointer.by_machine_kind.keys() - {machine_kind()}):
+        yield (
+            f"This fix is for `{machine_kind()}` machines. "
+            f"The one for {format_name_list(other_kinds)} is unchanged: "
+            "run `libshim fix` there to update it."
+        )
 
 
 def _root_install_remarks(plan: Plan) -> Iterator[str]:
-    """It names only the packages that no other one brings."""
-    theirs = [
-        c
-        for c in (*plan.choices_with_form("download"), *plan.choices_with_form("file"))
-        if c.is_distro_package
-    ]
-    brought = {name for choice in theirs for name in choice.needed}
-    if line := distro_install_command(
-        c.package for c in theirs if c.package and c.name not in brought
-    ):
-        yield f"With root, `{line}` does the same, and keeps it up to date."
+    """Yield the command with which root could install a plan's packages from the distribution.
+
+    The command names only the packages that no other one brings.
+    """
+    choices = [*plan.choices_with_form("download"), *plan.choices_with_form("file")]
+    from_distro = [choice for choice in choices if choice.is_distro_package]
+    dependencies: set[str] = set()
+    for choice in from_distro:
+        dependencies.update(choice.needed)
+    packages = []
+    for choice in from_distro:
+        if choice.package and choice.name not in dependencies:
+            packages.append(choice.package)
+    if command := distro_install_command(packages):
+        yield f"With root, `{command}` does the same, and keeps it up to date."
 
 
 def _planned_download(download: Download) -> PlannedDownload:
+    """Return a download as a report gives it."""
     package = download.package
     return PlannedDownload(
         package=package.name,
@@ -137,38 +159,52 @@ def _planned_download(download: Download) -> PlannedDownload:
 
 
 def _planned_links(plan: Plan) -> list[PlannedLink]:
-    return [
-        PlannedLink(
-            name,
-            str(c.file),
-            ARCHIVE_ORIGIN if c.is_packed else c.origin,
-            c.alias_of,
-            (part.consumer,),
-        )
-        for part in plan.consumer_plans
-        for name, c in (part.choices | part.links).items()
-        if name in part.links or (c.form == "archive" and not part.is_skipped)
-    ]
+    """Return a plan's links, with those to files in archives, once for each consumer."""
+    links = []
+    for consumer_plan in plan.consumer_plans:
+        wanted_by = (consumer_plan.consumer,)
+        for name, choice in (consumer_plan.choices | consumer_plan.links).items():
+            is_to_be_unpacked = choice.form == "archive" and not consumer_plan.is_skipped
+            if name in consumer_plan.links or is_to_be_unpacked:
+                origin = ARCHIVE_ORIGIN if choice.is_packed else choice.origin
+                link = PlannedLink(name, str(choice.file), origin, choice.alias_of, wanted_by)
+                links.append(link)
+    return links
 
 
-def installed_links(place: Placement, receipt: Receipt) -> list[PlannedLink]:
-    return [
-        PlannedLink(
-            Path(link.path).name,
-            str(place.from_recorded_path(link.source)),
-            link.origin,
-            link.alias_of,
-            (section.consumer,),
-        )
-        for section in receipt.sections
-        for link in section.links
-    ]
+def _links_to_remove(plan: Plan, shim: Shim, links: Sequence[PlannedLink]) -> list[PlannedLink]:
+    """Return the last fix's links that a plan would remove.
+
+    A consumer keeps its links if the plan leaves it out, or has failed for it.
+    """
+    untouched = {section.consumer for section in find_unplanned_sections(plan, shim)}
+    for consumer_plan in plan.consumer_plans:
+        if consumer_plan.has_failed:
+            untouched.add(consumer_plan.consumer)
+    dropped = _links_without_successor(shim, links)
+    return [link for link in dropped if untouched.isdisjoint(link.wanted_by)]
+
+
+def _links_without_successor(shim: Shim | None, links: Sequence[PlannedLink]) -> list[PlannedLink]:
+    """Return the last fix's links for which `links` has none of that name and consumer."""
+    if not (shim and shim.receipt) or shim.is_from_other_machine:
+        return []
+    successors = {(link.name, link.wanted_by) for link in links}
+    old_links = installed_links(shim.place, shim.receipt)
+    return [link for link in old_links if (link.name, link.wanted_by) not in successors]
+
+
+def _are_same_links(old_links: Sequence[PlannedLink], new_links: Sequence[PlannedLink]) -> bool:
+    """Say whether two lists give each consumer the same files under the same names."""
+    identify = attrgetter("name", "source", "wanted_by")
+    return set(map(identify, old_links)) == set(map(identify, new_links))
 
 
 def _merge_links(links: Sequence[PlannedLink]) -> tuple[PlannedLink, ...]:
+    """Return one link for each name and source, with all the consumers that want it."""
     by_file: dict[tuple[str, str], PlannedLink] = {}
     for link in links:
-        if first := by_file.get((link.name, link.source)):
-            link = replace(first, wanted_by=first.wanted_by + link.wanted_by)
+        if earlier := by_file.get((link.name, link.source)):
+            link = replace(earlier, wanted_by=earlier.wanted_by + link.wanted_by)
         by_file[link.name, link.source] = link
     return tuple(by_file.values())

@@ -30,166 +30,196 @@ _NOT_COVERED = ("library names that are put together at run time", "child progra
 
 
 def diagnose(target_state: TargetState, plan: Plan, setbacks: Setbacks) -> Outcome:
-    consumers, knowledge = target_state.scan.consumers, target_state.loader.knowledge
-    diagnoses = [_diagnose(consumer, target_state, plan, setbacks) for consumer in consumers]
-    findings = [finding for diagnosis in diagnoses for finding in diagnosis.findings]
-    findings += toolkit_conflict_findings(
-        consumers, target_state.answers, target_state.shim, knowledge
-    )
-    if target_state.shim:
-        command = None if plan.consumer_plans else target_state.request.as_fix_command()
-        findings += bundled_conflict_findings(
-            consumers, target_state.shim, target_state.loader, command
-        )
-    findings += _about_the_target(target_state)
+    """Return the report on a target. Its hints say what `plan` would do about each fault."""
+    diagnoses = []
+    findings: list[Finding] = []
+    for consumer in target_state.scan.consumers:
+        diagnosis = _diagnose_consumer(consumer, target_state, plan, setbacks)
+        diagnoses.append(diagnosis)
+        findings += diagnosis.findings
+    findings += _conflict_findings(target_state, plan)
+    findings += _target_findings(target_state)
     report = Report(
         str(target_state.target.path),
-        _needs(diagnoses),
+        _merge_needs(diagnoses),
         sort_findings(findings),
         not_covered=_NOT_COVERED,
     )
     return Outcome(
         report,
         target_state.target,
-        knowledge,
+        target_state.loader.knowledge,
         tuple(diagnoses),
         tuple(setbacks.search_gaps),
-        remarks=(*_how_to_use(target_state), *notebook_remarks(target_state)),
+        remarks=(*_usage_remarks(target_state), *notebook_remarks(target_state)),
         healthy_packages=target_state.scan.healthy_packages,
     )
 
 
-def _diagnose(
+def _diagnose_consumer(
     consumer: Consumer, target_state: TargetState, plan: Plan, setbacks: Setbacks
 ) -> ConsumerDiagnosis:
-    target, answers = target_state.target, target_state.answers[consumer.name]
+    """Return one consumer's needs, the causes of those that are unmet, and its findings."""
+    target = target_state.target
     if consumer.cpu_only:
         from libshim.diagnosis.cpu_build import cpu_only_finding
 
         finding = cpu_only_finding(consumer, target, target_state.request.host)
         return ConsumerDiagnosis(consumer, {}, {}, (finding,), None)
-    cures = HintBuilder(
+
+    answers = target_state.answers[consumer.name]
+    hints = _make_hint_builder(consumer, target_state, plan, setbacks)
+    causes = diagnose_unmet_needs(answers, hints)
+    findings = list(consumer.notes)
+    findings += library_findings(answers, causes, target_state.options.features, hints)
+    findings += _linker_name_findings(consumer, target_state)
+    cuda_version = consumer.built_with.get(CUDA, ())
+    if cuda_version:
+        cudnn_version = _cudnn_version(answers)
+        findings += hardware_findings(target_state.driver, consumer, target.platform, cudnn_version)
+    if hints.skip_reason:
+        findings.append(hints.skip_reason)
+
+    shown = {}
+    for name, answer in answers.items():
+        if _is_worth_showing(answer, target_state):
+            shown[name] = answer
+    driver_note = target_state.driver.describe_cuda_support(cuda_version)
+    return ConsumerDiagnosis(consumer, shown, causes, tuple(findings), driver_note)
+
+
+def _make_hint_builder(
+    consumer: Consumer, target_state: TargetState, plan: Plan, setbacks: Setbacks
+) -> HintBuilder:
+    """Return what words a consumer's hints, from its plan and from what has gone wrong so far."""
+    return HintBuilder(
         consumer,
         plan.find_consumer_plan(consumer.name),
         target_state.loader.knowledge,
-        target.platform,
+        target_state.target.platform,
         fix_command=target_state.request.as_fix_command(),
         search_timed_out=any(gap.hit_limit for gap in setbacks.search_gaps),
         skipped_download_hint=setbacks.offline_hint,
         has_blocking_fault=has_blocking_fault(target_state, consumer),
         skip_reason=setbacks.skipped.get(consumer.name),
     )
-    found, cuda = diagnose_unmet_needs(answers, cures), consumer.built_with.get(CUDA, ())
-    findings = [
-        *consumer.notes,
-        *library_findings(answers, found, target_state.options.features, cures),
-    ]
-    findings += _unlinkable(consumer, target_state)
-    if cuda:
-        findings += hardware_findings(
-            target_state.driver, consumer, target.platform, _cudnn(answers)
-        )
-    findings += filter(None, [cures.skip_reason])
-    shown = {
-        name: answer for name, answer in answers.items() if _is_worth_showing(answer, target_state)
-    }
-    return ConsumerDiagnosis(
-        consumer, shown, found, tuple(findings), target_state.driver.describe_cuda_support(cuda)
-    )
 
 
-def _unlinkable(consumer: Consumer, target_state: TargetState) -> Iterator[Finding]:
-    section = target_state.shim.find_section(consumer.name) if target_state.shim else None
+def _linker_name_findings(consumer: Consumer, target_state: TargetState) -> Iterator[Finding]:
+    """Yield an error for each library that a consumer's linker would not find by its name."""
+    shim = target_state.shim
+    section = shim.find_section(consumer.name) if shim else None
     for path, name in link_time_libraries(consumer, target_state.loader).items():
-        if is_missing_linker_name(name, target_state.loader) and not (
-            section and path in section.texts
-        ):
-            message = (
-                f"{consumer.title} cannot build its launcher: the linker asks for "
-                f"`{Path(path).name}`, and this machine has only `{name}`."
-            )
-            hint = f"`{target_state.request.as_fix_command()}` repairs this without root."
-            yield Finding("name-mismatch", "error", message, hint, (Path(path).name,))
+        if not is_missing_linker_name(name, target_state.loader):
+            continue
+        if section and path in section.texts:  # The fix provides it.
+            continue
+        linker_name = Path(path).name
+        message = (
+            f"{consumer.title} cannot build its launcher: the linker asks for "
+            f"`{linker_name}`, and this machine has only `{name}`."
+        )
+        hint = f"`{target_state.request.as_fix_command()}` repairs this without root."
+        yield Finding("name-mismatch", "error", message, hint, (linker_name,))
 
 
-def _cudnn(answers: Mapping[str, NeedResult]) -> Version:
-    files = (a.candidate for a in answers.values() if a.candidate and a.status == "ok")
-    return next((file.version for file in files if file.family == "cudnn"), ())
+def _cudnn_version(answers: Mapping[str, NeedResult]) -> Version:
+    """Return the version of the cuDNN that loads, or () if none does."""
+    for answer in answers.values():
+        if answer.status == "ok" and answer.candidate and answer.candidate.family == "cudnn":
+            return answer.candidate.version
+    return ()
 
 
 def _is_worth_showing(answer: NeedResult, target_state: TargetState) -> bool:
-    """Not the C library, nor a package's own parts, unless something is wrong with them."""
-    family, shim = answer.family, target_state.shim
+    """Say whether a need belongs in the report.
+
+    The C library and a package's own parts do not, unless something is wrong with them.
+    """
+    family = answer.family
     if family.kind not in ("general", "system") or answer.objection or not answer.candidate:
         return True
     if not target_state.target.interpreter:
         return family.kind == "general"
+    shim = target_state.shim
     is_linked = bool(shim and answer.place and answer.place.path.is_relative_to(shim.generation))
     is_named = any(answer.need.name == need.name for need in target_state.scan.needs)
     return answer.depends_on_shell or is_named or (is_linked and not family.is_runtime)
 
 
-def _needs(diagnoses: Sequence[ConsumerDiagnosis]) -> tuple[NeedStatus, ...]:
+def _merge_needs(diagnoses: Sequence[ConsumerDiagnosis]) -> tuple[NeedStatus, ...]:
+    """Return the report's needs. Consumers that get the same answer for a name share an entry."""
     merged: dict[tuple[str, str, str | None], NeedStatus] = {}
     for diagnosis in diagnoses:
         for name, answer in diagnosis.answers.items():
             path = str(answer.candidate.file) if answer.candidate else None
-            blank = NeedStatus(Path(name).name, False, answer.status, path, ())
-            known = merged.get((name, answer.status, path), blank)
-            merged[name, answer.status, path] = replace(
-                known,
-                required=known.required or answer.need.required,
-                wanted_by=(*known.wanted_by, diagnosis.consumer.name),
+            key = (name, answer.status, path)
+            earlier = merged.get(key) or NeedStatus(Path(name).name, False, answer.status, path, ())
+            merged[key] = replace(
+                earlier,
+                required=earlier.required or answer.need.required,
+                wanted_by=(*earlier.wanted_by, diagnosis.consumer.name),
             )
     return tuple(merged.values())
 
 
-def _about_the_target(target_state: TargetState) -> Iterator[Finding]:
-    host, command = target_state.request.host, target_state.request.as_fix_command()
-    if any(CUDA in c.built_with and not c.cpu_only for c in target_state.scan.consumers):
+def _conflict_findings(target_state: TargetState, plan: Plan) -> Iterator[Finding]:
+    """Yield the findings about consumers whose libraries get in each other's way."""
+    consumers = target_state.scan.consumers
+    loader = target_state.loader
+    shim = target_state.shim
+    yield from toolkit_conflict_findings(consumers, target_state.answers, shim, loader.knowledge)
+    if shim:
+        fix_command = None if plan.consumer_plans else target_state.request.as_fix_command()
+        yield from bundled_conflict_findings(consumers, shim, loader, fix_command)
+
+
+def _target_findings(target_state: TargetState) -> Iterator[Finding]:
+    """Yield the findings about the driver, this shell, the last fix and the target as a whole."""
+    consumers = target_state.scan.consumers
+    if any(CUDA in consumer.built_with and not consumer.cpu_only for consumer in consumers):
         yield from target_state.driver.problems
-    named = host.absolute_path(target_state.request.target or target_state.target.path)
-    is_a_part = {"site-packages", "dist-packages"} & {folder.name for folder in named.parents}
-    if is_a_part and target_state.target.interpreter:
-        message = (
-            f"`{named}` is part of `{target_state.target.path}`, so all of that is the target."
-        )
-        yield Finding("not-checked", "warning", message, "for one program in it, name its file.")
-    yield from pollution_findings(host, target_state.loader)
+    yield from _widened_target_findings(target_state)
+    yield from pollution_findings(target_state.request.host, target_state.loader)
     yield from python_version_findings(target_state.target, target_state.shim)
-    if target_state.shim and target_state.shim.is_unloadable_legacy_fix:
-        message = "An earlier libshim made the fix on a newer system, and it does not load here."
-        hint = f"`{command}` makes a fix for this kind of machine, and keeps the other."
-        yield Finding("stale-shim", "error", message, hint)
-    for problem in target_state.shim.list_problems() if target_state.shim else ():
-        message = f"The last fix is out of date: {problem}."
-        yield Finding("stale-shim", "warning", message, f"`{command}` brings it up to date.")
     if target_state.shim:
-        yield from shim_access_findings(target_state.shim, command)
-        yield from _not_automatic(target_state, target_state.shim)
-    if target_state.target.interpreter and target_state.target.platform.machine == "x86":
-        yield Finding(
-            "wrong-bitness",
-            "error",
-            "This Python is 32-bit, and CUDA and the packages that use it are 64-bit only.",
-            "install a 64-bit Python, and make the environment again with it.",
-        )
-    if host.system != target_state.target.platform.system:
-        yield Finding(
-            "not-checked",
-            "info",
-            f"This is a {target_state.target.platform.system.title()} target, so its system folders and "
-            "search path cannot be seen from here. A library shown as missing may be in them.",
-            "run `libshim check` on that system to be sure.",
-        )
+        yield from _shim_findings(target_state.shim, target_state)
+    yield from _platform_findings(target_state)
 
 
-def _not_automatic(target_state: TargetState, shim: Shim) -> Iterator[Finding]:
-    target = quote_for_shell(str(target_state.target.path))
-    if target_state.target.interpreter and target_state.request.host.is_hook_disabled:
+def _widened_target_findings(target_state: TargetState) -> Iterator[Finding]:
+    """Yield a warning if the user named a part of an environment, and gets all of it."""
+    request = target_state.request
+    target = target_state.target
+    named = request.host.absolute_path(request.target or target.path)
+    is_in_site = any(folder.name in ("site-packages", "dist-packages") for folder in named.parents)
+    if is_in_site and target.interpreter:
+        message = f"`{named}` is part of `{target.path}`, so all of that is the target."
+        yield Finding("not-checked", "warning", message, "for one program in it, name its file.")
+
+
+def _shim_findings(shim: Shim, target_state: TargetState) -> Iterator[Finding]:
+    """Yield what is wrong with the last fix."""
+    fix_command = target_state.request.as_fix_command()
+    if shim.is_unloadable_legacy_fix:
+        message = "An earlier libshim made the fix on a newer system, and it does not load here."
+        hint = f"`{fix_command}` makes a fix for this kind of machine, and keeps the other."
+        yield Finding("stale-shim", "error", message, hint)
+    for problem in shim.list_problems():
+        message = f"The last fix is out of date: {problem}."
+        yield Finding("stale-shim", "warning", message, f"`{fix_command}` brings it up to date.")
+    yield from shim_access_findings(shim, fix_command)
+    if target_state.target.interpreter:
+        yield from _inactive_hook_findings(shim, target_state)
+
+
+def _inactive_hook_findings(shim: Shim, target_state: TargetState) -> Iterator[Finding]:
+    """Yield a warning if an environment's fix does not start by itself."""
+    if target_state.request.host.is_hook_disabled:
         message = "`LIBSHIM_DISABLE` is set, so the fix is off in this shell."
         yield Finding("stale-shim", "warning", message, "unset that variable.")
-    elif target_state.target.interpreter and not shim.place.hook_folder and shim.is_hook_working():
+    elif not shim.place.hook_folder and shim.is_hook_working():
+        target = quote_for_shell(str(target_state.target.path))
         yield Finding(
             "env-not-inherited",
             "warning",
@@ -200,13 +230,36 @@ def _not_automatic(target_state: TargetState, shim: Shim) -> Iterator[Finding]:
         )
 
 
-def _how_to_use(target_state: TargetState) -> Iterator[str]:
-    shim, target = target_state.shim, quote_for_shell(str(target_state.target.path))
+def _platform_findings(target_state: TargetState) -> Iterator[Finding]:
+    """Yield the findings about a 32-bit Python, and about a target for another system."""
+    target = target_state.target
+    if target.interpreter and target.platform.machine == "x86":
+        yield Finding(
+            "wrong-bitness",
+            "error",
+            "This Python is 32-bit, and CUDA and the packages that use it are 64-bit only.",
+            "install a 64-bit Python, and make the environment again with it.",
+        )
+    if target_state.request.host.system != target.platform.system:
+        yield Finding(
+            "not-checked",
+            "info",
+            f"This is a {target.platform.system.title()} target, so its system folders and "
+            "search path cannot be seen from here. A library shown as missing may be in them.",
+            "run `libshim check` on that system to be sure.",
+        )
+
+
+def _usage_remarks(target_state: TargetState) -> Iterator[str]:
+    """Yield how to use a fix, where that is not automatic."""
+    shim = target_state.shim
     if not (shim and shim.receipt and shim.receipt.sections):
         return
-    if not target_state.target.interpreter:
-        program = target if target_state.target.path.is_file() else "PROGRAM"
+    target = target_state.target
+    if not target.interpreter:
+        program = quote_for_shell(str(target.path)) if target.path.is_file() else "PROGRAM"
         yield f"Start it with `libshim run -- {program}`."
-    for package, name in (need.key for need in target_state.scan.needs):
+    for need in target_state.scan.needs:
+        package, name = need.key
         if package and target_state.loader.knowledge.family_of(name).id == "libstdcxx":
             yield f"Import `{package}` before other compiled packages, which load the old `{name}`."

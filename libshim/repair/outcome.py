@@ -16,11 +16,13 @@ from libshim.providers.walk import SearchGap
 
 @dataclass(frozen=True)
 class ConsumerDiagnosis:
+    """What one consumer needs, and what is wrong with it."""
+
     consumer: Consumer
-    answers: Mapping[str, NeedResult]  # Those worth showing.
-    causes: Mapping[str, UnmetNeedCause]
+    answers: Mapping[str, NeedResult]  # By name, for the needs that are worth showing.
+    causes: Mapping[str, UnmetNeedCause]  # By the name of each unmet need.
     findings: tuple[Finding, ...]
-    driver_note: str | None  # About the driver.
+    driver_note: str | None  # Whether the driver is new enough for this consumer.
 
 
 @dataclass(frozen=True)
@@ -33,11 +35,12 @@ class Outcome:
     diagnoses: tuple[ConsumerDiagnosis, ...] = ()
     search_gaps: tuple[SearchGap, ...] = ()
     remarks: tuple[str, ...] = ()  # How to use the fix, where that is not automatic.
-    healthy_packages: Sequence[PythonPackage] = ()  # Those that lack nothing.
+    healthy_packages: Sequence[PythonPackage] = ()  # The packages that lack nothing.
     was_watched: bool = False  # A command was given after `--`.
-    stop_signal: int | None = None  # Somebody stopped that command with it.
+    stop_signal: int | None = None  # The signal with which somebody stopped that command.
     is_already_linked: bool = False  # The links that a dry run plans are those of the last fix.
 
     def with_findings(self, findings: Sequence[Finding]) -> "Outcome":
-        every = sort_findings([*findings, *self.report.findings])
-        return replace(self, report=replace(self.report, findings=every))
+        """Return the outcome with more findings in its report, which stay sorted."""
+        merged = sort_findings([*findings, *self.report.findings])
+        return replace(self, report=replace(self.report, findings=merged))

@@ -1,6 +1,6 @@
 """What the user asked for, checked before anything is done."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import cast, get_args
@@ -20,6 +20,8 @@ from libshim.targets.locate import locate_target
 
 @dataclass(frozen=True)
 class Request:
+    """A command's target and flags, with the machine and the knowledge to act on them."""
+
     target: str | None = None
     conda_name: str | None = None
     search: tuple[str, ...] = ()
@@ -31,23 +33,57 @@ class Request:
     forget: tuple[Need, ...] = ()  # Needs that an earlier fix was given.
     driver: str | None = None
     capabilities: tuple[str, ...] = ()
-    lock: str | None = None  # The one that is followed.
-    no_lock: bool = False  # Not even the project's.
-    located_target: Target | None = None  # Saves asking its interpreter again.
+    lock: str | None = None  # The path of the lock that is followed.
+    no_lock: bool = False  # Even the project's lock is ignored.
+    located_target: Target | None = None  # Saves asking the target's interpreter again.
     host: Host = field(default_factory=Host.current)
     knowledge: Knowledge = field(default_factory=lambda: Knowledge.for_host(Host.current()))
 
     def locate(self, inspector: Inspector | None = None) -> Target:
+        """Return the target that is named, or else the active environment."""
         return self.located_target or locate_target(
             self.target, self.conda_name, self.host, inspector or Inspector(), self.knowledge
         )
 
     def with_located_target(self) -> "Request":
+        """Return a request that remembers its target, so that `locate` costs nothing."""
         return replace(self, located_target=self.locate())
 
     def as_fix_command(self) -> str:
-        """For a hint: the command that would plan the same."""
-        flags = {
+        """Return the `libshim fix` command that would plan the same, for a hint."""
+        arguments = []
+        if self.target:
+            arguments.append(self._format_path(self.target))
+        distinct_paths = {self.host.absolute_path(path): path for path in self.search}
+        for path in distinct_paths.values():
+            arguments.append(f"--search {self._format_path(path)}")
+        for flag, values in self._values_by_flag().items():
+            for value in filter(None, values):
+                arguments.append(f"{flag} {quote_for_shell(value)}")
+        words = ["libshim fix", *dict.fromkeys(arguments)]
+        if self.no_lock:
+            words.append("--no-lock")
+        return " ".join(words)
+
+    def options(self) -> Options:
+        """Return the flags that a fix remembers, or raise `InputError` if one is not valid."""
+        for need in self.needs:
+            require_library_name(need.name, "--need", self.knowledge)
+        for name in (*self.aliases, *self.aliases.values()):
+            require_library_name(name, "--alias", self.knowledge)
+        if self.link_mode not in (None, *get_args(LinkMode)):
+            raise _unknown_value_error("--link-mode", self.link_mode, get_args(LinkMode))
+        return Options(
+            search=tuple(str(self.host.absolute_path(path)) for path in self.search),
+            features=tuple(_family_of_feature(word, self.knowledge) for word in self.features),
+            needs=self.needs + self.discovered_needs,
+            aliases=self.aliases,
+            link_mode=cast(LinkMode | None, self.link_mode),
+        )
+
+    def _values_by_flag(self) -> dict[str, Sequence[str | None]]:
+        """Return what each flag but `--search` was given, in the order that a hint shows them."""
+        return {
             "-n": [self.conda_name],
             "--from": [self.lock],
             "--with": self.features,
@@ -57,45 +93,26 @@ class Request:
             "--driver": [self.driver],
             "--compute-capability": self.capabilities,
         }
-        words = [self._path_word(self.target)] if self.target else []
-        places = {self.host.absolute_path(path): path for path in self.search}.values()
-        words += [f"--search {self._path_word(path)}" for path in places]
-        words += [
-            f"{flag} {quote_for_shell(v)}" for flag, values in flags.items() for v in values if v
-        ]
-        return " ".join(["libshim fix", *dict.fromkeys(words), *["--no-lock"] * self.no_lock])
 
-    def _path_word(self, typed: str) -> str:
-        """As the user most likely typed it, before the shell put their home in."""
-        path, home = Path(typed), self.host.home
+    def _format_path(self, argument: str) -> str:
+        """Return a path as the user most likely typed it, before the shell put their home in."""
+        path = Path(argument)
+        home = self.host.home
         if self.host.system == "linux" and home in path.parents[:-1]:
             return f"~/{quote_for_shell(str(path.relative_to(home)))}"
-        return quote_for_shell(typed)
-
-    def options(self) -> Options:
-        for need in self.needs:
-            require_library_name(need.name, "--need", self.knowledge)
-        for name in (*self.aliases, *self.aliases.values()):
-            require_library_name(name, "--alias", self.knowledge)
-        if self.link_mode not in (None, *get_args(LinkMode)):
-            raise _not_one_of("--link-mode", self.link_mode, get_args(LinkMode))
-        return Options(
-            search=tuple(str(self.host.absolute_path(path)) for path in self.search),
-            features=tuple(_feature(word, self.knowledge) for word in self.features),
-            needs=self.needs + self.discovered_needs,
-            aliases=self.aliases,
-            link_mode=cast(LinkMode | None, self.link_mode),
-        )
+        return quote_for_shell(argument)
 
 
-def _feature(word: str, knowledge: Knowledge) -> str:
-    known = [family for family in knowledge.families.values() if family.kind == "toolkit"]
-    for family in known:
+def _family_of_feature(word: str, knowledge: Knowledge) -> str:
+    """Return the id of the family that `--with` names, or raise `InputError` if there is none."""
+    families = [family for family in knowledge.families.values() if family.kind == "toolkit"]
+    for family in families:
         if word.lower() in (family.feature, family.id):
             return family.id
-    raise _not_one_of("--with", word, tuple(family.feature for family in known if family.feature))
+    features = [family.feature for family in families if family.feature]
+    raise _unknown_value_error("--with", word, features)
 
 
-def _not_one_of(flag: str, value: str | None, choices: tuple[str, ...]) -> InputError:
+def _unknown_value_error(flag: str, value: str | None, choices: Sequence[str]) -> InputError:
     hint = f"give one of {format_name_list(choices, most=10)}."
     return InputError("bad-usage", f"`{flag}` does not know `{value}`", hint=hint)

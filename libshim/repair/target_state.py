@@ -1,8 +1,7 @@
 """One look at a target: its consumers, what each needs, and what the loader gives it today."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -16,30 +15,24 @@ from libshim.model.errors import InputError
 from libshim.model.need import Consumer, Need
 from libshim.model.options import Options
 from libshim.model.package import MachineLimits
-from libshim.model.progress import Progress
 from libshim.model.target import Target
 from libshim.model.versions import Version, parse_version
 from libshim.needs.consumer_scan import ConsumerScan, scan_consumers
 from libshim.needs.named import remove_forgotten_needs
 from libshim.needs.packages import iter_importable_packages
 from libshim.providers.provenance import ProvenanceReader
-from libshim.repair.mode import RepairMode
 from libshim.repair.request import Request
 from libshim.resolve.assessment import assess_needs
 from libshim.resolve.rules import CandidateRules
 from libshim.shims.installed import Shim
-from libshim.shims.locking import lock_target
-from libshim.shims.placement import (
-    TRIAL_VARIABLE,
-    compute_target_id,
-    find_active_placement,
-    list_placements,
-)
+from libshim.shims.placement import find_active_placement, list_placements
 from libshim.store import Store
 
 
 @dataclass(frozen=True)
 class TargetState:
+    """All that was read of a target and of this machine at one moment."""
+
     request: Request
     settings: Settings
     store: Store
@@ -51,18 +44,19 @@ class TargetState:
     scan: ConsumerScan
     driver: Driver
     limits: MachineLimits
-    answers: Mapping[
-        str, Mapping[str, NeedResult]
-    ]  # By consumer and name, with the shim in effect.
+    # By consumer and then by name, with the shim in effect.
+    answers: Mapping[str, Mapping[str, NeedResult]]
 
     def rules(self, consumer: Consumer) -> CandidateRules:
+        """Return the rules that a file must satisfy to serve a consumer."""
         return CandidateRules(consumer, self.provenance, self.limits, self.options.aliases)
 
     def needs_of_absent_packages(self) -> list[Need]:
         """Return the remembered needs whose package is not installed."""
         if not self.target.interpreter:
             return []
-        present = {"", *dict(iter_importable_packages(self.target))}
+        present = {name for name, _ in iter_importable_packages(self.target)}
+        present.add("")  # The owner of a need that names no package.
         for consumer in self.scan.consumers:
             present |= {consumer.name, *consumer.modules}
         return [need for need in self.options.needs if need.owner not in present]
@@ -92,22 +86,18 @@ def read_target_state(
     A package that asks for a library like `about` is included even if it lacks nothing.
     """
     host = request.host
-    given = request.options()
+    given_options = request.options()
     settings = Settings.read(host)
-    overrides = _driver_description(request, settings)
+    overrides = _hardware_overrides(request, settings)
     inspector = Inspector()
     target = target or request.locate(inspector)
-    loader = Loader.for_target(target, host, inspector, request.knowledge)
-    for place in list_placements(target, host):
-        loader = loader.without_folders_under(place.root)
+    loader = _loader_without_shims(target, request, inspector)
     shim = Shim.load(find_active_placement(target, host))
-    options = given.merge_with_saved(_read_saved_options(shim, request))
-    sections = shim.receipt.sections if shim and shim.receipt else ()
-    fixed = {section.consumer for section in sections}
+    options = given_options.merge_with_saved(_read_saved_options(shim, request))
     with ThreadPoolExecutor(1) as executor:
         probe = executor.submit(probe_driver, host, target.platform, overrides)
-        scan = scan_consumers(loader, host, options.needs, about, fixed)
-    _require_packages(given, scan, target)
+        scan = scan_consumers(loader, host, options.needs, about, _fixed_consumers(shim))
+    _require_need_owners(given_options.needs, scan, target)
     driver = probe.result()
     target_state = TargetState(
         request=request,
@@ -128,51 +118,31 @@ def read_target_state(
     return _with_answers(target_state)
 
 
-@contextmanager
-def open_target(request: Request, mode: RepairMode) -> Iterator[TargetState]:
-    """Read a target's state for a fix. Unless it is a dry run, hold its lock during the block."""
-    if mode.dry_run:
-        yield read_target_state(request)
-        return
-    request = without_trial(request)
-    target = request.locate()
-    with hold_target(request, target, mode.progress):
-        yield read_target_state(request, target)
-
-
-def without_trial(request: Request) -> Request:
-    """Returns the request for a fix that is meant to last, even if a watched command makes it."""
-    variables = dict(request.host.variables)
-    variables.pop(TRIAL_VARIABLE, None)
-    return replace(request, host=replace(request.host, variables=variables))
-
-
-@contextmanager
-def hold_target(request: Request, target: Target, progress: Progress) -> Iterator[None]:
-    """Keeps any other libshim from changing the target, or pruning the store, during a block."""
-    if request.host.system != target.platform.system:
-        raise InputError(
-            "unsupported-platform",
-            f"`{target.path}` is for {target.platform.system.title()}, and can be fixed only there",
-            hint="run `libshim fix` on that system. `libshim check` works from here.",
-        )
-    store = Store(real_path(Settings.read(request.host).store))
-    with (
-        lock_target(target.path, compute_target_id(target), request.host, progress),
-        store.in_use(),
-    ):
-        yield
-
-
 def reassess_after_fix(target_state: TargetState) -> TargetState:
-    """What was read from other files still holds."""
+    """Return the state with the new shim in effect. What was read from other files still holds."""
     target_state.loader.inspector.forget_failures()
-    return _with_answers(
-        replace(
-            target_state,
-            shim=Shim.load(find_active_placement(target_state.target, target_state.request.host)),
-        )
-    )
+    shim = Shim.load(find_active_placement(target_state.target, target_state.request.host))
+    return _with_answers(replace(target_state, shim=shim))
+
+
+def _hardware_overrides(request: Request, settings: Settings) -> HardwareOverrides:
+    """Return the driver and the GPUs that the flags describe or, failing a flag, the settings.
+
+    The flags are validated first and alone, so that an error in them is not blamed on a setting.
+    """
+    overrides = HardwareOverrides(request.knowledge, request.driver or None, request.capabilities)
+    with settings.explain_errors_for("driver"):
+        overrides = replace(overrides, driver=request.driver or settings.driver)
+    with settings.explain_errors_for("compute_capability"):
+        return replace(overrides, capabilities=request.capabilities or settings.capabilities)
+
+
+def _loader_without_shims(target: Target, request: Request, inspector: Inspector) -> Loader:
+    """Return the loader as this shell has it, less the folders that an activation has added."""
+    loader = Loader.for_target(target, request.host, inspector, request.knowledge)
+    for place in list_placements(target, request.host):
+        loader = loader.without_folders_under(place.root)
+    return loader
 
 
 def _read_saved_options(shim: Shim | None, request: Request) -> Options:
@@ -183,45 +153,59 @@ def _read_saved_options(shim: Shim | None, request: Request) -> Options:
     return remove_forgotten_needs(shim.options, request.forget, linked)
 
 
-def _with_answers(target_state: TargetState) -> TargetState:
-    shim, answers = target_state.shim, {}
-    if shim:
-        shim.register_provenance(target_state.provenance)
-    for consumer in target_state.scan.consumers:
-        loader, hook = target_state.loader, None
-        if (
-            shim
-            and not target_state.target.interpreter
-            and (section := shim.find_section(consumer.name))
-        ):
-            loader = loader.for_run_command(shim.section_folder(section))
-        elif shim and not target_state.request.host.is_hook_disabled:
-            hook = shim.hook_for(consumer)
-        answers[consumer.name] = assess_needs(target_state.rules(consumer), loader, hook)
-    return replace(target_state, answers=answers)
+def _fixed_consumers(shim: Shim | None) -> set[str]:
+    """Return the names of the consumers that the last fix was for."""
+    if not (shim and shim.receipt):
+        return set()
+    return {section.consumer for section in shim.receipt.sections}
 
 
-def _driver_description(request: Request, settings: Settings) -> HardwareOverrides:
-    """The flags, and where one is not given, the settings."""
-    described = HardwareOverrides(request.knowledge, request.driver or None, request.capabilities)
-    with settings.explain_errors_for("driver"):
-        described = replace(described, driver=request.driver or settings.driver)
-    with settings.explain_errors_for("compute_capability"):
-        return replace(described, capabilities=request.capabilities or settings.capabilities)
-
-
-def _require_packages(given: Options, scan: ConsumerScan, target: Target) -> None:
-    for need in given.needs:
-        package = need.owner
-        if package and not any(package in (c.name, *c.modules) for c in scan.consumers):
+def _require_need_owners(needs: Sequence[Need], scan: ConsumerScan, target: Target) -> None:
+    """Raise `InputError` if a need is for a package that the target does not have."""
+    packages: set[str] = set()
+    for consumer in scan.consumers:
+        packages |= {consumer.name, *consumer.modules}
+    for need in needs:
+        if need.owner and need.owner not in packages:
             raise InputError(
                 "bad-usage",
-                f"`{target.path}` has no package that is imported as `{package}`",
+                f"`{target.path}` has no package that is imported as `{need.owner}`",
                 hint="write `--need PACKAGE:NAME` with the name that follows `import`.",
             )
 
 
 def _glibc_version(loader: Loader) -> Version:
+    """Return the newest symbol version of the system's glibc, or () if there is no glibc."""
     libc = loader.after_login().find_system_library("libc.so.6")
-    defined = libc.binary.defined_versions if libc else ()  # Its own name is among them.
-    return max((parse_version(name) for name in defined if name.startswith("GLIBC_")), default=())
+    if not libc:
+        return ()
+    # The library's own name is among the versions that it defines.
+    names = [name for name in libc.binary.defined_versions if name.startswith("GLIBC_")]
+    return max(map(parse_version, names), default=())
+
+
+def _with_answers(target_state: TargetState) -> TargetState:
+    """Return the state with what the loader gives each consumer for each of its needs."""
+    if target_state.shim:
+        target_state.shim.register_provenance(target_state.provenance)
+    answers = {}
+    for consumer in target_state.scan.consumers:
+        answers[consumer.name] = _assess_consumer(consumer, target_state)
+    return replace(target_state, answers=answers)
+
+
+def _assess_consumer(consumer: Consumer, target_state: TargetState) -> Mapping[str, NeedResult]:
+    """Return what the loader gives a consumer, with the fix in effect as it would be in use.
+
+    A program gets its fix from `libshim run`, and a package gets it from the import hook.
+    """
+    shim = target_state.shim
+    loader = target_state.loader
+    hook = None
+    if shim:
+        run_section = None if target_state.target.interpreter else shim.find_section(consumer.name)
+        if run_section:
+            loader = loader.for_run_command(shim.section_folder(run_section))
+        elif not target_state.request.host.is_hook_disabled:
+            hook = shim.hook_for(consumer)
+    return assess_needs(target_state.rules(consumer), loader, hook)

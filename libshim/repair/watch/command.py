@@ -26,32 +26,36 @@ from libshim.shims.installed import Shim
 from libshim.shims.launch import apply_shim_variables, command_variables, resolved_program
 from libshim.shims.placement import find_active_placement
 
-_ABSENT = ("missing-library", "missing-dependency")
+_ABSENT_LIBRARY_CODES = ("missing-library", "missing-dependency")
 
 
 @dataclass(frozen=True)
 class Command:
+    """The command that follows `--`."""
+
     words: Sequence[str]
-    output: BinaryIO  # Where its own output is shown.
-    errors: BinaryIO
+    output: BinaryIO  # Where the command's standard output is shown.
+    errors: BinaryIO  # Where its standard error is shown.
 
     def __str__(self) -> str:
         return " ".join(map(quote_for_shell, self.words))
 
     def foreground(self, host: Host) -> ForegroundRunner:
-        """Returns the context in which all runs of this command share its input and output."""
+        """Return the context in which all runs of this command share its input and output."""
         return ForegroundRunner(self.output, self.errors, input_is_idle=bool(host.kernel))
 
 
 @dataclass(frozen=True)
 class CommandRun:
+    """How one run of a command ended, and what it failed to load."""
+
     status: int
-    blamed: Sequence[MissedLibrary]
-    unblamed: Sequence[MissedLibrary]  # They may be only probes. The likeliest to matter is first.
-    causes: Sequence[Finding]  # What else its output shows.
-    was_under_run: bool  # It was started as `libshim run` would.
+    blamed: Sequence[MissedLibrary]  # The misses that stopped the command.
+    unblamed: Sequence[MissedLibrary]  # Perhaps only probes. The likeliest to matter is first.
+    causes: Sequence[Finding]  # What else the command's output shows.
+    was_under_run: bool  # The command was started as `libshim run` would start it.
     sees_all_loads: bool  # False where loads from C and in child programs go unseen.
-    stop_signal: int | None  # Somebody asked it to stop.
+    stop_signal: int | None  # The signal with which somebody asked the command to stop.
 
     @property
     def ok(self) -> bool:
@@ -59,6 +63,7 @@ class CommandRun:
 
     @property
     def ending(self) -> str:
+        """The words for how the command ended, to follow its name in a sentence."""
         return describe_exit_status(self.status)
 
     @property
@@ -74,44 +79,68 @@ def watch_command(
     *,
     under_run: bool = False,
 ) -> CommandRun:
-    """Runs the command once, as the user will start it: plainly, wherever the fix is automatic."""
+    """Run the command once, as the user will start it: plainly, wherever the fix is automatic."""
     variables = command_variables(target, request.host)
     shim = Shim.load(find_active_placement(target, request.host))
-    is_helped = bool(shim and (under_run or not shim.place.hook_folder))
-    if shim and is_helped:
+    uses_run = bool(shim and (under_run or not shim.place.hook_folder))
+    if shim and uses_run:
         apply_shim_variables(shim, variables, NULL_PROGRESS)
     host = replace(request.host, variables=dict(variables))
     loader = Loader.for_target(target, host, Inspector(), request.knowledge)
     with tempfile.TemporaryDirectory(prefix="libshim-", ignore_cleanup_errors=True) as scratch:
         setup = set_up_watch(Path(scratch), variables, target, request.host)
         with resolved_program(command.words[0], setup.variables) as program:
-            ending = foreground.run(command.words, program, setup.variables)
+            result = foreground.run(command.words, program, setup.variables)
         misses = read_misses(setup.log, loader)
     run = CommandRun(
-        ending.status, (), misses, (), is_helped, setup.sees_all_loads, ending.stop_signal
+        status=result.status,
+        blamed=(),
+        unblamed=misses,
+        causes=(),
+        was_under_run=uses_run,
+        sees_all_loads=setup.sees_all_loads,
+        stop_signal=result.stop_signal,
     )
     if run.ok:
         return run
-    return _with_blame(run, ending, loader)
+    return _with_blame(run, result, loader)
 
 
-def _with_blame(run: CommandRun, ending: ForegroundResult, loader: Loader) -> CommandRun:
-    """Adds what a failed command's output says: which misses stopped it, and any other causes."""
-    explanation = explain_log(io.BytesIO(ending.output + ending.errors), loader.knowledge)
+def _with_blame(run: CommandRun, result: ForegroundResult, loader: Loader) -> CommandRun:
+    """Add what a failed command's output says: which misses stopped it, and any other causes."""
+    explanation = explain_log(io.BytesIO(result.output + result.errors), loader.knowledge)
     misses = run.misses
-    seen = {name for miss in misses for name in (miss.name, Path(miss.linked_by).name)}
-    named: list[str] = []
-    for cause in explanation.causes:
-        if cause.code in _ABSENT:
-            named += [name for name in cause.names if can_be_provided(name, loader)]
+    logged_names: set[str] = set()
+    for miss in misses:
+        logged_names |= {miss.name, Path(miss.linked_by).name}
+    printed_names = _list_absent_libraries(explanation.causes, loader)
     # A process that drops our variables keeps no log, but may say what it lacked.
-    if seen.isdisjoint(named):
-        owner = ANY_SCRIPT if loader.target.interpreter else ""
-        for name in named:
-            is_fatal = f"error while loading shared libraries: {name}".encode() in ending.errors
-            misses.append(MissedLibrary(owner, name, is_fatal=is_fatal))
-    causes = [cause for cause in explanation.causes if {*seen, *named}.isdisjoint(cause.names)]
-    output = ending.output.decode(errors="replace")
-    errors = ending.errors.decode(errors="replace")
-    blamed, doubtful = split_misses_by_blame(misses, output, errors)
-    return replace(run, blamed=blamed, unblamed=doubtful, causes=causes)
+    if logged_names.isdisjoint(printed_names):
+        for name in printed_names:
+            misses.append(_miss_from_output(name, result, loader))
+
+    known_names = logged_names.union(printed_names)
+    other_causes = [cause for cause in explanation.causes if known_names.isdisjoint(cause.names)]
+    output = result.output.decode(errors="replace")
+    errors = result.errors.decode(errors="replace")
+    blamed, unblamed = split_misses_by_blame(misses, output, errors)
+    return replace(run, blamed=blamed, unblamed=unblamed, causes=other_causes)
+
+
+def _list_absent_libraries(causes: Sequence[Finding], loader: Loader) -> list[str]:
+    """Return the libraries that a command's output calls missing, and that a fix could provide."""
+    names = []
+    for cause in causes:
+        if cause.code not in _ABSENT_LIBRARY_CODES:
+            continue
+        for name in cause.names:
+            if can_be_provided(name, loader):
+                names.append(name)
+    return names
+
+
+def _miss_from_output(name: str, result: ForegroundResult, loader: Loader) -> MissedLibrary:
+    """Return the miss of a library that only the command's output names."""
+    owner = ANY_SCRIPT if loader.target.interpreter else ""
+    is_fatal = f"error while loading shared libraries: {name}".encode() in result.errors
+    return MissedLibrary(owner, name, is_fatal=is_fatal)

@@ -32,6 +32,8 @@ import sitecustomize
 
 @dataclass(frozen=True)
 class WatchSetup:
+    """How to start a command so that the libraries which it misses are logged."""
+
     variables: dict[str, str]  # All that the command is started with.
     log: Path
     sees_all_loads: bool  # The loader itself writes to the log, and not only Python.
@@ -43,16 +45,16 @@ def set_up_watch(
     """Fill the empty folder `scratch`, and return how to start a command so that it is watched."""
     log = scratch / "log"
     log.touch()
-    auditing = audit_variables(host, variables, log)
-    variables = variables | auditing
+    audit = audit_variables(host, variables, log)
+    variables = variables | audit
     if target.interpreter:
         variables[watcher.LOG_VARIABLE] = str(log)
         variables[watcher.PREFIX_VARIABLE] = str(target.interpreter.prefix)
-        prepend_path(variables, "PYTHONPATH", write_watcher(scratch / "watcher"))
-    return WatchSetup(variables, log, sees_all_loads=bool(auditing))
+        prepend_path(variables, "PYTHONPATH", _write_watcher(scratch / "watcher"))
+    return WatchSetup(variables, log, sees_all_loads=bool(audit))
 
 
-def write_watcher(folder: Path) -> Path:
+def _write_watcher(folder: Path) -> Path:
     """Make a folder that starts the watcher in each Python that has it on its `PYTHONPATH`."""
     folder.mkdir()
     for module in (watcher, startup, finding):

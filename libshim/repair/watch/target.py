@@ -2,7 +2,6 @@
 
 import os
 import shutil
-from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -16,28 +15,54 @@ from libshim.targets.conda import is_conda_prefix
 
 
 def infer_target(request: Request, program: str) -> Request:
-    """With no target named, a program that is given by its path says which is meant."""
+    """Return the request with the target that a program belongs to, if the user named none.
+
+    A fixed target that holds the program comes first. Failing that, only a program that is given
+    by its path says which target is meant.
+    """
     host = request.host
     found = shutil.which(program, path=host.variables.get("PATH"))
     if request.target or request.conda_name or not found:
         return request
     path = host.absolute_path(found)
-    targets, prefix = fixed_targets_containing(path, host), path.parent.parent
-    if os.path.dirname(program):
-        everyday = [*host.paths_in_variable("PATH"), *map(Path, os.get_exec_path({}))]
-        if path.name.startswith(("python", "pypy")) and path.suffix != ".py":
-            targets.append(path)
-        elif (prefix / "pyvenv.cfg").exists() or is_conda_prefix(prefix):
-            targets.append(prefix)
-        elif real_path(path.parent) not in map(
-            real_path, everyday
-        ):  # Not `/bin/sh`, which starts others.
-            with suppress(BadBinary):
-                targets.append(Inspector().read(path).path)
-    return replace(request, target=str(targets[0])) if targets else request
+    if fixed_targets := fixed_targets_containing(path, host):
+        return replace(request, target=str(fixed_targets[0]))
+    is_given_by_path = bool(os.path.dirname(program))
+    target = _target_of_program(path, host) if is_given_by_path else None
+    if not target:
+        return request
+    return replace(request, target=str(target))
 
 
 def fixed_targets_containing(program: Path, host: Host) -> list[Path]:
-    fixed = {Path(item.target) for item in list_registrations(host) if not item.is_environment}
+    """Return the program and the folders above it that have a fix, the nearest first.
+
+    Environments are left out.
+    """
+    fixed = set()
+    for registration in list_registrations(host):
+        if not registration.is_environment:
+            fixed.add(Path(registration.target))
     file = real_path(program)
     return [path for path in (file, *file.parents) if path in fixed]
+
+
+def _target_of_program(program: Path, host: Host) -> Path | None:
+    """Return the program if it is a Python, else its environment, else itself if it is a binary."""
+    if program.name.startswith(("python", "pypy")) and program.suffix != ".py":
+        return program
+    prefix = program.parent.parent
+    if (prefix / "pyvenv.cfg").exists() or is_conda_prefix(prefix):
+        return prefix
+    if _is_in_path_folder(program, host):  # Such as `/bin/sh`, which only starts other programs.
+        return None
+    try:
+        return Inspector().read(program).path
+    except BadBinary:
+        return None
+
+
+def _is_in_path_folder(program: Path, host: Host) -> bool:
+    """Say whether a program's folder is on this shell's `PATH`, or on the system's default one."""
+    folders = [*host.paths_in_variable("PATH"), *map(Path, os.get_exec_path({}))]
+    return real_path(program.parent) in map(real_path, folders)

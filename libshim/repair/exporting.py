@@ -1,0 +1,54 @@
+"""What `export` and `lock` both check before they record a fix for another machine."""
+
+from pathlib import Path
+
+from libshim.formats.bundle_manifest import BundledFile
+from libshim.host.folders import is_same_file
+from libshim.model.errors import LibshimError
+from libshim.repair.target_state import TargetState
+from libshim.shims.installed import Shim
+from libshim.store import entry_containing
+
+
+def require_sound_shim(target_state: TargetState, verb: str) -> Shim:
+    """Return a target's shim, or raise `LibshimError` if it has none or that is out of date.
+
+    `verb` says what was to be done with the fix, such as "export".
+    """
+    path = target_state.target.path
+    hint = f"run `{target_state.request.as_fix_command()}` first."
+    if not target_state.shim:
+        raise LibshimError("no-shim", f"`{path}` has no fix to {verb}", hint=hint)
+    if problems := target_state.shim.list_problems():
+        message = f"the fix of `{path}` is out of date"
+        raise LibshimError("stale-shim", message, cause=problems[0], hint=hint)
+    return target_state.shim
+
+
+def is_this_machines_runtime(name: str, source: Path, target_state: TargetState) -> bool:
+    """Say whether a linked file is a general library that this machine's loader finds by itself.
+
+    The newer of two C++ runtimes is one. The next machine has its own two to pick from.
+    """
+    if target_state.loader.knowledge.family_of(name).kind != "general":
+        return False
+    loader = target_state.loader.after_login()
+    libraries = (loader.new_process().find(name), loader.find_system_library(name))
+    return any(library and is_same_file(library.binary.path, source) for library in libraries)
+
+
+def require_unchanged_in_store(source: Path, file: BundledFile) -> None:
+    """Raise `LibshimError` if a file in the store no longer has the hash that it was stored with.
+
+    A new hash would otherwise vouch for whatever has happened to the file since.
+    """
+    entry = entry_containing(source)
+    if not entry:
+        return
+    stored = entry.files.get(source.relative_to(entry.directory).as_posix())
+    if stored and stored.sha256 not in (None, file.sha256):
+        raise LibshimError(
+            "broken-file",
+            f"`{source}` has changed since it was put in the store",
+            hint=f"delete `{source.parent}`, then run `libshim fix` again.",
+        )

@@ -9,13 +9,17 @@ from libshim.model.errors import LibshimError, describe_os_error
 
 
 class _TerminationSignal(KeyboardInterrupt):
-    """Unwinds as Ctrl-C does, so that a scheduler or a closed terminal leaves nothing behind."""
+    """A signal that unwinds as Ctrl-C does.
+
+    A scheduler or a closed terminal then leaves nothing behind.
+    """
 
     def __init__(self, number: int) -> None:
         self.number = number
 
 
 def main() -> NoReturn:
+    """Run the command in `sys.argv`, show any error, and exit with its status."""
     gc.set_threshold(50_000)  # By default, collecting takes a fifth of a large `check`.
     from libshim.cli.output import prepare_streams, show_error
 
@@ -23,34 +27,38 @@ def main() -> NoReturn:
     arguments = sys.argv[1:]
     try:
         _unwind_on_termination()
-        sys.exit(_run(arguments))
+        sys.exit(_dispatch_and_flush(arguments))
     except KeyboardInterrupt as interrupt:
         failure = LibshimError("interrupted", "interrupted", hint="nothing is left half done.")
         failure.exit_status = 128 + getattr(interrupt, "number", signal.SIGINT)
     except OSError as error:
-        hint = "put that right, then run the command again."
         failure = LibshimError(
-            "system-error", "cannot go on", cause=describe_os_error(error), hint=hint
+            "system-error",
+            "cannot go on",
+            cause=describe_os_error(error),
+            hint="put that right, then run the command again.",
         )
     except LibshimError as error:
         failure = error
-    own = arguments[: arguments.index("--")] if "--" in arguments else arguments
-    show_error(failure, as_json="--json" in own)
+    show_error(failure, as_json=_asks_for_json(arguments))
     sys.exit(failure.exit_status)
 
 
 def _unwind_on_termination() -> None:
+    """Make SIGTERM and SIGHUP raise `_TerminationSignal`."""
+
     def terminate(number: int, frame: object) -> None:
         raise _TerminationSignal(number)
 
     if sys.platform != "win32":
         for number in (signal.SIGTERM, signal.SIGHUP):
-            if signal.getsignal(number) == signal.SIG_DFL:  # `nohup` ignores one.
+            if signal.getsignal(number) == signal.SIG_DFL:  # `nohup` ignores SIGHUP.
                 signal.signal(number, terminate)
 
 
-def _run(arguments: list[str]) -> int:
-    from libshim.cli.app import dispatch
+def _dispatch_and_flush(arguments: list[str]) -> int:
+    """Run a command, write out what it has printed, and return its exit status."""
+    from libshim.cli.dispatch import dispatch
     from libshim.cli.output import handle_write_errors
 
     try:
@@ -59,3 +67,10 @@ def _run(arguments: list[str]) -> int:
         gc.freeze()  # The process is about to end.
         with handle_write_errors(sys.stdout):  # typer prints help and completions by itself.
             sys.stdout.flush()
+
+
+def _asks_for_json(arguments: list[str]) -> bool:
+    """Say whether `--json` was given to libshim itself, and not to a command after `--`."""
+    if "--" in arguments:
+        arguments = arguments[: arguments.index("--")]
+    return "--json" in arguments

@@ -9,6 +9,7 @@ from typer import Argument, Option
 
 
 def option(*names: str, help: str, metavar: str | None = None, **more: Any) -> Any:
+    """Return a typer option whose default `--help` does not show."""
     return Option(*names, help=help, metavar=metavar, show_default=False, **more)
 
 

@@ -18,7 +18,10 @@ _SECONDS_BETWEEN_LINES = 10
 
 @contextmanager
 def open_progress(stream: TextIO) -> Iterator[Progress]:
-    """Bars show only while a task runs, so a question can be asked between tasks."""
+    """Yield the kind of progress display that suits a stream.
+
+    Bars show only while a task runs, so a question can be asked between tasks.
+    """
     if not stream.isatty():
         yield _LineProgress(stream)
         return
@@ -30,6 +33,8 @@ def open_progress(stream: TextIO) -> Iterator[Progress]:
 
 
 class _LineProgress:
+    """Progress as plain lines, for a log."""
+
     def __init__(self, stream: TextIO) -> None:
         self._stream = stream
         self._lock = threading.Lock()
@@ -40,26 +45,33 @@ class _LineProgress:
 
     @contextmanager
     def task(self, label: str, total: int | None) -> Iterator[ProgressCallback]:
+        """Announce a task, and yield a callback that prints how far it is every few seconds."""
         self.note(f"{label} ({format_size(total)})" if total else label)
-        last_line = time.monotonic()
+        last_line_time = time.monotonic()
 
-        def meter(done: int) -> None:
-            nonlocal last_line
-            if time.monotonic() - last_line >= _SECONDS_BETWEEN_LINES:
-                last_line = time.monotonic()
-                self.note(
-                    f"{label}: {format_size(done)}{f' of {format_size(total)}' if total else ''}"
-                )
+        def report_progress(done: int) -> None:
+            """Print how much is done, unless the last line is recent."""
+            nonlocal last_line_time
+            if time.monotonic() - last_line_time < _SECONDS_BETWEEN_LINES:
+                return
+            last_line_time = time.monotonic()
+            line = f"{label}: {format_size(done)}"
+            if total:
+                line += f" of {format_size(total)}"
+            self.note(line)
 
-        yield meter
+        yield report_progress
 
 
 class _BarProgress(_LineProgress):
+    """Progress as a bar for each running task, for a terminal."""
+
     def __init__(self, stream: TextIO) -> None:
         super().__init__(stream)
         self._display: rich.progress.Progress | None = None
 
     def note(self, text: str) -> None:
+        """Print a line, above the bars if any are showing."""
         if display := self._display:
             display.console.print(text, markup=False, highlight=False, emoji=False, soft_wrap=True)
         else:
@@ -67,8 +79,10 @@ class _BarProgress(_LineProgress):
 
     @contextmanager
     def task(self, label: str, total: int | None) -> Iterator[ProgressCallback]:
+        """Show a bar during the block, and yield the callback that moves it."""
         with self._lock:
-            display = self._display = self._display or self._start()
+            display = self._display or self._start_display()
+            self._display = display
             bar = display.add_task(label, total=total)
         try:
             yield lambda done: display.update(bar, completed=done)
@@ -79,11 +93,14 @@ class _BarProgress(_LineProgress):
                     self.stop()
 
     def stop(self) -> None:
-        display, self._display = self._display, None
+        """Take the bars off the screen."""
+        display = self._display
+        self._display = None
         if display:
             display.stop()
 
-    def _start(self) -> "rich.progress.Progress":
+    def _start_display(self) -> "rich.progress.Progress":
+        """Start and return a display that has no bars yet."""
         from rich import console, progress
 
         display = progress.Progress(

@@ -1,69 +1,140 @@
-"""The `store` commands."""
+"""`libshim store list` and `libshim store prune`."""
 
 import sys
+from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 import typer
 
-from libshim.cli import parameters as p
-from libshim.cli.dialogue import can_ask, confirm
-from libshim.cli.output import show_json, show_lines
+from libshim.cli.output import format_table, show_json, show_lines
+from libshim.cli.parameters import DryRunOption, JsonOption, YesOption
 from libshim.cli.progress import open_progress
+from libshim.cli.prompts import can_ask, confirm
+from libshim.model.formatting import format_size
 from libshim.model.report import SCHEMA
 
 if TYPE_CHECKING:
-    from libshim.commands.store import PruneReport
+    from libshim.commands.store import PruneReport, StoreListing
     from libshim.store import StoreEntry
 
-store = typer.Typer(help="Show or free the files that libshim keeps.", no_args_is_help=True)
+app = typer.Typer(help="Show or free the files that libshim keeps.", no_args_is_help=True)
 
 
-@store.command("list")
-def list_store(as_json: p.JsonOption = False) -> int:
+@app.command("list")
+def list_entries(as_json: JsonOption = False) -> int:
     """Show each entry's size, and the environments that use it."""
-    from libshim.cli.answers import store_lines
     from libshim.commands.store import list_store
     from libshim.host import Host
 
     listing = list_store(Host.current())
-    if not as_json:
-        show_lines(store_lines(listing))
-        return 0
-    entries = [
-        {**_entry_document(entry), "used_by": list(map(str, users))}
-        for entry, users in listing.entries
-    ]
-    show_json({"schema": SCHEMA, "ok": True, "store": str(listing.directory), "entries": entries})
+    if as_json:
+        show_json(_listing_to_dict(listing))
+    else:
+        show_lines(_listing_lines(listing))
     return 0
 
 
-@store.command()
-def prune(
-    dry_run: p.DryRunOption = False, yes: p.YesOption = False, as_json: p.JsonOption = False
+@app.command("prune")
+def prune_entries(
+    dry_run: DryRunOption = False, yes: YesOption = False, as_json: JsonOption = False
 ) -> int:
     """Remove what no environment uses, and earlier fixes."""
-    from libshim.cli.answers import prune_lines
     from libshim.commands.store import prune
     from libshim.host import Host
 
-    host, for_people = Host.current(), sys.stderr if as_json else sys.stdout
-    done = yes and not dry_run
+    host = Host.current()
+    messages = sys.stderr if as_json else sys.stdout
+    is_done = yes and not dry_run
     with open_progress(sys.stderr) as progress:
-        pruning = prune(host, progress, dry_run=not done)
-        show_lines(prune_lines(pruning, done=done), for_people)
-        ok = done or dry_run or pruning.is_empty
-        if not ok and can_ask() and confirm("Remove these?", default=False):
-            pruning, done, ok = prune(host, progress, dry_run=False), True, True
-            show_lines(prune_lines(pruning, done=True), for_people)
+        report = prune(host, progress, dry_run=not is_done)
+        show_lines(_prune_lines(report, is_done=is_done), messages)
+        needs_consent = not (is_done or dry_run or report.is_empty)
+        if needs_consent and can_ask() and confirm("Remove these?", default=False):
+            report = prune(host, progress, dry_run=False)
+            is_done = True
+            show_lines(_prune_lines(report, is_done=True), messages)
+
+    ok = is_done or not needs_consent
     if not ok:
-        show_lines(["hint: nothing was removed. `libshim store prune --yes` does it."], for_people)
+        show_lines(["hint: nothing was removed. `libshim store prune --yes` does it."], messages)
     if as_json:
-        changed = done and not pruning.is_empty
-        show_json({"schema": SCHEMA, "ok": ok, "changed": changed, **_pruning_document(pruning)})
+        show_json(_prune_report_to_dict(report, ok=ok, is_done=is_done))
     return 0 if ok else 1
 
 
-def _entry_document(entry: "StoreEntry") -> dict[str, Any]:
+def _listing_lines(listing: "StoreListing") -> Iterator[str]:
+    """Yield the store's size, and a row for each entry."""
+    if not listing.entries:
+        yield f"The store, `{listing.directory}`, is empty."
+        return
+    total = format_size(sum(entry.size for entry, _ in listing.entries))
+    yield f"The store, `{listing.directory}`, holds {total}."
+    yield ""
+    rows = []
+    for entry, users in listing.entries:
+        usage = f"used by {', '.join(map(str, users))}" if users else "unused"
+        rows.append((*_entry_row(entry), usage))
+    yield from format_table(rows)
+    if not all(users for _, users in listing.entries):
+        yield ""
+        yield "hint: `libshim store prune` removes what is unused."
+
+
+def _prune_lines(report: "PruneReport", *, is_done: bool) -> Iterator[str]:
+    """Yield what was removed or would be, and what has to stay."""
+    if report.is_empty:
+        yield "There is nothing to remove."
+    else:
+        yield from _removal_lines(report, is_done=is_done)
+    for path in report.in_use:
+        yield f"note: the earlier fix `{path}` stays, since a job may still be using it."
+    if count := len(report.pruned.unremovable):
+        yield f"note: {count} unused entries stay: they are another account's, or open."
+
+
+def _removal_lines(report: "PruneReport", *, is_done: bool) -> Iterator[str]:
+    """Yield a line for each thing that goes, and the space that this frees."""
+    yield "Removed:" if is_done else "To remove:"
+    yield ""
+    for entry in report.pruned.entries:
+        yield f"  {' '.join(_entry_row(entry))}"
+    for path in report.pruned.leftovers:
+        yield f"  unfinished: {path}"
+    for path in report.generations:
+        yield f"  an earlier fix: {path}"
+    yield ""
+    verb = "freed" if is_done else "frees"
+    yield f"That {verb} {format_size(report.pruned.freed_bytes)} in the store."
+
+
+def _entry_row(entry: "StoreEntry") -> tuple[str, str, str]:
+    return entry.family, str(entry.package or "local files"), format_size(entry.size)
+
+
+def _listing_to_dict(listing: "StoreListing") -> dict[str, Any]:
+    """Return the document for `store list --json`."""
+    entries = []
+    for entry, users in listing.entries:
+        entries.append({**_entry_to_dict(entry), "used_by": list(map(str, users))})
+    return {"schema": SCHEMA, "ok": True, "store": str(listing.directory), "entries": entries}
+
+
+def _prune_report_to_dict(report: "PruneReport", *, ok: bool, is_done: bool) -> dict[str, Any]:
+    """Return the document for `store prune --json`."""
+    return {
+        "schema": SCHEMA,
+        "ok": ok,
+        "changed": is_done and not report.is_empty,
+        "entries": list(map(_entry_to_dict, report.pruned.entries)),
+        "leftovers": list(map(str, report.pruned.leftovers)),
+        "generations": list(map(str, report.generations)),
+        "in_use": list(map(str, report.in_use)),
+        "freed": report.pruned.freed_bytes,
+    }
+
+
+def _entry_to_dict(entry: "StoreEntry") -> dict[str, Any]:
+    """Return a store entry as `--json` shows it."""
     return {
         "path": str(entry.directory),
         "family": entry.family,
@@ -71,14 +142,4 @@ def _entry_document(entry: "StoreEntry") -> dict[str, Any]:
         "version": entry.package and entry.package.version,
         "size": entry.size,
         "files": sorted(entry.paths_by_name),
-    }
-
-
-def _pruning_document(pruning: "PruneReport") -> dict[str, Any]:
-    return {
-        "entries": list(map(_entry_document, pruning.pruned.entries)),
-        "leftovers": list(map(str, pruning.pruned.leftovers)),
-        "generations": list(map(str, pruning.generations)),
-        "in_use": list(map(str, pruning.in_use)),
-        "freed": pruning.pruned.freed_bytes,
     }

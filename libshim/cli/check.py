@@ -1,0 +1,41 @@
+"""`libshim check`."""
+
+from typer import Context
+
+from libshim.cli.arguments import build_request, parse_watched_command
+from libshim.cli.parameters import (
+    CapabilitiesOption,
+    CondaNameOption,
+    DriverOption,
+    FeaturesOption,
+    JsonOption,
+    NeedsOption,
+    SearchOption,
+    TargetArgument,
+)
+from libshim.cli.results import show_outcome
+
+
+def main(
+    context: Context,
+    target: TargetArgument = None,
+    conda_name: CondaNameOption = None,
+    search: SearchOption = None,
+    features: FeaturesOption = None,
+    needs: NeedsOption = None,
+    driver: DriverOption = None,
+    capabilities: CapabilitiesOption = None,
+    as_json: JsonOption = False,
+) -> int:
+    """Say what is needed, where it is found, and what is wrong.
+
+    With `-- CMD...` at the end, it also runs that command and reports what it failed to load.
+    """
+    from libshim.cli.render.diagnoses import diagnosis_lines
+    from libshim.commands.check import check, check_command
+
+    if command := parse_watched_command(context):
+        outcome = check_command(build_request(context), command)
+    else:
+        outcome = check(build_request(context))
+    return show_outcome(context, outcome, diagnosis_lines(outcome))

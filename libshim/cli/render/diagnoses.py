@@ -1,0 +1,154 @@
+"""How a whole target stands, as text. This is all that `check` says, and the end of `fix`."""
+
+import os
+from collections.abc import Iterator, Sequence
+from itertools import filterfalse
+from pathlib import Path
+
+from libshim.cli.output import summarize_names
+from libshim.cli.render.findings import finding_lines
+from libshim.cli.render.needs import headline, is_in_needs_table, needs_table
+from libshim.model.findings import Finding
+from libshim.model.formatting import join_with_and
+from libshim.model.target import Target
+from libshim.repair.outcome import ConsumerDiagnosis, Outcome
+
+_MAX_OPTIONAL_SHOWN = 5  # Packages that are named for lacking optional libraries.
+_MAX_SATISFIED_TABLES = 2  # More satisfied packages than this share one line instead.
+
+
+def diagnosis_lines(outcome: Outcome) -> Iterator[str]:
+    """Yield each consumer's state, what the check covered, and the findings."""
+    in_full, satisfied, only_optional = _group_by_detail(outcome.diagnoses)
+    already_shown: set[Finding] = set()
+    for diagnosis in in_full:
+        yield from _consumer_lines(diagnosis, outcome)
+        for finding in diagnosis.findings:
+            if is_in_needs_table(finding, diagnosis):
+                already_shown.add(finding)
+    if satisfied:
+        titles = join_with_and([diagnosis.consumer.title for diagnosis in satisfied])
+        yield f"These find all the libraries that they need: {titles}."
+    yield from _healthy_packages_lines(outcome, len(only_optional))
+    yield _not_covered_line(outcome)
+
+    lacking_optional = only_optional + [diagnosis for diagnosis in satisfied if diagnosis.causes]
+    if lacking_optional:
+        yield _optional_libraries_line(lacking_optional)
+    for diagnosis in lacking_optional:
+        already_shown.update(diagnosis.findings)
+
+    yield from _driver_lines(outcome.diagnoses)
+    yield from _search_limit_lines(outcome)
+    yield from finding_lines(outcome.report.findings, already_shown)
+    yield from outcome.remarks
+
+
+def abbreviate_target_path(lines: list[str], target: Target) -> list[str]:
+    """Return lines with `<env>` in place of an environment's path, which a headline names."""
+    if target.kind not in ("venv", "conda"):
+        return lines
+    return [line.replace(f"{target.path}{os.sep}", f"<env>{os.sep}") for line in lines]
+
+
+def _group_by_detail(
+    diagnoses: Sequence[ConsumerDiagnosis],
+) -> tuple[list[ConsumerDiagnosis], list[ConsumerDiagnosis], list[ConsumerDiagnosis]]:
+    """Return the diagnoses to show in full, those to sum up as satisfied, and the optional ones.
+
+    The last are of packages that have nothing to show but the optional libraries that they lack.
+    """
+    only_optional = list(filter(_is_missing_only_optional, diagnoses))
+    others = list(filterfalse(_is_missing_only_optional, diagnoses))
+    satisfied = list(filter(_is_satisfied_package, others))
+    if len(satisfied) <= _MAX_SATISFIED_TABLES:
+        return others, [], only_optional
+    in_full = list(filterfalse(_is_satisfied_package, others))
+    return in_full, satisfied, only_optional
+
+
+def _is_ordinary_package(diagnosis: ConsumerDiagnosis) -> bool:
+    """Say whether a consumer is a Python package, and no framework."""
+    return bool(diagnosis.consumer.modules) and not diagnosis.consumer.stack
+
+
+def _is_missing_only_optional(diagnosis: ConsumerDiagnosis) -> bool:
+    """Say whether an ordinary package shows no required need, and one finding about the rest."""
+    if not (_is_ordinary_package(diagnosis) and diagnosis.causes):
+        return False
+    has_required_need = any(answer.need.required for answer in diagnosis.answers.values())
+    return len(diagnosis.findings) == 1 and not has_required_need
+
+
+def _is_satisfied_package(diagnosis: ConsumerDiagnosis) -> bool:
+    """Say whether an ordinary package has nothing to report but its optional libraries."""
+    kinds = {(finding.code, finding.severity) for finding in diagnosis.findings}
+    return _is_ordinary_package(diagnosis) and kinds <= {("missing-library", "warning")}
+
+
+def _consumer_lines(diagnosis: ConsumerDiagnosis, outcome: Outcome) -> Iterator[str]:
+    """Yield a consumer's headline, and the table of its needs."""
+    yield headline(diagnosis, outcome)
+    if table := needs_table(diagnosis):
+        yield ""
+        yield from abbreviate_target_path(table, outcome.target)
+    yield ""
+
+
+def _healthy_packages_lines(outcome: Outcome, only_optional_count: int) -> Iterator[str]:
+    """Yield how many of an environment's packages lack nothing that they require."""
+    if not outcome.target.interpreter:
+        return
+    count = len(outcome.healthy_packages) + only_optional_count
+    if outcome.diagnoses and not count:
+        return
+    noun = "package" if count == 1 else "packages"
+    if len(outcome.diagnoses) > only_optional_count:
+        noun = f"other {noun}"
+    packages = f"{count:,} {noun} in {outcome.target.path}"
+    module_count = sum(len(package.modules) for package in outcome.healthy_packages)
+    if module_count:
+        packages += f", with {module_count:,} modules compiled"
+    yield f"Nothing that is required is missing from {packages}."
+
+
+def _not_covered_line(outcome: Outcome) -> str:
+    """Return what the check could not see."""
+    line = f"Not covered: {join_with_and(outcome.report.not_covered)}."
+    if not outcome.was_watched:
+        line += " `libshim check -- COMMAND` watches a real run."
+    return line
+
+
+def _optional_libraries_line(diagnoses: Sequence[ConsumerDiagnosis]) -> str:
+    """Return one warning for all the packages that lack optional libraries."""
+    packages = []
+    for diagnosis in diagnoses[:_MAX_OPTIONAL_SHOWN]:
+        names = [Path(name).name for name in diagnosis.causes]
+        packages.append(f"{diagnosis.consumer.name} ({summarize_names(names)})")
+    listed = ", ".join(packages)
+    if len(diagnoses) > _MAX_OPTIONAL_SHOWN:
+        listed += f" and {len(diagnoses) - _MAX_OPTIONAL_SHOWN} more"
+    return f"warning: optional libraries are missing for {listed}."
+
+
+def _driver_lines(diagnoses: Sequence[ConsumerDiagnosis]) -> Iterator[str]:
+    """Yield the note on the driver for the consumer that was built with the newest toolkit."""
+    notes = []
+    for diagnosis in diagnoses:
+        if diagnosis.driver_note:
+            toolkit_version = max(diagnosis.consumer.built_with.values())
+            notes.append((toolkit_version, diagnosis.driver_note))
+    if notes:
+        _, note = max(notes)
+        yield note
+
+
+def _search_limit_lines(outcome: Outcome) -> Iterator[str]:
+    """Yield where the search stopped at a limit, if a library is missing."""
+    codes = {finding.code for finding in outcome.report.findings}
+    if codes.isdisjoint(("missing-library", "missing-dependency")):
+        return
+    for gap in outcome.search_gaps:
+        if gap.hit_limit:
+            yield f"note: {gap.text}."

@@ -1,0 +1,136 @@
+"""One consumer's needs as text: a headline that says whether it works, and a table of them."""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from libshim.cli.output import format_table, summarize_names
+from libshim.cli.render.findings import is_cured_by_fix, target_wide_findings
+from libshim.loader.need_result import NeedResult
+from libshim.model.findings import Finding
+from libshim.model.names import library_major_version
+from libshim.model.versions import format_version
+from libshim.providers.folder import collection_root
+from libshim.repair.outcome import ConsumerDiagnosis, Outcome
+
+_Row = tuple[str, str, str]  # A status, one or more names, and a place or a reason.
+
+
+def headline(diagnosis: ConsumerDiagnosis, outcome: Outcome) -> str:
+    """Return a sentence that says whether a consumer can load, or use the GPU."""
+    consumer = diagnosis.consumer
+    subject = _describe_consumer(diagnosis, outcome)
+    if not consumer.wants_gpu:
+        return f"{subject} is a build for the CPU."
+
+    cannot = "cannot use the GPU" if consumer.stack and consumer.stack.uses else "cannot load"
+    required = [answer for answer in diagnosis.answers.values() if answer.need.required]
+    failing = [answer for answer in required if answer.status != "ok"]
+    if failing:
+        return f"{subject} {cannot}: {_count_failing(failing, len(required))}."
+
+    findings = [*diagnosis.findings, *target_wide_findings(outcome)]
+    errors = [finding for finding in findings if finding.severity == "error"]
+    if not errors:
+        return f"{subject} finds all the libraries that it needs."
+    if all(map(is_cured_by_fix, errors)):
+        return f"{subject} {cannot}."
+    return f"{subject} {cannot}, and no library can help."
+
+
+def needs_table(diagnosis: ConsumerDiagnosis) -> list[str]:
+    """Return a table of a consumer's needs: those that are met, the faults, and the extras."""
+    names_by_folder: dict[str, list[str]] = {}
+    names_by_fault: dict[tuple[str, str], list[str]] = {}
+    extras: list[str] = []
+    requested = _requested_libraries(diagnosis)
+    for name, answer in diagnosis.answers.items():
+        is_library = answer.need.kind == "library"
+        if answer.status == "ok":
+            names_by_folder.setdefault(_folder_of(answer), []).append(name)
+        elif answer.need.required or (is_library and name in requested):
+            cause = diagnosis.causes.get(name)
+            reason = cause.note if cause else "a library that it links does not load"
+            names_by_fault.setdefault((answer.status, reason), []).append(Path(name).name)
+        elif is_library:
+            extras.append(Path(name).name)
+
+    rows: list[_Row] = []
+    for folder, names in names_by_folder.items():
+        rows.append(("ok", summarize_names(names), folder))
+    for (status, reason), names in names_by_fault.items():
+        rows += _fault_rows(status, names, reason)
+    if extras:
+        reason = "not found, and not needed for ordinary work"
+        rows.append(("optional", summarize_names(extras), reason))
+    return format_table(rows)
+
+
+def is_in_needs_table(finding: Finding, diagnosis: ConsumerDiagnosis) -> bool:
+    """Say whether the table of a consumer's needs has all that a finding would say."""
+    if not finding.names:
+        return False
+    is_about_extras = finding.severity == "warning" and finding.code == "missing-library"
+    for name in finding.names:
+        cause = diagnosis.causes.get(name)
+        if not cause:
+            return False
+        if cause.code != finding.code and not is_about_extras:
+            return False
+    return True
+
+
+def _describe_consumer(diagnosis: ConsumerDiagnosis, outcome: Outcome) -> str:
+    """Return words such as `tensorflow 2.2.0 (CUDA 10.1, cuDNN 7) in /envs/tf22`."""
+    description = diagnosis.consumer.title
+    if built_for := _list_built_for(diagnosis, outcome):
+        description += f" ({', '.join(built_for)})"
+    if outcome.target.interpreter:
+        description += f" in {outcome.target.path}"
+    return description
+
+
+def _list_built_for(diagnosis: ConsumerDiagnosis, outcome: Outcome) -> list[str]:
+    """Return the toolkits that a consumer was built with and, if there are any, its cuDNN."""
+    built_for = []
+    for toolkit, version in diagnosis.consumer.built_with.items():
+        built_for.append(f"{outcome.knowledge.toolkits[toolkit].title} {format_version(version)}")
+    if not built_for:
+        return []
+    for name, answer in diagnosis.answers.items():
+        if answer.family.id == "cudnn":
+            built_for.append(f"cuDNN {format_version(library_major_version(name))}")
+            break
+    return built_for
+
+
+def _count_failing(failing: Sequence[NeedResult], required_count: int) -> str:
+    """Return words such as `1 of 7 libraries is missing`."""
+    count = str(len(failing))
+    if len(failing) < required_count:
+        count += f" of {required_count}"
+    noun = "library" if required_count == 1 else "libraries"
+    verb = "is" if len(failing) == 1 else "are"
+    if all(answer.status == "missing" for answer in failing):
+        return f"{count} {noun} {verb} missing"
+    return f"{count} {noun} {verb} missing or unusable"
+
+
+def _requested_libraries(diagnosis: ConsumerDiagnosis) -> set[str]:
+    """Return the names in a framework's findings. An optional one is there as `--with` asked."""
+    names: set[str] = set()
+    if diagnosis.consumer.stack:
+        for finding in diagnosis.findings:
+            names.update(finding.names)
+    return names
+
+
+def _folder_of(answer: NeedResult) -> str:
+    assert answer.candidate
+    return str(collection_root(answer.candidate.file))
+
+
+def _fault_rows(status: str, names: Sequence[str], reason: str) -> Iterator[_Row]:
+    """Yield a row for each name that has one fault. People search for these names."""
+    yield status, names[0], reason
+    for name in names[1:]:
+        yield status, name, "the same"

@@ -32,10 +32,10 @@ def main(
     With `-- CMD...` at the end, it also runs that command and reports what it failed to load.
     """
     from libshim.cli.render.diagnoses import diagnosis_lines
-    from libshim.commands.check import check, check_command
+    from libshim.commands.check import check, check_by_running
 
     if command := parse_watched_command(context):
-        outcome = check_command(build_request(context), command)
+        outcome = check_by_running(build_request(context), command)
     else:
         outcome = check(build_request(context))
     return show_outcome(context, outcome, diagnosis_lines(outcome))

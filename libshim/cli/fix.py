@@ -77,7 +77,7 @@ def main(
     With `-- CMD...` at the end, it runs that command, provides what it failed to load, and runs
     it again until it succeeds.
     """
-    from libshim.commands.fix import fix, fix_command, fix_from_file
+    from libshim.commands.fix import fix, fix_by_running, fix_from_file
     from libshim.repair.mode import RepairMode
 
     request = build_request(context)
@@ -94,7 +94,7 @@ def main(
         if from_file is not None:
             outcome = fix_from_file(request, from_file, mode)
         elif command:
-            outcome = fix_command(request, command, mode)
+            outcome = fix_by_running(request, command, mode)
         else:
             outcome = fix(request, mode)
     lines = _fix_lines(outcome, dry_run=dry_run, was_plan_shown=prompt.has_shown_a_plan)

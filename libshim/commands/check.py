@@ -15,7 +15,7 @@ def check(request: Request) -> Outcome:
     return check_target(read_target_state(request))
 
 
-def check_command(request: Request, command: Command) -> Outcome:
+def check_by_running(request: Request, command: Command) -> Outcome:
     """Run a command once, and report on its target with what it failed to load."""
     request = infer_target(request, command.words[0])
     with command.foreground(request.host) as foreground:

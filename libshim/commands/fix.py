@@ -26,7 +26,7 @@ from libshim.repair.watch.findings import add_command_findings
 from libshim.repair.watch.misses import add_blamed_needs
 from libshim.repair.watch.rounds import CommandCheck
 from libshim.repair.watch.target import infer_target
-from libshim.shims.staging import Trial
+from libshim.shims.trial import Trial
 
 
 def fix(request: Request, mode: RepairMode) -> Outcome:
@@ -91,7 +91,7 @@ def fix_from_bundle(request: Request, path: Path, mode: RepairMode) -> Outcome:
         return repair(target_state, replace(mode, offline=True), pins=pins)
 
 
-def fix_command(request: Request, command: Command, mode: RepairMode) -> Outcome:
+def fix_by_running(request: Request, command: Command, mode: RepairMode) -> Outcome:
     """Run a command, provide what it lacked, and run it again until it succeeds."""
     request = without_trial(infer_target(request, command.words[0]))
     mode = replace(mode, trust=None)  # The terminal is the command's.

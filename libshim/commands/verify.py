@@ -95,10 +95,11 @@ def _named_consumers(names: Sequence[str], target_state: TargetState) -> list[Co
     for consumer in _importable_consumers(target_state):
         for module in consumer.modules:
             by_module.setdefault(module, consumer)
-    if unknown := next((name for name in names if name not in by_module), None):
+    unknown = [name for name in names if name not in by_module]
+    if unknown:
         raise InputError(
             "bad-usage",
-            f"`{target_state.target.path}` has no package that is imported as `{unknown}`",
+            f"`{target_state.target.path}` has no package that is imported as `{unknown[0]}`",
             hint="give `--package` the name that follows `import`.",
         )
     return [by_module[name] for name in dict.fromkeys(names)]

@@ -30,11 +30,13 @@ class Knowledge:
     """The contents of the manifests. Each is read when it is first asked about."""
 
     def __init__(
-        self, directory: Path = MANIFEST_DIRECTORY, own: Callable[[], Sequence[Path]] = tuple
+        self,
+        directory: Path = MANIFEST_DIRECTORY,
+        custom_folders: Callable[[], Sequence[Path]] = tuple,
     ) -> None:
-        """Use the manifests in `directory`, and those in the folders that `own` returns."""
+        """Use the manifests in `directory`, and those in what `custom_folders` returns."""
         self.directory = directory
-        self._custom_folders = own
+        self._custom_folders = custom_folders
         self._family_by_name: dict[str, Family] = {}
 
     @classmethod
@@ -43,7 +45,7 @@ class Knowledge:
 
         A mistake in those stops only what asks about them.
         """
-        return cls(own=lambda: Settings.read(host).manifest_folders())
+        return cls(custom_folders=lambda: Settings.read(host).manifest_folders())
 
     @cached_property
     def _manifests(self) -> list[Manifest]:

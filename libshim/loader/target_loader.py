@@ -92,12 +92,12 @@ class Loader:
         versioned = [name for name in self._ld_cache() if name.startswith(prefixes)]
         return list(dict.fromkeys([*names, *versioned]))
 
-    def new_process(self, *, counts_symbols: bool = False) -> SimulatedProcess:
+    def new_process(self, *, checks_all_symbols: bool = False) -> SimulatedProcess:
         """Return an empty process, or for an environment one that runs its Python."""
         process = self._empty_process()
         if self.target.interpreter:
             process.start(self.target.interpreter.program)
-        process.checks_all_symbols = counts_symbols
+        process.checks_all_symbols = checks_all_symbols
         return process
 
     def find_system_library(self, name: str) -> LoadedFile | None:

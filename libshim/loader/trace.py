@@ -73,7 +73,7 @@ class _Tracer:
 
         A stack's own binaries were linked together, and their tables take seconds to read.
         """
-        return self.loader.new_process(counts_symbols=not self.consumer.stack)
+        return self.loader.new_process(checks_all_symbols=not self.consumer.stack)
 
     def _add_dll_folders(self, process: SimulatedProcess) -> None:
         """Add the folders that the consumer's own code adds on Windows."""

@@ -292,7 +292,7 @@ class PackageInspection:
         if not self._root_binaries:
             return failures
         for view in self.loader.shell_and_login_views():
-            process = view.new_process(counts_symbols=True)
+            process = view.new_process(checks_all_symbols=True)
             for library in preloaded:
                 process.open(str(library))
             for file in self._root_binaries:

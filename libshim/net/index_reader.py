@@ -20,9 +20,9 @@ _MAX_RESPONSE_SECONDS = 900
 class IndexFailure(Exception):
     """The failure of an index to be of use. The text holds no credentials."""
 
-    def __init__(self, url: str, problem: str, *, may_pass: bool = False) -> None:
+    def __init__(self, url: str, problem: str, *, is_transient: bool = False) -> None:
         super().__init__(f"`{redact(url)}`{public_channel_suffix(url)} {redact_in_text(problem)}")
-        self.is_transient = may_pass
+        self.is_transient = is_transient
 
 
 class InvalidIndexResponse(Exception):
@@ -54,7 +54,7 @@ class IndexReader:
         except RequestFailed as failure:
             if failure.status in (404, 410):
                 return None
-            raise IndexFailure(url, str(failure), may_pass=failure.is_transient) from None
+            raise IndexFailure(url, str(failure), is_transient=failure.is_transient) from None
 
     def exists(self, url: str) -> bool:
         """Say whether a server has a page.

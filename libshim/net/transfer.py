@@ -48,14 +48,14 @@ class Transfer:
         path: Path,
         network: Network,
         progress: Progress,
-        patience: RetryPolicy,
+        retry_policy: RetryPolicy,
         stop: threading.Event,
     ) -> None:
         self._download = download
         self._path = path
         self._network = network
         self._progress = progress
-        self._retry_policy = patience
+        self._retry_policy = retry_policy
         self._stop = stop
         self._digest = hashlib.sha256()
         self._state_changed = threading.Condition()

@@ -72,14 +72,14 @@ def find_exportable_general_links(
 
 
 def find_own_copies_to_preload(
-    guest: ConsumerPlan, consumer: Consumer, host: ConsumerPlan, loader: Loader
+    later_plan: ConsumerPlan, consumer: Consumer, earlier_plan: ConsumerPlan, loader: Loader
 ) -> list[Path]:
-    """Return the files that `guest` must open by path if `host`'s links have taken their names.
+    """Return the files that a consumer must open by path if an earlier import took their names.
 
     Each comes after the files that it links. Opened globally, they are where the symbols of
-    `consumer`, whose plan `guest` is, will bind.
+    `consumer`, whose plan is `later_plan`, will bind.
     """
-    own_files = guest.loads
+    own_files = later_plan.loads
     to_preload: dict[str, Path] = {}
 
     def add_after_dependencies(name: str, dependents: tuple[str, ...]) -> None:
@@ -91,7 +91,7 @@ def find_own_copies_to_preload(
                 add_after_dependencies(needed, (*dependents, name))
             to_preload[name] = own_files[name]
 
-    for name, link in host.links.items():
+    for name, link in earlier_plan.links.items():
         is_contested = name in own_files and not is_same_file(own_files[name], link.file)
         if is_contested and can_keep_own_copy(consumer, name, loader.knowledge):
             add_after_dependencies(name, ())

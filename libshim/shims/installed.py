@@ -204,12 +204,12 @@ class Shim:
             return "its import hook was removed or damaged"
         return None
 
-    def preloads_own_copies(self, host: Consumer, guest: Consumer) -> bool:
-        """Say whether `guest`, imported after `host`, is given its own copies of what it links."""
-        section = self.find_section(host.name)
+    def preloads_own_copies(self, earlier: Consumer, later: Consumer) -> bool:
+        """Say whether `later`, imported after `earlier`, gets its own copies of what it links."""
+        section = self.find_section(earlier.name)
         if not (section and self.is_hook_working()):
             return False
-        return guest.location.name in self._check_section(section).conflicting_modules
+        return later.location.name in self._check_section(section).conflicting_modules
 
     def hook_for(self, consumer: Consumer) -> SimulatedHook:
         """Return what the import hook does for a consumer, for the loader model."""

@@ -25,7 +25,7 @@ class Placement:
     root: Path
     hook_folder: Path | None  # None where no import hook can be installed.
     is_in_environment: bool
-    # The name of the pointer of the trial that this process follows, if any. See `staging.Trial`.
+    # The name of the pointer of the trial that this process follows, if any. See `trial.Trial`.
     trial_pointer_name: str | None = None
 
     @property

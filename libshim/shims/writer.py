@@ -1,7 +1,7 @@
 """Stages, commits and removes shims. A commit or a removal is one change to the pointer.
 
 A staged generation is written, but not yet named by a pointer, so no ordinary import gets it. That
-is not a fix on trial (`staging.Trial`), which is committed here like any other, but to a pointer
+is not a fix on trial (`trial.Trial`), which is committed here like any other, but to a pointer
 that only the command after `fix --` follows.
 """
 

@@ -95,7 +95,7 @@ class Store:
         network: "Network",
         progress: Progress,
         *,
-        patience: "RetryPolicy | None" = None,
+        retry_policy: "RetryPolicy | None" = None,
     ) -> list[StoreEntry]:
         """Download packages, and return an entry for each family asked for that they hold."""
         if not downloads:
@@ -103,7 +103,7 @@ class Store:
         from libshim.store.fetching import PackageFetcher
 
         with self._open_for_writing():
-            fetcher = PackageFetcher(self._layout, system, network, progress, patience)
+            fetcher = PackageFetcher(self._layout, system, network, progress, retry_policy)
             return fetcher.run(downloads)
 
     def unpack(

@@ -2,8 +2,8 @@
 
 import io
 
-from libshim.commands.check import check_command
-from libshim.commands.fix import fix_command
+from libshim.commands.check import check_by_running
+from libshim.commands.fix import fix_by_running
 from libshim.repair.mode import RepairMode
 from libshim.repair.watch.command import Command
 from tests.support.toy_packages import write
@@ -55,11 +55,11 @@ class Session:
 
     def fix(self, **flags):
         request = self.world.request(**{"search": [self.libraries], **flags})
-        self.outcome = fix_command(request, self._command(), RepairMode(offline=True))
+        self.outcome = fix_by_running(request, self._command(), RepairMode(offline=True))
         return self.outcome.report
 
     def check(self):
-        return check_command(self.world.request(), self._command()).report
+        return check_by_running(self.world.request(), self._command()).report
 
     def _command(self):
         self.output = io.BytesIO()

@@ -43,10 +43,10 @@ def server(tmp_path):
 def indexes(tmp_path, server):
     """Whatever a test leaves unset can only lead to the loopback server, as a proxy."""
 
-    def indexes(kind, mirrors=None, patience=QUICK, **variables):
+    def indexes(kind, mirrors=None, retry_policy=QUICK, **variables):
         guard = {"all_proxy": server.url, "no_proxy": "127.0.0.1"}
         host = replace(isolated_host(tmp_path, **guard, **variables), root=tmp_path)
-        reader = IndexReader(Network(host), patience)
+        reader = IndexReader(Network(host), retry_policy)
         return kind(Platform("linux", "x86_64"), host, mirrors or Mirrors(), reader)
 
     return indexes
@@ -321,12 +321,12 @@ def test_credentials_are_used_but_never_shown(ask, server):
     ],
 )
 def test_a_failing_index_is_reported(ask, tmp_path, wish, fault, words):
-    patience = replace(QUICK, timeout=0.1) if fault == STALL else QUICK
+    retry_policy = replace(QUICK, timeout=0.1) if fault == STALL else QUICK
     with serve(tmp_path / "bad") as bad:
         bad.fault = lambda path: fault
         url = bad.url.replace("//", "//me:hunter2@") + "/t/hunter2/x"
         with pytest.raises(IndexFailure) as caught:
-            ask(wish, Mirrors((url,), (url,)), patience)
+            ask(wish, Mirrors((url,), (url,)), retry_policy)
         assert words in str(caught.value)
         assert "hunter2" not in str(caught.value)
         assert max(map(bad.paths().count, bad.paths())) <= 2

@@ -21,7 +21,7 @@ FAMILY = 'family = [{{ id = "x", title = "X", {} }}]'
 
 
 def knowing(*folders):
-    return Knowledge(own=lambda: folders)
+    return Knowledge(custom_folders=lambda: folders)
 
 
 def test_the_guides_example_is_all_that_an_in_house_package_needs(world):

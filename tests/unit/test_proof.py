@@ -147,6 +147,7 @@ def test_verify_imports_any_package(world):
     assert stages() == ({"audio": "ok"}, True)
     assert stages("--package", "plain") == ({"plain": "ok"}, True)
     assert world.cli("verify", world.env, "--package", "absent").returncode == 2
+    assert world.cli("verify", world.env, "--package", "").returncode == 2
 
 
 def test_verify_ends_with_the_one_hint_that_check_gives(world):

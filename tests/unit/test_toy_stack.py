@@ -32,7 +32,7 @@ def compiler(folder, version):
 @pytest.fixture
 def world(world):
     toy_packages.write(world.directory, {"manifests/widget.toml": STACK})
-    world.knowledge = Knowledge(own=lambda: [world.directory / "manifests"])
+    world.knowledge = Knowledge(custom_folders=lambda: [world.directory / "manifests"])
     toy_packages.write(world.site / "widget", {"__init__.py": PACKAGE})
     world.add_distribution("widget", "1.0")
     gears(world.home / "a", 3)

@@ -42,13 +42,13 @@ class Scene:
     def fail(self, *faults, forever=False):
         self.server.fail(self.path.name, *faults, forever=forever)
 
-    def fetch(self, *others, progress=NULL_PROGRESS, **patience):
+    def fetch(self, *others, progress=NULL_PROGRESS, **retry_policy):
         return self.store.fetch(
             [self.download, *others],
             "linux",
             self.network,
             progress,
-            patience=replace(HASTY, **patience),
+            retry_policy=replace(HASTY, **retry_policy),
         )
 
     def succeeds(self, **options):

@@ -41,24 +41,24 @@ _MISMATCH_STATUSES = (803, 804)
 
 
 def probe_driver(
-    host: Host, platform: Platform, described: HardwareOverrides, *, timeout: float = PROBE_TIMEOUT
+    host: Host, platform: Platform, overrides: HardwareOverrides, *, timeout: float = PROBE_TIMEOUT
 ) -> Driver:
-    """Return this machine's driver and GPUs, overridden by whatever the user described."""
-    knowledge = described.knowledge
+    """Return this machine's driver and GPUs, except where the user has described others."""
+    knowledge = overrides.knowledge
     if host.system == platform.system:
         local_platform = Platform(platform.system, host.machine)
         driver = _probe_local_driver(host, local_platform, knowledge, timeout)
     else:
         driver = Driver(knowledge, platform.system, problems=(_other_system_finding(platform),))
-    if described.driver:
+    if overrides.driver:
         # This machine's driver no longer matters, but a job inherits the search path.
         driver = replace(
             driver,
-            max_cuda_version=knowledge.drivers.newest_cuda_for(described.driver_version()),
-            version=described.driver.strip(),
+            max_cuda_version=knowledge.drivers.newest_cuda_for(overrides.driver_version()),
+            version=overrides.driver.strip(),
             problems=_stub_problems(driver),
         )
-    return replace(driver, capabilities=described.compute_capabilities() or driver.capabilities)
+    return replace(driver, capabilities=overrides.compute_capabilities() or driver.capabilities)
 
 
 def _probe_local_driver(

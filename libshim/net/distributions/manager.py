@@ -31,8 +31,8 @@ _EXCLUDED_VARIABLES = re.compile(r"LD_.*|PYTHON.*|LANGUAGE")
 class PackageManagerFailed(Exception):
     """A failure of apt or dnf. The text is the manager's own, and holds no credentials."""
 
-    def __init__(self, complaint: str) -> None:
-        super().__init__(redact_in_text(complaint))
+    def __init__(self, message: str) -> None:
+        super().__init__(redact_in_text(message))
 
 
 class _CatalogueCache(msgspec.Struct):

@@ -32,7 +32,7 @@ from libshim.repair.watch.misses import (
     merge_misses,
     widen_scope,
 )
-from libshim.shims.staging import Trial
+from libshim.shims.trial import Trial
 
 _MAX_FIXES = 20
 

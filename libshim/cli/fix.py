@@ -77,7 +77,7 @@ def main(
     With `-- CMD...` at the end, it runs that command, provides what it failed to load, and runs
     it again until it succeeds.
     """
-    from libshim.commands.fix import fix, fix_by_running, fix_from_file
+    from libshim.commands.fix import fix, fix_from_file
     from libshim.repair.mode import RepairMode
 
     request = build_request(context)
@@ -94,6 +94,8 @@ def main(
         if from_file is not None:
             outcome = fix_from_file(request, from_file, mode)
         elif command:
+            from libshim.commands.fix_by_running import fix_by_running
+
             outcome = fix_by_running(request, command, mode)
         else:
             outcome = fix(request, mode)

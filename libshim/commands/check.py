@@ -1,13 +1,14 @@
 """`check`: what is needed, where each name resolves, and what is wrong."""
 
+from typing import TYPE_CHECKING
+
 from libshim.repair.engine import check_target
 from libshim.repair.outcome import Outcome
 from libshim.repair.request import Request
 from libshim.repair.target_state import read_target_state
-from libshim.repair.watch.command import Command, watch_command
-from libshim.repair.watch.findings import add_command_findings
-from libshim.repair.watch.misses import add_blamed_needs
-from libshim.repair.watch.target import infer_target
+
+if TYPE_CHECKING:
+    from libshim.repair.watch.command import Command
 
 
 def check(request: Request) -> Outcome:
@@ -15,8 +16,13 @@ def check(request: Request) -> Outcome:
     return check_target(read_target_state(request))
 
 
-def check_by_running(request: Request, command: Command) -> Outcome:
+def check_by_running(request: Request, command: "Command") -> Outcome:
     """Run a command once, and report on its target with what it failed to load."""
+    from libshim.repair.watch.command import watch_command
+    from libshim.repair.watch.findings import add_command_findings
+    from libshim.repair.watch.misses import add_blamed_needs
+    from libshim.repair.watch.target import infer_target
+
     request = infer_target(request, command.words[0])
     with command.foreground(request.host) as foreground:
         run = watch_command(command, foreground, request, request.locate())

@@ -141,7 +141,8 @@ def _scan_folder(
 ) -> tuple[list[str], dict[str, bool]]:
     """Return the names of a folder's files, and of its subfolders with whether each is a link.
 
-    A link to a folder counts as a file, unless its name matches `followed`.
+    A link to a folder counts as a file, unless its name matches `followed`. The listing stops at
+    the deadline. Raise `OSError` if the folder cannot be read.
     """
     files: list[str] = []
     subfolders: dict[str, bool] = {}

@@ -1,16 +1,27 @@
 """The repair loop. Every `fix` runs it, and nothing else plans twice.
 
-    target -> needs -> plan -> consent -> fetch -> stage -> check -> commit
-                        ^                                     |
-                        +---- a rejection, or a new need -----+
+    needs -> plan -> review -> consent -> fetch -> stage -> check -> commit -> run the command
+              ^                                                                       |
+              +------------- a rejection or a new need, from any step ----------------+
 
-A plan goes through the steps in order. A step returns None to let it pass, or `Feedback` to send
-it back, and the next plan takes that feedback into account. A fetch sends it back too, since only
-real files are staged. The loop ends because each turn rules something out, brings in a package or
-widens the search, and because imports and commands are tried only so many times.
+A plan goes through the steps in order. Each step does one of three things:
+
+- It returns None, and the plan goes on.
+- It returns `Feedback`, and a new plan is made that takes it into account. Feedback may rule out
+  files, or all downloads, or a whole consumer, which is then left as it is while the others are
+  fixed. A successful fetch gives feedback too, since only real files can be staged.
+- It raises, and the fix ends with the target unchanged. `StopRepair` carries the report to show.
+  `LibshimError` is for a failure that leaves nothing worth doing.
+
+A plan need not be whole to be committed. A framework or a program gets what can be had, an
+ordinary package gets all of its libraries or none, and the report names what is still lacking.
+
+The loop ends because each turn rules something out, brings in a package or widens the search, and
+because imports and commands are tried only so many times.
 """
 
 from collections.abc import Callable
+from typing import TYPE_CHECKING
 
 from libshim.diagnosis.python_version import is_empty_after_python_change, python_version_findings
 from libshim.model.plan import Plan
@@ -26,16 +37,18 @@ from libshim.repair.consent import ask_consent
 from libshim.repair.feedback import Feedback, StopRepair
 from libshim.repair.fetch import download_packages, list_downloads, unpack_archives
 from libshim.repair.findings import diagnose
-from libshim.repair.install import build_receipt, finish_commit, needs_writing
+from libshim.repair.install import build_receipt, needs_writing, register_fix
 from libshim.repair.mode import RepairMode
 from libshim.repair.outcome import Outcome
 from libshim.repair.pins import PinSet
 from libshim.repair.search import widen_search
 from libshim.repair.state import RepairState, Setbacks
 from libshim.repair.target_state import TargetState
-from libshim.repair.watch.rounds import CommandCheck
 from libshim.shims import writer
 from libshim.shims.placement import choose_writable_placement
+
+if TYPE_CHECKING:
+    from libshim.repair.watch.rounds import CommandCheck
 
 QUICK_WALK_SECONDS = 0.4  # How long `check` searches the home folder.
 
@@ -45,21 +58,23 @@ def repair(
     mode: RepairMode,
     *,
     pins: PinSet | None = None,
-    command: CommandCheck | None = None,
+    command: "CommandCheck | None" = None,
 ) -> Outcome:
-    """Fix a target, and return what was done or why nothing could be.
+    """Fix a target, and return the report. Raise `LibshimError` if a failure ends the fix.
 
-    `pins` are the files of a lock or a bundle, which the plan has to use. `command` is the one
-    after `--`, which has failed once. The caller holds the target's lock, unless it is a dry run.
+    `pins` are the files of a lock file or a bundle. The plan has to use them, and to cure every
+    consumer or none. `command` is the one after `--`, which has already failed once.
+
+    Unless it is a dry run, the caller keeps any other libshim away from the target meanwhile.
     """
     if _has_changed_python(target_state):
-        # Another machine may still run the earlier Python, with its fix.
+        # There is nothing to fix, and the old fix stays for machines that still have that Python.
         return check_target(target_state)
     try:
         first_feedback = None
-        if command:
+        if command:  # Its failed run gives the first needs.
             first_feedback = command.start_round()
-        elif not pins:
+        elif not pins:  # An import tells whether libraries that look optional really are.
             first_feedback = confirm_optional_needs(target_state)
         if first_feedback and first_feedback.needs is not None:
             target_state = target_state.with_discovered_needs(first_feedback.needs)
@@ -82,7 +97,7 @@ def plan_until_accepted(state: RepairState, try_plan: Callable[[Plan], Feedback 
 class _Repair:
     """The steps of one fix."""
 
-    def __init__(self, state: RepairState, command: CommandCheck | None) -> None:
+    def __init__(self, state: RepairState, command: "CommandCheck | None") -> None:
         self._state = state
         self._command = command
         self._imports = ImportCheck(state)
@@ -94,7 +109,7 @@ class _Repair:
         """Run the loop, and return the report on the plan that passed."""
         plan_until_accepted(self._state, self._try_plan)
         assert self._outcome
-        if self._command:
+        if self._command:  # So far, only the command has had the fix.
             return self._command.keep_fix(self._outcome)
         return self._outcome
 
@@ -116,18 +131,17 @@ class _Repair:
         # Of the libraries that a command has missed, the plan shows which can be had.
         if not feedback and self._command:
             feedback = self._command.review_plan(plan, self._state)
-        if not feedback:
+        if not feedback:  # A pinned file that cannot be had is an error.
             require_pinned_files(plan, self._state)
         return feedback
 
     def _consent_and_fetch(self, plan: Plan) -> Feedback | None:
-        """Bring the plan's packages into the store, asking first if any must be downloaded.
-
-        A dry run stops here, with the plan as its report.
-        """
+        """Bring the plan's packages into the store, asking first if any must be downloaded."""
         state = self._state
+        # Archives that lie on this machine, such as a cuDNN tarball, need no consent.
         if not state.mode.dry_run and any(plan.choices_with_form("archive")):
             return unpack_archives(plan, state)
+        # A package index that could not be read counts as a failed download.
         if feedback := check_index_lookups(plan, state):
             return feedback
         downloads = list_downloads(plan, state)
@@ -136,31 +150,40 @@ class _Repair:
             raise StopRepair(describe_proposal(plan, downloads, state))
         if not downloads:
             return None
-        refusal = ask_consent(plan, downloads, state)
-        return refusal or download_packages(plan, downloads, state)
+        # Without a yes, optional downloads are dropped. A required one stops the fix, except that
+        # with nobody to ask, the consumers that need no download are still fixed.
+        if refusal := ask_consent(plan, downloads, state):
+            return refusal
+        # If this fails, no other package is tried. Optional downloads are dropped. A consumer that
+        # requires one is left as it is, and it is an error if no other has anything to gain.
+        return download_packages(plan, downloads, state)
 
     def _stage_check_and_commit(self, plan: Plan) -> Feedback | None:
         """Write a new generation, try it in child processes, and only then put it in use.
 
         Leaving the `with` block without a commit discards the generation, so the target stays as
-        it was. With a command, the commit goes to a trial pointer that only the command follows.
+        it was. With a command, the commit is on trial: only that command sees it.
         """
         target_state = self._state.target_state
         host = target_state.request.host
         receipt = build_receipt(plan, self._state, self._place)
         changed = False
-        if needs_writing(receipt, self._place, target_state):
+        if needs_writing(receipt, self._place, target_state):  # A healthy target gets no shim.
             with writer.stage(self._place, receipt) as staged:
                 if feedback := self._check_staged(plan, staged):
                     return feedback
                 changed = writer.commit(staged, host)
-            changed |= finish_commit(self._place, target_state)
+            changed |= register_fix(self._place, target_state)
         self._outcome = describe_result(plan, receipt, self._place, self._state, changed=changed)
         return None
 
     def _check_staged(self, plan: Plan, staged: writer.StagedGeneration) -> Feedback | None:
-        """Load each staged library, and then import each package that was broken."""
-        if staged.is_in_use:
+        """Load each staged library, and then import each package that was broken.
+
+        A library that does not load is ruled out. After a failed import, plans with other files
+        are tried, and when none is left, that package is left as it is.
+        """
+        if staged.is_in_use:  # The plan comes to the very fix that is in place.
             return None
         if feedback := check_libraries_load(plan, staged, self._state):
             return feedback
@@ -169,7 +192,12 @@ class _Repair:
         return self._imports.import_packages(plan, staged)
 
     def _run_command(self) -> Feedback | None:
-        """Run the user's command, if there is one, with the fix on trial."""
+        """Run the user's command, if there is one, with the fix on trial.
+
+        The fix passes if the command succeeds, is stopped by a signal as a server is, or cannot be
+        run again. If it fails, what it missed becomes new needs. When nothing is left to try, the
+        fix is taken back and the repair stops.
+        """
         if not self._command:
             return None
         assert self._outcome

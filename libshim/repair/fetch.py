@@ -33,7 +33,7 @@ def list_downloads(plan: Plan, state: RepairState) -> list[Download]:
 
 
 def download_packages(plan: Plan, downloads: Sequence[Download], state: RepairState) -> Feedback:
-    """Download a plan's packages. A failure rejects only the consumers that it concerns."""
+    """Download a plan's packages. A failure rejects a consumer that requires a download."""
     try:
         return Feedback([_download(plan, downloads, state)])
     except LibshimError as error:

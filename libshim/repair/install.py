@@ -48,8 +48,8 @@ def needs_writing(receipt: Receipt, place: Placement, target_state: TargetState)
     return not existing.issuperset(installed_links(place, receipt))
 
 
-def finish_commit(place: Placement, target_state: TargetState) -> bool:
-    """Register a new fix, and say whether it has retired one on the user's side."""
+def register_fix(place: Placement, target_state: TargetState) -> bool:
+    """Add a committed fix to the registry. Say whether it replaced one outside the target."""
     host = target_state.request.host
     shim = target_state.shim
     is_for_everyone = place.is_in_environment and not place.trial_pointer_name

@@ -7,7 +7,7 @@ from libshim.resolve.rules import CandidateRules
 
 
 def local_sort_key(candidate: Candidate, rules: CandidateRules) -> tuple[bool, bool]:
-    """Return a key that puts first the files nearest to what the build was made with."""
+    """Return a key that puts first the version that the build pins, then its toolkit's release."""
     consumer = rules.consumer
     declared = consumer.declared.get(candidate.family, "")
     is_pinned_version = (

@@ -226,7 +226,7 @@ class SectionBuilder:
         return [link for name, link in self._candidates.items() if name in requested]
 
     def _defers_to_system(self) -> bool:
-        """Say whether the links are a distribution's, and so give way to a system's own."""
+        """Say whether the links give way to a system's own: replaceable, and a distribution's."""
         is_from_distro = all(link.is_distro_package for link in self._requested_candidates())
         return self._can_system_replace_links and is_from_distro
 

@@ -3,7 +3,7 @@
 import io
 
 from libshim.commands.check import check_by_running
-from libshim.commands.fix import fix_by_running
+from libshim.commands.fix_by_running import fix_by_running
 from libshim.repair.mode import RepairMode
 from libshim.repair.watch.command import Command
 from tests.support.toy_packages import write

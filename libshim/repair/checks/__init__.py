@@ -1,1 +1,5 @@
-"""The checks of the repair loop. Each returns `Feedback`, or None if the plan may go on."""
+"""The checks of the repair loop.
+
+Each returns `Feedback`, or None if the plan may go on. One named `require_...` raises instead,
+since no other plan could do better.
+"""

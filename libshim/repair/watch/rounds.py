@@ -2,8 +2,8 @@
 
 Each round goes through the repair loop. It begins with a plan for all that the last run missed,
 which shows what can be had. It then picks the libraries to add, and runs the command with those.
-The fix stays on trial, where only the command sees it, until the command has succeeded or somebody
-has stopped it, as one stops a server.
+The fix stays on trial, where only the command sees it, until the command has succeeded, somebody
+has stopped it as one stops a server, or it cannot be run again.
 """
 
 from collections.abc import Iterable, Sequence

@@ -57,7 +57,7 @@ class Settings:
 
     @classmethod
     def read(cls, host: Host) -> "Settings":
-        """Read the variables and the files. Raise `InputError` if a file cannot be used."""
+        """Read the variables and the files. Raise `InputError` if one cannot be used."""
         variables = _read_environment(host)
         layers = [variables]
         origins = {key: f"`{_variable_name(key)}`" for key in variables}
@@ -148,7 +148,7 @@ def _variable_name(key: str) -> str:
 def _read_environment(host: Host) -> _Layer:
     """Return the settings in `LIBSHIM_*` variables. An empty variable sets nothing."""
     layer: _Layer = {}
-    for key in ("conda_channels", "python_indexes", "distribution", "driver", "compute_capability"):
+    for key in ("conda_channels", "python_indexes", "driver", "compute_capability"):
         if words := host.variables.get(_variable_name(key), "").split():
             layer[key] = tuple(words)
     for key in ("search", "manifests"):
@@ -156,7 +156,21 @@ def _read_environment(host: Host) -> _Layer:
             layer[key] = tuple(map(str, paths))
     if store := host.variables.get("LIBSHIM_STORE"):
         layer["store"] = (str(host.absolute_path(store)),)
+    if distribution := host.variables.get("LIBSHIM_DISTRIBUTION", "").strip():
+        layer["distribution"] = (_parse_distribution_variable(distribution),)
     return layer
+
+
+def _parse_distribution_variable(text: str) -> str:
+    """Return `on` or `off`. Raise `InputError` for other text, which must not pass for `on`."""
+    if text.lower() not in ("on", "off"):
+        raise InputError(
+            "bad-configuration",
+            "cannot use `LIBSHIM_DISTRIBUTION`",
+            cause=f"its value is `{text}`",
+            hint="set it to `on` or `off`.",
+        )
+    return text.lower()
 
 
 def _read_config_file(path: Path, host: Host) -> _Layer:

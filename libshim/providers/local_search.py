@@ -58,6 +58,7 @@ class LocalSearch:
         self._system = self._loader.target.platform.system
         self._places = self._knowledge.places[self._system]
         self._seen_folders: set[Path] = set()
+        self._trusted_folders: set[Path] = set()
         self.search_gaps: list[SearchGap] = []
 
     def create_providers(
@@ -105,9 +106,15 @@ class LocalSearch:
     def _take_unseen_folders(
         self, paths: Iterable[Path], origin: str, *, is_trusted: bool = True
     ) -> list[SearchFolder]:
-        """Return the folders among `paths` that no provider has yet, and mark them as seen."""
-        unseen = [path for path in dict.fromkeys(paths) if path not in self._seen_folders]
+        """Return the folders among `paths` that no provider has yet, and mark them as seen.
+
+        A folder that was listed as untrusted is listed again when there is a reason to trust it.
+        """
+        seen = self._trusted_folders if is_trusted else self._seen_folders
+        unseen = [path for path in dict.fromkeys(paths) if path not in seen]
         self._seen_folders.update(unseen)
+        if is_trusted:
+            self._trusted_folders.update(unseen)
         return [SearchFolder(path, origin, is_trusted) for path in unseen]
 
     def _toolkit_folders(

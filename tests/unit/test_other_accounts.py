@@ -69,6 +69,14 @@ def test_naming_a_file_does_not_trust_what_lies_beside_it(world):
     assert chosen["libcufft.so.10"] == str(world.home / "cuda")
 
 
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_named_folder_is_trusted_even_if_a_file_in_it_is_named_too(world, order):
+    shared = cudnn(toolkit(world.directory / "shared", "10.1"), "7.6.5")
+    shared.chmod(0o777)
+    report = world.fix(search=[shared / "libcudnn.so.7", shared][::order], dry_run=True)
+    assert {os.path.dirname(link.source) for link in report.links} == {str(shared)}
+
+
 def test_an_archive_that_is_passed_over_is_mentioned(world):
     files = {"lib/libcudnn.so.7.6.5": toy("libcudnn.so.7")}
     archive = archives.conda_package(world.home, "cudnn", "7.6.5", files)

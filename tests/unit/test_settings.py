@@ -120,6 +120,21 @@ def test_a_bad_value_is_blamed_on_the_file_or_variable_that_set_it(tmp_path):
     assert "--compute-capability" not in caught.value.hint
 
 
+@pytest.mark.parametrize(("value", "is_on"), [("off", False), ("OFF", False), ("On", True)])
+def test_the_distribution_variable_is_read_in_any_case(tmp_path, value, is_on):
+    host = isolated_host(tmp_path, LIBSHIM_DISTRIBUTION=value)
+    assert Settings.read(host).distribution is is_on
+
+
+@pytest.mark.parametrize("value", ["0", "false", "of", "off on"])
+def test_another_value_of_the_distribution_variable_is_not_taken_for_on(tmp_path, value):
+    host = isolated_host(tmp_path, LIBSHIM_DISTRIBUTION=value)
+    with pytest.raises(InputError, match="`LIBSHIM_DISTRIBUTION`") as caught:
+        Settings.read(host)
+    assert f"`{value}`" in caught.value.cause
+    assert "`off`" in caught.value.hint
+
+
 def test_a_flag_replaces_a_bad_setting(world):
     world.install_tensorflow("2.2.0")
     configure(world.host.site_config_directory, 'driver = "12.2"')

@@ -14,7 +14,7 @@ from libshim.store import Store
 
 
 def shim_access_findings(shim: Shim, fix_command: str) -> Iterator[Finding]:
-    """Yield warnings for a shim's files that may be pruned, or that other accounts cannot read."""
+    """Yield warnings if `store prune` may remove a shim's files, or others cannot read them."""
     if _is_missing_store_claim(shim):
         yield Finding(
             "stale-shim",

@@ -108,6 +108,7 @@ class WindowsSearch:
         return bool(self.system_folders)
 
     def name_key(self, name: str) -> str:
+        """Return a name in lower case, with `.dll` added where Windows would add it."""
         return _dll_file_name(name).lower()
 
     def loaded_names(self, loaded: LoadedFile) -> tuple[str, ...]:

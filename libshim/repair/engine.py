@@ -4,6 +4,10 @@
               ^                                                                       |
               +------------- a rejection or a new need, from any step ----------------+
 
+The target is the environment or program to fix, and a consumer is one package or program in it.
+Fetched packages are kept in the store. A generation is one version of the target's folder of
+links, with a receipt that lists them. The shim is all that a fix writes into the target.
+
 A plan goes through the steps in order. Each step does one of three things:
 
 - It returns None, and the plan goes on.

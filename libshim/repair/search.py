@@ -7,7 +7,11 @@ from libshim.repair.state import RepairState, SearchStage
 
 
 def widen_search(plan: Plan, state: RepairState) -> Feedback | None:
-    """Move the search on to its next stage, or return None if the plan was made in the last."""
+    """Move the search on to its next stage, or return None if the plan was made in the last.
+
+    Before downloads are allowed, the user is asked about files that were found but not trusted.
+    If nothing calls for a package index, the search ends early and optional downloads are dropped.
+    """
     if state.search_stage is SearchStage.LOCAL:
         untrusted = _find_untrusted_files(plan)
         if untrusted and state.mode.trust and state.mode.trust(untrusted):

@@ -1,11 +1,12 @@
 """Any general-purpose library that a conda channel has, with no row in the manifests."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from libshim.model.need import Need
 from libshim.model.package import Download, Package
+from libshim.model.pins import LockedPackage
 from libshim.model.plan import Candidate, Objection, Rank
 from libshim.net.conda import dependency_specs, matches_version_spec
 from libshim.net.conda_contents import CondaPackageContents, guess_package_names
@@ -21,11 +22,15 @@ _IGNORED_DEPENDENCY_PREFIXES = ("_", "python", "pypy", "perl", "r-base", "sysroo
 
 @dataclass(eq=False)
 class CondaSearchProvider(Provider):
-    """A provider that guesses a library's conda package from its name, and looks inside."""
+    """A provider that guesses a library's conda package from its name, and looks inside.
+
+    Where a lock names the package, nothing is guessed, and the locked release is offered.
+    """
 
     # The same channels, asked about the packages that the manifests name.
     index_provider: IndexProvider
     contents: CondaPackageContents
+    locked: Mapping[str, Sequence[LockedPackage]]  # By the name of a library that they hold.
     rank = Rank.DOWNLOAD
     # By `Candidate.source`.
     _downloads_by_source: dict[str, list[Download]] = field(default_factory=dict)
@@ -35,18 +40,25 @@ class CondaSearchProvider(Provider):
         loader = self.index_provider.loader
         if loader.knowledge.family_of(need.name).kind != "general":
             return
-        if loader.knowledge.rows_providing(need.name, (), loader.target.platform):
+        rows = loader.knowledge.rows_providing(need.name, (), loader.target.platform)
+        known_packages = {row.name for row in rows}  # `index_provider` offers all their releases.
+        locked = [
+            each for each in self.locked.get(need.name, ()) if each.name not in known_packages
+        ]
+        if known_packages and not locked:
             return
         for channel in self.index_provider.indexes:
             try:
-                downloads = self._find_downloads(need, channel)
+                if locked:
+                    found = self._find_locked_packages(locked, channel)
+                else:
+                    found = self._find_likely_package(need, channel)
+                candidates = [self._offer_file(need, name, file, channel) for name, file in found]
             except IndexFailure as failure:
                 yield Objection("download-failed", str(failure))
                 continue
-            if downloads:
-                candidate = self._make_candidate(need, downloads[0])
-                self._downloads_by_source[candidate.source] = downloads
-                yield candidate
+            if candidates:
+                yield from candidates
                 return
         tried = ", ".join(f"`{package}`" for package in guess_package_names(need.name))
         yield Objection("missing-library", f"no conda package of a likely name has it ({tried})")
@@ -76,23 +88,43 @@ class CondaSearchProvider(Provider):
             objection=objection,
         )
 
-    def _find_downloads(self, need: Need, channel: PackageIndex) -> list[Download]:
-        """Return the package that has the library, then its dependencies that hold libraries."""
+    def _find_locked_packages(
+        self, locked: Sequence[LockedPackage], channel: PackageIndex
+    ) -> list[tuple[str, IndexFile]]:
+        """Return the name and the file of each locked package that a channel still has."""
+        found = []
+        for package in locked:
+            for file in self._usable_releases(channel, package.name):
+                if file.version == package.version and package.filename in (None, file.filename):
+                    found.append((package.name, file))
+        return found
+
+    def _find_likely_package(
+        self, need: Need, channel: PackageIndex
+    ) -> list[tuple[str, IndexFile]]:
+        """Return the first likely package that has the library, if any, with its newest file."""
         for package in guess_package_names(need.name):
             releases = self._usable_releases(channel, package)
             newest = self.contents.find_newest_containing(
                 need.name, releases, need.accepts_any_version
             )
-            if not newest:
-                continue
-            files = {package: newest}
-            self._add_dependencies(newest, channel, files)
-            downloads = []
-            for name, file in files.items():
-                if self.contents.list_libraries(file):
-                    downloads.append(self._make_download(name, file))
-            return downloads
+            if newest:
+                return [(package, newest)]
         return []
+
+    def _offer_file(
+        self, need: Need, package: str, file: IndexFile, channel: PackageIndex
+    ) -> Candidate:
+        """Return a package's candidate, and record its download with those of its dependencies."""
+        files = {package: file}
+        self._add_dependencies(file, channel, files)
+        downloads = []
+        for name, each in files.items():
+            if each is file or self.contents.list_libraries(each):
+                downloads.append(self._make_download(name, each))
+        candidate = self._make_candidate(need, downloads[0])
+        self._downloads_by_source[candidate.source] = downloads
+        return candidate
 
     def _add_dependencies(
         self, file: IndexFile, channel: PackageIndex, files: dict[str, IndexFile]
@@ -102,17 +134,20 @@ class CondaSearchProvider(Provider):
             if package in files or package.startswith(_IGNORED_DEPENDENCY_PREFIXES):
                 continue
             specs = dependency_specs(file.depends, package)
-            release = self._newest_matching_release(channel, package, specs)
+            release = self._choose_release(channel, package, specs)
             if release and not self._is_main_library_installed(package, release):
                 files[package] = release
                 self._add_dependencies(release, channel, files)
 
-    def _newest_matching_release(
+    def _choose_release(
         self, channel: PackageIndex, package: str, specs: Sequence[str]
     ) -> IndexFile | None:
-        """Return the newest usable file of a package whose version meets all of `specs`."""
+        """Return a package's locked file, or else the newest whose version meets all `specs`."""
+        locked_filenames = {each.filename for group in self.locked.values() for each in group}
         newest = None
         for release in self._usable_releases(channel, package):
+            if release.filename in locked_filenames:
+                return release
             if all(matches_version_spec(release.version, spec) for spec in specs):
                 newest = release
         return newest

@@ -5,7 +5,7 @@ import os
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 
 from libshim.host import Host
@@ -29,7 +29,7 @@ from libshim.providers.walk import (
     glob_real_paths,
     walk_for_libraries,
 )
-from libshim.store import Store
+from libshim.store import Store, StoreEntry
 from libshim.store.archives import is_archive_name
 from libshim.targets import conda
 
@@ -67,11 +67,13 @@ class LocalSearch:
         remembered: Sequence[Path],
         configured: Sequence[Path],
         home_seconds: float,
+        uses_distribution: bool,
     ) -> list[Provider]:
         """Return the providers for this machine, best first.
 
         `named` are this command's `--search` paths, `remembered` are an earlier command's, and
-        `configured` are those in the settings.
+        `configured` are those in the settings. `uses_distribution` lets the store offer what it
+        has from apt or dnf.
         """
         for path in named:
             _require_readable(path)
@@ -86,6 +88,7 @@ class LocalSearch:
         in_named = self._search_paths(named, "`--search`")
         in_remembered = cache(lambda: self._search_paths(remembered, "`--search`"))
         in_configured = cache(lambda: self._search_paths(configured, "the configured search path"))
+        in_store = partial(self._store_entries, uses_distribution)
         return [
             RuntimeLibraryProvider(loader),
             folder_provider(Rank.SEARCH_OPTION, lambda: in_named.folders),
@@ -94,9 +97,7 @@ class LocalSearch:
             ArchiveProvider(Rank.SAVED_SEARCH_OPTION, loader, lambda: in_remembered().archives),
             folder_provider(Rank.TARGET, self._target_folders),
             folder_provider(Rank.DISK, lambda: [*in_configured().folders, *self._system_folders()]),
-            create_store_provider(
-                Rank.DISK, self._provenance, self._store.entries, "libshim's store"
-            ),
+            create_store_provider(Rank.DISK, self._provenance, in_store, "libshim's store"),
             folder_provider(Rank.DISK, self._conda_folders),
             folder_provider(Rank.HOME, lambda: self._home_folders(home_seconds)),
             ArchiveProvider(Rank.DISCOVERED_ARCHIVE, loader, lambda: in_configured().archives),
@@ -200,6 +201,12 @@ class LocalSearch:
         for name, folders in modules.folders.items():
             roots = [*folders, *self._toolkit_roots_above(folders)]
             yield from self._toolkit_folders(roots, f"the module `{name}`")
+
+    def _store_entries(self, uses_distribution: bool) -> Iterator[StoreEntry]:
+        """Yield the store's entries, without a distribution's packages if those are not used."""
+        for entry in self._store.entries():
+            if uses_distribution or not (entry.package and entry.package.is_distro_package):
+                yield entry
 
     def _conda_folders(self) -> Iterator[SearchFolder]:
         """Yield the folders of conda's environments, then of the known packages in its cache."""

@@ -119,12 +119,22 @@ def _group_by_source(choices: Iterable[Candidate]) -> Iterable[list[Candidate]]:
 def _patterns_to_take(
     package: str, choices: Sequence[Candidate], plan: Plan, state: RepairState
 ) -> dict[str, tuple[str, ...]]:
-    """Return the file patterns of the chosen families, and of any unmet need in that package."""
+    """Return the file patterns of the chosen families, and of any unmet need in that package.
+
+    A library's patterns include those of the data files that it looks for.
+    """
     knowledge = state.target_state.loader.knowledge
     system = state.target_state.target.platform.system
     in_package = knowledge.families_in_package(package)
-    families = [knowledge.family_of(choice.name) for choice in choices]
+    names = [choice.name for choice in choices]
     for consumer_plan in plan.consumer_plans:
-        unmet = map(knowledge.family_of, consumer_plan.unmet_needs)
-        families += [family for family in unmet if family.id in in_package]
-    return {family.id: family.file_patterns(system) for family in families}
+        unmet = consumer_plan.unmet_needs
+        names += [name for name in unmet if knowledge.family_of(name).id in in_package]
+
+    patterns: dict[str, tuple[str, ...]] = {}
+    for name in names:
+        family = knowledge.family_of(name)
+        patterns.setdefault(family.id, family.file_patterns(system))
+        for row in knowledge.data.rows_for(name):
+            patterns[family.id] += row.files
+    return patterns

@@ -1,22 +1,24 @@
 """Lists the providers for a target, in the order in which they are preferred."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from libshim.host import Host
 from libshim.loader.target_loader import Loader
 from libshim.model.package import Mirrors
+from libshim.model.pins import LockedPackage
 from libshim.model.platform import Platform
 from libshim.model.progress import Progress
 from libshim.model.versions import Version
 from libshim.providers import Provider
 from libshim.providers.local_search import LocalSearch
 from libshim.providers.walk import SearchGap
+from libshim.repair.pins import PinSet
 from libshim.repair.target_state import TargetState
 
 
 def create_local_providers(
-    target_state: TargetState, walk_seconds: float
+    target_state: TargetState, pins: PinSet | None, walk_seconds: float
 ) -> tuple[list[Provider], Sequence[SearchGap]]:
     """Return the places on this machine, and a list to which they add their search's gaps."""
     request = target_state.request
@@ -28,11 +30,14 @@ def create_local_providers(
         remembered=[Path(path) for path in remembered],
         configured=target_state.settings.search,
         home_seconds=walk_seconds,
+        uses_distribution=target_state.settings.distribution or bool(pins),
     )
     return providers, search.search_gaps
 
 
-def create_remote_providers(target_state: TargetState, progress: Progress) -> list[Provider]:
+def create_remote_providers(
+    target_state: TargetState, pins: PinSet | None, progress: Progress
+) -> list[Provider]:
     """Return the indexes that the user's settings allow."""
     settings = target_state.settings
     return order_remote_providers(
@@ -42,6 +47,7 @@ def create_remote_providers(target_state: TargetState, progress: Progress) -> li
         target_state.limits.glibc,
         progress,
         uses_distribution=settings.distribution,
+        locked_conda_packages=pins.conda_packages() if pins else {},
     )
 
 
@@ -53,6 +59,7 @@ def order_remote_providers(
     progress: Progress,
     *,
     uses_distribution: bool,
+    locked_conda_packages: Mapping[str, Sequence[LockedPackage]],
 ) -> list[Provider]:
     """Return wheels, then the distribution, then conda's channels.
 
@@ -66,7 +73,7 @@ def order_remote_providers(
 
     wheels, known_conda = create_index_providers(loader, host, mirrors, glibc)
     contents = CondaPackageContents(known_conda.reader, host.cache_directory / "contents")
-    conda = [known_conda, CondaSearchProvider(known_conda, contents)]
+    conda = [known_conda, CondaSearchProvider(known_conda, contents, locked_conda_packages)]
 
     distribution = []
     is_native = host.system == "linux" and loader.target.platform == Platform("linux", host.machine)

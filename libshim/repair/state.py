@@ -164,7 +164,7 @@ class RepairState:
         """Plan for another state of the target, and forget every rejection."""
         self.target_state = target_state
         self.cases = build_cases(target_state, self.pins, is_thorough=self._is_thorough)
-        providers, search_gaps = create_local_providers(target_state, self._walk_seconds)
+        providers, search_gaps = create_local_providers(target_state, self.pins, self._walk_seconds)
         self._local_providers = [*providers, *(self.pins.providers if self.pins else ())]
         self.setbacks = Setbacks(search_gaps)
         self._rejected: dict[tuple[str, Path | None], Objection] = {}
@@ -205,7 +205,7 @@ class RepairState:
     @cached_property
     def _remote_providers(self) -> list[Provider]:
         """The indexes. They outlast a change of needs, so that each is read once."""
-        return create_remote_providers(self.target_state, self.mode.progress)
+        return create_remote_providers(self.target_state, self.pins, self.mode.progress)
 
     def _find_update_filter(self) -> UpdateFilter:
         """Return what tells the resolver that a package has been updated. A pinned one never is."""

@@ -238,6 +238,16 @@ def test_the_setting_turns_it_off(site):
     assert site.repository.server.requests == []
 
 
+@apt
+def test_the_setting_passes_over_its_packages_in_the_store(site):
+    site.fix_app()
+    assert site.cli("undo", site.app).returncode == 0
+    site.channel.add_conda("libbase", "2", {"lib/libbase.so.2": site.base.read_bytes()})
+    site.channel.add_conda("libtoy", "1", {"lib/libtoy.so.1": site.toy.read_bytes()})
+    site.variables["LIBSHIM_DISTRIBUTION"] = "off"
+    assert sorted(packages(site.fix_app())) == ["libbase", "libtoy"]
+
+
 @either
 def test_a_lock_holds_the_packages_until_the_mirror_drops_them(site):
     def follow():

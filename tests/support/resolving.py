@@ -49,7 +49,13 @@ class Resolved:
             need = Need(name, kind=family.need_kind)
             answers[name] = NeedResult(need, family, None, (), can_load=False)
         self._providers = order_remote_providers(
-            loader, host, mirrors or Mirrors(), limits.glibc, NULL_PROGRESS, uses_distribution=False
+            loader,
+            host,
+            mirrors or Mirrors(),
+            limits.glibc,
+            NULL_PROGRESS,
+            uses_distribution=False,
+            locked_conda_packages={},
         )
         case = ConsumerCase(CandidateRules(consumer, ProvenanceReader(loader), limits, {}), answers)
         self.plan = resolve([case], self._providers, is_outdated=lambda package: False)

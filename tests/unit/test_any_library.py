@@ -173,3 +173,66 @@ def test_a_lock_pins_a_librarys_own_files(world, channel, tmp_path):
     path.write_text(text)
     assert fix_from_file(world.request(), str(path), mode).report.ok
     assert world.run(world.python, "-c", SHOWS).stdout == "database\n"
+
+
+@pytest.mark.parametrize("suffix", [".conda", ".tar.bz2"])
+def test_a_package_on_disk_brings_its_librarys_own_files(world, channel, suffix):
+    members = {**library("libmagic.so.99"), "share/misc/magic.mgc": b"database"}
+    package = channel.add_conda("libmagic", "5", members, suffix=suffix)
+    assert world.fix(needs=["user:libmagic.so.99"], search=[package]).ok
+    assert world.run(world.python, "-c", SHOWS).stdout == "database\n"
+
+
+@pytest.fixture
+def locked(world, channel, tmp_path):
+    """A lock of `libtoy` and of what it links, whose package's name could not be guessed."""
+    channel.add_conda("basement", "2.1", library("libbase.so.2"))
+    members = library("libtoy.so.1", needs=("libbase.so.2",))
+    channel.add_conda("toy", "1.0", members, depends=["basement"])
+    fetched(world, "libtoy.so.1")
+    path, _ = lock(world.request(), str(tmp_path / "libshim.lock"))
+    world.undo()
+    shutil.rmtree(world.host.data_directory)
+    return path
+
+
+def test_a_lock_holds_when_the_channel_has_newer_builds(world, channel, locked):
+    channel.add_conda("basement", "2.2", library("libbase.so.2", source="int newer;"))
+    for version, build in [("1.0", "1"), ("1.1", "0")]:
+        members = library("libtoy.so.1", source="int newer;")
+        channel.add_conda("toy", version, members, build=build, build_number=int(build))
+    asked = []
+    mode = RepairMode(consent=lambda plan: not asked.append(plan))
+
+    assert fix_from_file(world.request(), str(locked), mode).report.ok
+
+    (plan,) = asked
+    filenames = [download.filename for download in plan.downloads]
+    assert filenames == ["basement-2.1-0.conda", "toy-1.0-0.conda"]
+
+
+def test_a_locked_package_is_found_by_its_name_in_the_lock(world, channel, locked):
+    copy = world.home / "lib/libtoy.so.1"
+    copy.parent.mkdir()
+    copy.write_bytes(library("libtoy.so.1", needs=("libbase.so.2",))["lib/libtoy.so.1"])
+    mode = RepairMode(consent=lambda plan: True)
+    report = fix_from_file(world.request(), str(locked), mode).report
+    assert report.ok
+    assert [download.package for download in report.downloads] == ["basement"]
+
+
+@pytest.mark.parametrize("name", ["libmagic.so.99", "data/share/misc/magic.mgc"])
+def test_a_locked_hash_that_its_package_does_not_bear_out_is_named(world, channel, tmp_path, name):
+    members = {**library("libmagic.so.99"), "share/misc/magic.mgc": b"database"}
+    channel.add_conda("libmagic", "5", members)
+    fetched(world, "libmagic.so.99")
+    path, written = lock(world.request(), str(tmp_path / "libshim.lock"))
+    world.undo()
+    shutil.rmtree(world.host.data_directory)
+    sha256 = written.consumers["user"].files[name].sha256
+    path.write_text(path.read_text().replace(sha256, "0" * 64))
+    with pytest.raises(LibshimError) as caught:
+        fix_from_file(world.request(), str(path), RepairMode(consent=lambda plan: True))
+    assert (
+        caught.value.cause == "the one in `libmagic-5-0.conda` has another SHA-256 than the lock's"
+    )

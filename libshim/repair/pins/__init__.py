@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 from libshim.model.errors import LibshimError
-from libshim.model.pins import Pin
+from libshim.model.pins import LockedPackage, Pin
 from libshim.model.plan import ConsumerPlan
 from libshim.providers import Provider
 
@@ -22,3 +22,12 @@ class PinSet:
     def for_consumer(self, consumer: str) -> Mapping[str, Pin]:
         """Return one consumer's pins, by name."""
         return self.files.get(consumer, {})
+
+    def conda_packages(self) -> dict[str, list[LockedPackage]]:
+        """Return the conda packages that any consumer's pinned files are from, by file name."""
+        packages: dict[str, list[LockedPackage]] = {}
+        for pins in self.files.values():
+            for name, pin in pins.items():
+                if pin.package and pin.package.kind == "conda":
+                    packages.setdefault(name, []).append(pin.package)
+        return packages

@@ -10,6 +10,7 @@ from libshim.formats.options import parse_need
 from libshim.model.errors import InputError, LibshimError
 from libshim.model.findings import Finding
 from libshim.model.formatting import format_name_list, quote_for_shell
+from libshim.model.pins import LockedPackage
 from libshim.model.plan import ConsumerPlan
 from libshim.model.report import Report
 from libshim.model.target import Target
@@ -17,6 +18,7 @@ from libshim.repair.checks.lookups import find_lookup_error
 from libshim.repair.pins import PinSet
 from libshim.repair.request import Request
 from libshim.resolve.pins import NOT_PINNED
+from libshim.store import entry_containing
 
 
 def describe_mismatch(lock: Lock, target: Target) -> str | None:
@@ -99,15 +101,18 @@ def _lock_unmet_error(
         return lookup_error
 
     pin = lock.consumers[consumer_plan.consumer].files[name]
+    refusal = _find_refusal(consumer_plan, name)
     cause = f"no file on this machine has the SHA-256 {pin.sha256}"
     if pin.package:
         package = pin.package.filename or f"{pin.package.name} {pin.package.version}"
         obstacle = "`--offline` rules out" if offline else "none of your mirrors offers"
         cause = f"it is from `{package}`, which {obstacle}, and {cause}"
+        if _was_found_in_package(consumer_plan, name, pin.package):
+            refusal = f"the one in `{package}` has another SHA-256 than the lock's"
     return LibshimError(
         "lock-unmet",
         f"cannot get the `{name}` that `{path}` names",
-        cause=_find_refusal(consumer_plan, name) or cause,
+        cause=refusal or cause,
         hint=f"nothing was changed. Copy it here and add `--search PATH`, or run "
         f"`{request.as_fix_command()} --no-lock` to take another.",
     )
@@ -117,6 +122,17 @@ def _lacks_a_dependency(consumer_plan: ConsumerPlan, name: str) -> bool:
     """Say whether a name had a sound candidate, which only another file's absence ruled out."""
     for candidate in consumer_plan.considered_candidates[name]:
         if not candidate.objection or candidate.objection.code == "missing-dependency":
+            return True
+    return False
+
+
+def _was_found_in_package(consumer_plan: ConsumerPlan, name: str, package: LockedPackage) -> bool:
+    """Say whether the locked package is in the store, with a file that is not the pinned one."""
+    for candidate in consumer_plan.considered_candidates[name]:
+        if candidate.is_packed or candidate.objection != NOT_PINNED:
+            continue
+        entry = entry_containing(candidate.file)
+        if entry and package.is_release_of(entry.package):
             return True
     return False
 

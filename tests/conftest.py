@@ -1,6 +1,7 @@
 import os
 import signal
 import tempfile
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
@@ -11,6 +12,11 @@ from tests.support.world import World
 def pytest_configure(config):
     os.umask(0o022)  # The trust rule would pass over group-writable toys.
     signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job's is ignored.
+    # A watched command gets every descriptor that we inherited, and the run it is compared to none.
+    for descriptor in map(int, os.listdir("/proc/self/fd")):
+        if descriptor > 2:
+            with suppress(OSError):  # The listing's own is closed by now.
+                os.set_inheritable(descriptor, False)
 
 
 @pytest.hookimpl(tryfirst=True)

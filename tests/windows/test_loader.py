@@ -106,7 +106,7 @@ class Machine:
         watch = watch or self.leaf
         process = self._process(self.program, self._search())
         ok = all(process.open(str(name)).ok for name in names)
-        return self._agreed(ok and process.loaded(watch), self.program, *names, watch)
+        return self._agreed(ok and process.find_loaded(watch), self.program, *names, watch)
 
     def imported(self, python, version, hooked=()):
         """The leaf that `import module` brings in, or None."""
@@ -116,7 +116,7 @@ class Machine:
         process, package = self._process(python, search), self.root / "package"
         ok = process.import_module(package / "module.pyd").ok
         arguments = ("-S", "-c", IMPORTER, package, self.leaf, *hooked)
-        return self._agreed(ok and process.loaded(self.leaf), python, *arguments)
+        return self._agreed(ok and process.find_loaded(self.leaf), python, *arguments)
 
     def _search(self, **options):
         variables = {"SYSTEMROOT": str(self.windows), "PATH": os.pathsep.join(map(str, self.path))}

@@ -17,6 +17,8 @@ from tests.support.hosts import KNOWLEDGE
 from tests.support.indexes import serve
 from tests.support.world import World, toy
 
+pytestmark = pytest.mark.slow
+
 SHOWS = "import os, user; print(open(os.environ['MAGIC']).read())"
 
 

@@ -12,6 +12,8 @@ from tests.support import archives
 from tests.support.indexes import serve
 from tests.support.world import World, codes, cudnn, put, snapshot, toolkit, xla_tools
 
+pytestmark = pytest.mark.slow
+
 WHEELS = {
     "cudart": ("nvidia-cuda-runtime-cu12", "12.3.101"),
     "nvJitLink": ("nvidia-nvjitlink-cu12", "12.3.101"),

@@ -27,6 +27,7 @@ from tests.support.world import codes, put, snapshot, toy
     ],
 )
 @pytest.mark.parametrize("file", ["audio.py", "audio/__init__.py"])
+@pytest.mark.slow
 def test_a_name_in_the_source_that_stops_the_import_is_fixed(world, file, source):
     install(world, "audio", {file: source})
     put(world.home / "old", SND, **ANSWERS)

@@ -227,6 +227,7 @@ def test_a_file_of_the_users_is_never_overwritten(university):
 
 
 @pytest.mark.parametrize("damage", ["", "{", "[]", '{"format": 1}', '{"format": "x"}'])
+@pytest.mark.slow
 def test_a_damaged_receipt_is_reported_and_rebuilt_with_the_same_files(world, damage):
     world.install_tensorflow("2.2.0")
     far = cudnn(toolkit(world.directory / "far", "10.1"), "7.6.5")

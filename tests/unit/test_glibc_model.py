@@ -299,6 +299,7 @@ def random_case(layout, chance):
     return layout.opens(*steps, path=search_path() if chance.random() < 0.8 else None)
 
 
+@pytest.mark.slow
 def test_random_layouts(tmp_path, kit):
     outcomes = []
     for seed in range(LAYOUTS):

@@ -11,6 +11,8 @@ from libshim.repair.mode import RepairMode
 from tests.support.ordinary import cog, fixed_gadget, gadget, imported
 from tests.support.world import World
 
+pytestmark = pytest.mark.slow
+
 LOCKED = "12"
 UNLOCKED = "13"
 

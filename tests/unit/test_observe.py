@@ -16,6 +16,7 @@ def session(world):
 
 
 @pytest.mark.parametrize("route", ROUTES)
+@pytest.mark.slow
 def test_each_route_works_afterwards_without_libshim(session, world, route):
     session.given(ROUTES[route])
     put(world.site / "pkg", "libopener.so", source=OPENER)

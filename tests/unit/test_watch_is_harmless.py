@@ -18,6 +18,8 @@ from tests.support.watched import HEAD
 from tests.support.watching import missing, watched
 from tests.support.world import put
 
+pytestmark = pytest.mark.slow
+
 FAILURES = {
     "ctypes": "ctypes.CDLL(named('absent'))",
     "cffi": "import cffi; cffi.FFI().dlopen(named('absent'))",

@@ -12,7 +12,11 @@ from tests.support.world import World
 def pytest_configure(config):
     os.umask(0o022)  # The trust rule would pass over group-writable toys.
     signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job's is ignored.
-    # A watched command gets every descriptor that we inherited, and the run it is compared to none.
+
+
+@pytest.fixture(autouse=True)
+def no_inherited_descriptors():
+    """A watched command would get the shell's, and the marks of fixes that earlier tests ran."""
     for descriptor in map(int, os.listdir("/proc/self/fd")):
         if descriptor > 2:
             with suppress(OSError):  # The listing's own is closed by now.

@@ -1,5 +1,6 @@
 import os
 import signal
+import sys
 import tempfile
 from contextlib import suppress
 from pathlib import Path
@@ -17,6 +18,8 @@ def pytest_configure(config):
 @pytest.fixture(autouse=True)
 def no_inherited_descriptors():
     """A watched command would get the shell's, and the marks of fixes that earlier tests ran."""
+    if sys.platform == "win32":
+        return
     for descriptor in map(int, os.listdir("/proc/self/fd")):
         if descriptor > 2:
             with suppress(OSError):  # The listing's own is closed by now.

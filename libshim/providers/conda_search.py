@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 
 from libshim.model.need import Need
@@ -53,7 +54,9 @@ class CondaSearchProvider(Provider):
                     found = self._find_locked_packages(locked, channel)
                 else:
                     found = self._find_likely_package(need, channel)
-                candidates = [self._offer_file(need, name, file, channel) for name, file in found]
+                candidates = [
+                    self._offer_package(need, name, file, channel) for name, file in found
+                ]
             except IndexFailure as failure:
                 yield Objection("download-failed", str(failure))
                 continue
@@ -65,6 +68,11 @@ class CondaSearchProvider(Provider):
 
     def downloads_for(self, candidate: Candidate) -> list[Download]:
         return self._downloads_by_source.get(candidate.source, [])
+
+    @cached_property
+    def _locked_filenames(self) -> set[str | None]:
+        """The file names of all the locked packages."""
+        return {package.filename for packages in self.locked.values() for package in packages}
 
     def _make_candidate(self, need: Need, download: Download) -> Candidate:
         """Return a download's candidate, with an objection if it cannot work from the store."""
@@ -112,7 +120,7 @@ class CondaSearchProvider(Provider):
                 return [(package, newest)]
         return []
 
-    def _offer_file(
+    def _offer_package(
         self, need: Need, package: str, file: IndexFile, channel: PackageIndex
     ) -> Candidate:
         """Return a package's candidate, and record its download with those of its dependencies."""
@@ -143,10 +151,9 @@ class CondaSearchProvider(Provider):
         self, channel: PackageIndex, package: str, specs: Sequence[str]
     ) -> IndexFile | None:
         """Return a package's locked file, or else the newest whose version meets all `specs`."""
-        locked_filenames = {each.filename for group in self.locked.values() for each in group}
         newest = None
         for release in self._usable_releases(channel, package):
-            if release.filename in locked_filenames:
+            if release.filename in self._locked_filenames:
                 return release
             if all(matches_version_spec(release.version, spec) for spec in specs):
                 newest = release

@@ -24,7 +24,7 @@ class PinSet:
         return self.files.get(consumer, {})
 
     def conda_packages(self) -> dict[str, list[LockedPackage]]:
-        """Return the conda packages that any consumer's pinned files are from, by file name."""
+        """Return, for each pinned name, the conda packages that the consumers take it from."""
         packages: dict[str, list[LockedPackage]] = {}
         for pins in self.files.values():
             for name, pin in pins.items():

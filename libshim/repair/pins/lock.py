@@ -107,7 +107,7 @@ def _lock_unmet_error(
         package = pin.package.filename or f"{pin.package.name} {pin.package.version}"
         obstacle = "`--offline` rules out" if offline else "none of your mirrors offers"
         cause = f"it is from `{package}`, which {obstacle}, and {cause}"
-        if _was_found_in_package(consumer_plan, name, pin.package):
+        if _package_has_other_file(consumer_plan, name, pin.package):
             refusal = f"the one in `{package}` has another SHA-256 than the lock's"
     return LibshimError(
         "lock-unmet",
@@ -126,7 +126,7 @@ def _lacks_a_dependency(consumer_plan: ConsumerPlan, name: str) -> bool:
     return False
 
 
-def _was_found_in_package(consumer_plan: ConsumerPlan, name: str, package: LockedPackage) -> bool:
+def _package_has_other_file(consumer_plan: ConsumerPlan, name: str, package: LockedPackage) -> bool:
     """Say whether the locked package is in the store, with a file that is not the pinned one."""
     for candidate in consumer_plan.considered_candidates[name]:
         if candidate.is_packed or candidate.objection != NOT_PINNED:

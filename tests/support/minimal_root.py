@@ -66,6 +66,10 @@ class MinimalRoot:
         self.administrator = self.account("root")
         self.administrator.variables["PATH"] += ":/usr/sbin:/sbin"
 
+    def user_in(self, folder):
+        """Return the ordinary user with another, empty home, which is made in `folder`."""
+        return _Inside(self.path, folder, "nobody")
+
     def venv(self, name, *requirements):
         """Of Debian's Python, which unlike conda's brings no libraries. Clone it before use."""
 
@@ -84,13 +88,17 @@ class _Inside(Account):
         super().__init__(folder, name)
         self._root = root
 
-    def start(self, *command, **variables):
+    def command_line(self, *command, **variables):
+        """Return the words that run `command` inside. It starts in the caller's folder."""
         # The variables are set inside, so that `LD_LIBRARY_PATH` reaches only the command.
         settings = [f"{name}={value}" for name, value in (self.variables | variables).items()]
         place = [self._root, cache.CACHE, f"{self.uid}:{self.gid}"]
         enter = ["unshare", "--mount", "sh", "-ec", _ENTER, "enter", *place, "env", "-i"]
+        return [str(word) for word in (*enter, *settings, *command)]
+
+    def start(self, *command, **variables):
         return subprocess.Popen(
-            [str(word) for word in (*enter, *settings, *command)],
+            self.command_line(*command, **variables),
             cwd=self.home,
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,

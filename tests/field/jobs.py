@@ -1,0 +1,45 @@
+"""The jobs in jobs/BATCH.toml."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import tomli
+
+FOLDER = Path(__file__).parent / "jobs"
+KINDS = ("library", "data", "program")
+
+
+@dataclass(frozen=True)
+class Job:
+    """Python code that fails in the minimal root, and passes once root has installed `apt`."""
+
+    batch: str
+    name: str
+    kind: str  # What it lacks: only libraries, a library's data or plugins too, or a program.
+    install: list[str]
+    apt: str
+    job: str
+    apt_trixie: str | None = None
+    rank: int | None = None  # By downloads.
+    display: bool = False  # Whether it needs an X server.
+
+    def __post_init__(self):
+        if self.kind not in KINDS:
+            raise ValueError(f"{self.batch}/{self.name} has the unknown kind {self.kind!r}")
+
+    def debian_packages(self, release):
+        """Return the packages that root would install for this job on `release`."""
+        if release == "trixie" and self.apt_trixie:
+            return self.apt_trixie.split()
+        return self.apt.split()
+
+
+def batch_names():
+    """Return the name of every batch."""
+    return sorted(file.stem for file in FOLDER.glob("*.toml"))
+
+
+def load_batch(batch):
+    """Return the jobs of one batch, in the order of its file."""
+    tables = tomli.loads((FOLDER / f"{batch}.toml").read_text())
+    return [Job(batch, name, **table) for name, table in tables.items()]

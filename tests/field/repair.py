@@ -1,0 +1,80 @@
+"""Run libshim on a job as an ordinary user with an empty store, and judge what it did."""
+
+import re
+import time
+
+from tests.field.outcomes import Outcome, Verdict, last_line
+from tests.field.truthfulness import lacking_libraries, relevant_complaint
+from tests.field.workspace import Case
+
+FIX_SECONDS = 600
+DOWNLOAD_SIZE = re.compile(r"^\s*To download\b.*?([\d.]+) ([kKMG]?B)\b", re.MULTILINE)
+MEGABYTES = {"B": 1e-6, "kB": 1e-3, "KB": 1e-3, "MB": 1, "GB": 1e3}
+
+
+def repair(workspace, job, setting, libshim):
+    """Return the outcome of plain `fix`, and of `fix -- JOB` after it if the job still fails."""
+    with workspace.case_folder(job, setting) as folder:
+        user = workspace.root(setting.release).user_in(folder)
+        case = Case(workspace, job, setting, user)
+        index_cache = workspace.worker_folder("index", setting.release, user)
+        fixer = _Fixer(case, libshim, index_cache)
+        outcome = _repair_case(case, fixer, setting)
+        outcome.seconds = fixer.seconds
+        outcome.megabytes = fixer.megabytes
+        outcome.log = case.log
+        if workspace.keep:
+            path = f"{user.variables['PATH']}:{libshim.parent}"
+            outcome.entry_script = case.write_entry_script(PATH=path, XDG_CACHE_HOME=index_cache)
+        return outcome
+
+
+def _repair_case(case, fixer, setting):
+    if case.run_job().returncode == 0:
+        return Outcome(Verdict.ALREADY_PASSES)
+
+    plain_fix = fixer.fix()
+    job_after_fix = case.run_job()
+    if job_after_fix.returncode == 0:
+        if plain_fix.returncode != 0:
+            return Outcome(Verdict.CURED, f"but `fix` exited {plain_fix.returncode}")
+        return Outcome(Verdict.CURED)
+
+    outcome = _judge_failure(case, setting, plain_fix, job_after_fix)
+    fixer.fix("--", *case.job_command, **case.job_variables)
+    outcome.cured_by_command = case.run_job().returncode == 0
+    return outcome
+
+
+def _judge_failure(case, setting, plain_fix, failed_job):
+    """Return whether plain `fix`, which did not cure the job, said so or was silent."""
+    if plain_fix.returncode != 0:
+        return Outcome(Verdict.REFUSED, f"exit {plain_fix.returncode}: {last_line(plain_fix)}")
+    lacking = lacking_libraries(case, setting.release, failed_job)
+    complaint = relevant_complaint(plain_fix.stdout + plain_fix.stderr, lacking)
+    if complaint:
+        return Outcome(Verdict.REFUSED, complaint)
+    return Outcome(Verdict.SILENT, last_line(failed_job))
+
+
+class _Fixer:
+    """Runs `libshim fix` for one case, and adds up its time and its downloads."""
+
+    def __init__(self, case, libshim, index_cache):
+        self._case = case
+        self._libshim = libshim
+        self._index_cache = index_cache
+        self.seconds = 0.0
+        self.megabytes = 0.0
+
+    def fix(self, *arguments, **variables):
+        """Run `libshim fix --yes ENV ARGUMENTS`, and return the finished process."""
+        case = self._case
+        command = [self._libshim, "fix", "--yes", case.environment, *arguments]
+        variables["XDG_CACHE_HOME"] = self._index_cache
+        started = time.monotonic()
+        done = case.run(case.user, *command, seconds=FIX_SECONDS, **variables)
+        self.seconds += time.monotonic() - started
+        for number, unit in DOWNLOAD_SIZE.findall(done.stdout + done.stderr):
+            self.megabytes += float(number) * MEGABYTES[unit]
+        return done

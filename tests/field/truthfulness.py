@@ -1,0 +1,52 @@
+"""Decide whether libshim's warnings name a library that a job lacks, without asking libshim."""
+
+import re
+
+LIBRARY_NAME = re.compile(r"\blib[\w+.-]+")
+LIBRARY_FILE = re.compile(r"\blib[\w+.-]+?\.so\b")
+SEARCHED_FOR = re.compile(r"find library=(\S+)")
+FOUND = re.compile(r"file=(\S+) \[\d+\];\s+generating link map")
+# A line that starts with one of these words, and the indented lines under it.
+COMPLAINT = re.compile(r"^(?:warning|error)\b.*(?:\n[ \t]+\S.*)*", re.MULTILINE | re.IGNORECASE)
+
+
+def lacking_libraries(case, release, failed_job):
+    """Return the stems of the libraries that a failing job lacks.
+
+    They are those that the loader did not find, those that the job's error names, and those that
+    its Debian packages are named after. `ctypes.util.find_library` never asks the loader.
+    """
+    names = _not_found_by_loader(case)
+    names += LIBRARY_FILE.findall(failed_job.stderr)
+    for package in case.job.debian_packages(release):
+        if package.startswith("lib"):
+            names.append(package)
+    return {library_stem(name) for name in names}
+
+
+def relevant_complaint(output, lacking):
+    """Return the first warning or error in `output` that names a stem in `lacking`, or None."""
+    for complaint in COMPLAINT.findall(output):
+        for name in LIBRARY_NAME.findall(complaint):
+            if library_stem(name) in lacking:
+                return " ".join(complaint.split())
+    return None
+
+
+def library_stem(name):
+    """Return what a file and its package share: `usb` for `libusb-1.0.so.0` and `libusb-1.0-0`."""
+    stem = name.lower().removeprefix("lib").partition(".so")[0].removesuffix("t64")
+    return re.sub(r"[-_.\d]+$", "", stem).replace("_", "-")
+
+
+def _not_found_by_loader(case):
+    """Run the job under `LD_DEBUG`, and return the names that the loader searched for in vain."""
+    case.run_job(LD_DEBUG="libs,files", LD_DEBUG_OUTPUT=case.user.home / "loader-trace")
+    searched_for = set()
+    found = set()
+    for trace in case.user.home.glob("loader-trace.*"):
+        text = trace.read_text(errors="replace")
+        searched_for.update(SEARCHED_FOR.findall(text))
+        found.update(FOUND.findall(text))
+        trace.unlink()
+    return sorted(searched_for - found)

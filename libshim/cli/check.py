@@ -29,13 +29,15 @@ def main(
 ) -> int:
     """Say what is needed, where it is found, and what is wrong.
 
+    TARGET may also be one package, such as `tensorflow`. Nothing is imported.
+
     With `-- CMD...` at the end, it also runs that command and reports what it failed to load.
     """
     from libshim.cli.render.diagnoses import diagnosis_lines
     from libshim.commands.check import check, check_by_running
+    from libshim.repair.named_package import resolve_package_argument
 
-    if command := parse_watched_command(context):
-        outcome = check_by_running(build_request(context), command)
-    else:
-        outcome = check(build_request(context))
+    command = parse_watched_command(context)
+    request = resolve_package_argument(build_request(context))
+    outcome = check_by_running(request, command) if command else check(request)
     return show_outcome(context, outcome, diagnosis_lines(outcome))

@@ -74,11 +74,14 @@ def main(
 ) -> int:
     """Find or download what is missing, and wire it in.
 
+    TARGET may also be one package or module, such as `cv2`: all of it is then made to load.
+
     With `-- CMD...` at the end, it runs that command, provides what it failed to load, and runs
     it again until it succeeds.
     """
     from libshim.commands.fix import fix, fix_from_file
     from libshim.repair.mode import RepairMode
+    from libshim.repair.named_package import resolve_package_argument
 
     request = build_request(context)
     command = parse_watched_command(context, "from_file", "all_targets")
@@ -87,6 +90,7 @@ def main(
     if all_targets:
         return fix_all_targets(context, consent)
 
+    request = resolve_package_argument(request)
     may_ask_to_trust = can_ask() and not (yes or dry_run)
     trust = _ask_to_trust if may_ask_to_trust else None
     with open_progress(sys.stderr) as progress:

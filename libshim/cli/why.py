@@ -29,7 +29,7 @@ def main(
 ) -> int:
     """Show who wants a library, and where it was looked for.
 
-    NAME is a file name such as libcudnn.so.8, or just cudnn.
+    NAME is a file name such as libcudnn.so.8, or just cudnn, or a package such as cv2.
     """
     from libshim.commands.why import why
 
@@ -80,6 +80,8 @@ def _headline(explanation: "NeedExplanation") -> str:
     """Return a sentence that says who wants a library, and which file they get."""
     answer = explanation.answer
     role = "required" if answer.need.required else "optional"
+    if answer.need.serves and not answer.need.required:
+        role += f" ({answer.need.serves})"
     wanted_by = explanation.title
     if answer.wanted_by:
         wanted_by = f"`{answer.wanted_by}`, for {explanation.title}"

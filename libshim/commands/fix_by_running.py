@@ -51,7 +51,7 @@ def _fix_failing_command(
     with Trial(target, request.host, lock) as trial:
         before = read_target_state(replace(request, host=trial.host), target)
         command_check = CommandCheck(command, foreground, first_run, before, trial, mode.progress)
-        outcome = repair(before, mode, command=command_check)
+        outcome = repair(before, replace(mode, takes_offers=False), command=command_check)
     return add_command_findings(
         outcome.with_findings(command_check.findings),
         command_check.last_run,

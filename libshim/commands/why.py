@@ -11,6 +11,7 @@ from libshim.model.plan import Candidate, ConsumerPlan
 from libshim.model.report import ARCHIVE_ORIGIN, Report
 from libshim.repair.engine import preview_plan
 from libshim.repair.findings import diagnose
+from libshim.repair.named_package import find_module
 from libshim.repair.outcome import Outcome
 from libshim.repair.request import Request
 from libshim.repair.state import RepairState
@@ -52,6 +53,12 @@ def why(name: str, request: Request) -> tuple[Outcome, list[NeedExplanation]]:
     matches = {}
     for consumer, answers in target_state.answers.items():
         matches[consumer] = _matching_names(name, answers)
+    if not any(matches.values()):
+        module = find_module(name, target_state.target, request.knowledge)
+        if module:
+            package = module.partition(".")[0]
+            target_state = read_target_state(request, target_state.target, about=package)
+            matches = _list_needs_of_package(package, target_state)
     state = RepairState.for_preview(target_state)
     cases = []
     for case in state.cases:
@@ -79,6 +86,30 @@ def _matching_names(name: str, answers: Mapping[str, NeedResult]) -> list[str]:
     if by_library := [needed for needed in answers if is_name_for_library(word, needed)]:
         return by_library
     return [needed for needed, answer in answers.items() if answer.family.id == word]
+
+
+def _list_needs_of_package(package: str, target_state: TargetState) -> dict[str, list[str]]:
+    """Return, by consumer, the needs to explain for a package.
+
+    They are those that it lacks or, if it lacks none, those that are met from outside it.
+    """
+    matches: dict[str, list[str]] = {}
+    for consumer in target_state.scan.consumers:
+        matches[consumer.name] = []
+        if package != consumer.name and package not in consumer.modules:
+            continue
+        answers = target_state.answers[consumer.name]
+        lacking = [name for name, answer in answers.items() if answer.status != "ok"]
+        site = consumer.location.parent
+        outside = []
+        for name, answer in answers.items():
+            if answer.family.kind != "system" and answer.file and site not in answer.file.parents:
+                outside.append(name)
+        matches[consumer.name] = lacking or outside
+    if not any(matches.values()):
+        message = f"`{package}` is not seen to ask for any library that it does not bring"
+        raise InputError("unknown-name", message, hint=f"`libshim fix {package}` imports it.")
+    return matches
 
 
 def _explain_need(
@@ -142,7 +173,7 @@ def _unknown_name_error(name: str, target_state: TargetState) -> InputError:
     hint = "run `libshim check`."
     if suggestions:
         hint = f"ask about one of {format_name_list(suggestions, most=12)}."
-    message = f"nothing in `{target_state.target.path}` asks for `{name}` without bringing a copy"
+    message = f"`{name}` is no package in `{target_state.target.path}`, and none there asks for it"
     return InputError("unknown-name", message, hint=hint)
 
 

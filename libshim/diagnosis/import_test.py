@@ -2,117 +2,158 @@
 
 import json
 import tempfile
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import NamedTuple
 
 from libshim.binaries.inspector import Inspector
 from libshim.binaries.record import BadBinary
-from libshim.host.child import ChildReport, ChildResult, run_child
+from libshim.host.child import ChildResult, run_child
 from libshim.model.errors import describe_os_error
 from libshim.model.need import Consumer, ConsumerBinary
 from libshim.model.target import Interpreter
-from libshim.needs.imports import dotted_name
+from libshim.needs.import_plan import is_within
 from libshim.targets.interpreter import cannot_run_error
 
 _IMPORTER_SCRIPT = Path(__file__).parent / "verify" / "scripts" / "importer.py"
 _MAX_LAST_LINE_LENGTH = 200
+_MAX_PROCESSES = 4  # After a module has ended its process, another takes up the remaining steps.
 
-# A module to import, a file to load, and whether it is required. Either name may be empty.
-_ImportStep = tuple[str, str, bool]
+
+class ImportStep(NamedTuple):
+    """A module to import and a file to load, either of which may be empty."""
+
+    name: str
+    module: str = ""
+    file: str = ""
+    is_preloaded: bool = False  # The file is loaded for others' sake, and may fail.
 
 
 @dataclass(frozen=True)
-class ImportResult:
-    """How far an import got, and what it printed."""
+class StepFailure:
+    """One step that did not work."""
 
-    last_step: str  # The last module or file that it tried.
-    error_message: str | None  # None if all of them loaded.
-    # Python's words, if an import got no further than a missing module.
-    missing_module_message: str | None
-    output: bytes
-    timed_out: bool
+    step: str
+    error: str
+    output: str  # What was printed during the step.
+    lacks_python_module: bool = False
+    timed_out: bool = False
+
+
+@dataclass
+class ImportResult:
+    """How the steps of an import went, and what they printed."""
+
+    failures: list[StepFailure] = field(default_factory=list)
+    loaded_files: list[str] = field(default_factory=list)
+    output: bytes = b""
 
 
 def try_import(
-    consumer: Consumer,
+    steps: Sequence[ImportStep],
     python: Interpreter,
     variables: Mapping[str, str],
     timeout: float,
     hook: Sequence[str] = (),
 ) -> ImportResult:
-    """Import a consumer and load its binaries in a child process, and return how that went."""
-    job = {"hook": hook, "steps": _list_import_steps(consumer)}
-    with tempfile.TemporaryDirectory(prefix="libshim-", ignore_cleanup_errors=True) as scratch:
-        job_file = Path(scratch, "job.json")
-        job_file.write_text(json.dumps(job), "ascii")
-        command = (python.executable, "-B", "-u", _IMPORTER_SCRIPT, job_file)
-        try:
-            outcome = run_child(command, variables, Path(scratch), timeout)
-        except OSError as error:
-            raise cannot_run_error(python.executable, describe_os_error(error)) from None
-    return _parse_import_result(outcome, consumer.modules[0])
+    """Run the steps in a child process, and return how that went."""
+    result = ImportResult()
+    for _ in range(_MAX_PROCESSES):
+        child = _run_importer(steps, python, variables, timeout, hook)
+        fatal_step = _add_reports(child, steps[0].name, result)
+        if not fatal_step or child.status is None:
+            break
+        names = [step.name for step in steps]
+        later_steps = steps[names.index(fatal_step) + 1 :]
+        steps = [step for step in later_steps if not is_within(step.name, fatal_step)]
+        if not steps:
+            break
+    return result
 
 
-def _list_import_steps(consumer: Consumer) -> list[_ImportStep]:
-    """Return the modules to import and the binaries to load, in order."""
-    steps = [(module, "", True) for module in (consumer.modules[0], *consumer.opened_by)]
+def list_module_steps(modules: Iterable[str]) -> list[ImportStep]:
+    return [ImportStep(module, module) for module in modules]
+
+
+def list_required_steps(consumer: Consumer, top_modules: Sequence[str] = ()) -> list[ImportStep]:
+    """Return the modules and binaries that have to load for a consumer to be of use, in order."""
+    steps = list_module_steps([*(top_modules or consumer.modules[:1]), *consumer.opened_by])
     if consumer.stack:  # A framework's binaries count on being loaded by its own code.
         return steps
     for entry in consumer.entries:
-        if not (entry.required or entry.preloaded) or _is_plugin(entry):
-            continue
-        module = ""
-        if entry.required and entry.is_module:
-            module = ".".join(dotted_name(entry.path, consumer.location))
-        steps.append((module.removesuffix(".__init__"), str(entry.path), entry.required))
+        if entry.preloaded:
+            steps.append(ImportStep(entry.path.name, "", str(entry.path), is_preloaded=True))
+        elif entry.required and not (entry.is_program or is_plugin(entry)):
+            steps.append(ImportStep(entry.module or entry.path.name, entry.module, str(entry.path)))
     return steps
 
 
-def _is_plugin(entry: ConsumerBinary) -> bool:
+def is_plugin(entry: ConsumerBinary) -> bool:
     """Say whether a binary is named like a Python module, but has no module's entry point.
 
     Loaded out of turn, TensorFlow's plugins abort the process.
     """
+    if not entry.module:
+        return False
     inspector = Inspector()
     try:
-        entry_points = inspector.find_symbols(inspector.read(entry.path), "PyInit|PyModExport")
+        return not inspector.find_symbols(inspector.read(entry.path), "PyInit|PyModExport")
     except BadBinary:
         return False
-    return entry.is_module and not entry_points
 
 
-def _parse_import_result(outcome: ChildResult, first_step: str) -> ImportResult:
-    """Return what the importer script's reports say."""
-    reports = [report for report in outcome.reports if len(report) == 3]
-    step, status, detail = reports[-1] if reports else (first_step, "", "")
-    if status == "ok":
-        error_message = None
-    elif status == "failed":
-        error_message = detail.rstrip(".")
-    else:
-        error_message = _describe_early_exit(outcome)
-    return ImportResult(
-        last_step=step,
-        error_message=error_message,
-        missing_module_message=_find_missing_module_message(reports),
-        output=outcome.output,
-        timed_out=outcome.status is None,
-    )
+def _run_importer(
+    steps: Sequence[ImportStep],
+    python: Interpreter,
+    variables: Mapping[str, str],
+    timeout: float,
+    hook: Sequence[str],
+) -> ChildResult:
+    """Run the importer script once, in an empty folder."""
+    with tempfile.TemporaryDirectory(prefix="libshim-", ignore_cleanup_errors=True) as scratch:
+        job_file = Path(scratch, "job.json")
+        job_file.write_text(json.dumps({"hook": hook, "steps": steps}), "ascii")
+        command = (python.executable, "-B", "-u", _IMPORTER_SCRIPT, job_file)
+        try:
+            return run_child(command, variables, Path(scratch), timeout)
+        except OSError as error:
+            raise cannot_run_error(python.executable, describe_os_error(error)) from None
 
 
-def _find_missing_module_message(reports: Sequence[ChildReport]) -> str | None:
-    """Return Python's words for the first import that stopped at a missing module."""
-    for _, status, detail in reports:
-        if status == "lacks-module":
-            return detail
-    return None
+def _add_reports(child: ChildResult, first_step: str, result: ImportResult) -> str | None:
+    """Add what one process has reported. Return the step at which it died, if it did."""
+    result.output += child.output
+    output = child.output.decode(errors="replace").replace("\r\n", "\n")
+    current_step = first_step
+    for step, status, detail in (report for report in child.reports if len(report) == 3):
+        if status == "done":
+            return None
+        if status == "started":
+            current_step = step
+        elif status == "loaded":
+            result.loaded_files.append(json.loads(detail))
+        elif status != "ok":
+            printed = _extract_output_of(step, output)
+            lacks_module = status == "lacks-module"
+            result.failures.append(StepFailure(step, detail.rstrip("."), printed, lacks_module))
+
+    printed = _extract_output_of(current_step, output)
+    error = _describe_early_exit(child, printed)
+    timed_out = child.status is None
+    result.failures.append(StepFailure(current_step, error, printed, timed_out=timed_out))
+    return current_step
 
 
-def _describe_early_exit(outcome: ChildResult) -> str:
+def _extract_output_of(step: str, output: str) -> str:
+    """Return what was printed between a step's heading and the next one."""
+    after_heading = output.rpartition(f"\n>>> {step}\n")[2]
+    return after_heading.partition("\n>>> ")[0]
+
+
+def _describe_early_exit(child: ChildResult, printed: str) -> str:
     """Return how a process ended that reported no result, with the last line that it printed."""
-    description = f"the process {outcome.exit_description}"
-    output = outcome.output.decode(errors="replace").strip("-\n\r ")
-    if last_line := output.rpartition("\n")[2]:
+    description = f"the process {child.exit_description}"
+    if last_line := printed.strip("-\n ").rpartition("\n")[2]:
         description += f", after `{last_line[-_MAX_LAST_LINE_LENGTH:]}`"
     return description

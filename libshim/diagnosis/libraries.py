@@ -9,8 +9,8 @@ from libshim.host.folders import is_same_file
 from libshim.knowledge import Knowledge
 from libshim.loader.need_result import NeedResult
 from libshim.model.findings import Finding, FindingCode, Severity
-from libshim.model.formatting import format_name_list
-from libshim.model.need import Consumer
+from libshim.model.formatting import format_name_list, join_with_and
+from libshim.model.need import Consumer, Need
 from libshim.model.plan import WRONG_VERSION_OBJECTION, Candidate, ConsumerPlan, Objection
 from libshim.providers.folder import collection_root
 from libshim.resolve.assessment import is_unfixable
@@ -80,9 +80,9 @@ def library_findings(
     consumer = hints.consumer
     yield from _unmet_library_findings(consumer, answers, causes, features)
 
-    optional = [name for name in causes if not answers[name].need.required]
-    if optional and consumer.modules and not consumer.stack:
-        yield _missing_optional_finding(optional, hints)
+    extras = [answers[name].need for name in causes if not answers[name].need.is_wanted]
+    if extras and consumer.modules and not consumer.stack:
+        yield _missing_extras_finding(extras, hints)
 
     tools = [answers[name] for name in causes if answers[name].need.kind != "library"]
     yield from _missing_tool_findings(consumer, tools, causes)
@@ -105,21 +105,40 @@ def _unmet_library_findings(
     groups: dict[tuple[UnmetNeedCause, Severity], list[str]] = {}
     for name, cause in causes.items():
         need = answers[name].need
-        is_wanted = need.required or answers[name].family.id in features
+        is_wanted = need.is_wanted or answers[name].family.id in features
         if need.kind == "library" and is_wanted:
             severity: Severity = "error" if need.required else "warning"
             groups.setdefault((cause, severity), []).append(name)
     for (cause, severity), names in groups.items():
-        message = f"{consumer.title} cannot load {format_name_list(names)}: {cause.note}."
+        listed = format_name_list(names)
+        if severity == "warning" and answers[names[0]].need.serves:
+            listed += f", for {answers[names[0]].need.serves}"
+        message = f"{consumer.title} cannot load {listed}: {cause.note}."
         yield Finding(cause.code, severity, message, cause.hint, tuple(names))
 
 
-def _missing_optional_finding(names: Sequence[str], hints: HintBuilder) -> Finding:
-    """Return the warning for plugins, and for names that a package may only be probing for."""
-    files = format_name_list(Path(name).name for name in names)
-    message = f"{hints.consumer.title} may do without {files}, which it cannot load."
-    hint = f"to get an optional library, run `{hints.fix_command} --need NAME`."
-    return Finding("missing-library", "warning", message, hint, tuple(names))
+def _missing_extras_finding(needs: Sequence[Need], hints: HintBuilder) -> Finding:
+    """Return the warning for the libraries that ordinary work does without, by what they serve."""
+    message = (
+        f"{hints.consumer.title} may do without {describe_extras(needs)}, which it cannot load."
+    )
+    hint = (
+        f"to get a package's extras, run `libshim fix {hints.consumer.name}`, "
+        f"or for one library `{hints.fix_command} --need NAME`."
+    )
+    return Finding("missing-library", "warning", message, hint, tuple(need.name for need in needs))
+
+
+def describe_extras(needs: Sequence[Need]) -> str:
+    """Return words such as "`libpq.so.5` (database drivers) and `libcups.so.2` (printers)"."""
+    names_by_feature: dict[str, list[str]] = {}
+    for need in needs:
+        names_by_feature.setdefault(need.serves, []).append(Path(need.name).name)
+    parts = []
+    for feature, names in names_by_feature.items():
+        listed = format_name_list(names, most=3)
+        parts.append(f"{listed} ({feature})" if feature else listed)
+    return join_with_and(parts)
 
 
 def _missing_tool_findings(

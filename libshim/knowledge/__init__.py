@@ -13,6 +13,7 @@ from libshim.model.family import Family
 from libshim.model.machine_facts import DriverFacts, SearchLocations, WindowsDlls
 from libshim.model.manifest_rows import Alias, Row
 from libshim.model.names import compile_globs, library_stem, normalize_package_name
+from libshim.model.package_parts import PackageParts
 from libshim.model.platform import Platform, System
 from libshim.model.runtime_data import RuntimeDataRules
 from libshim.model.stack import Manifest, Stack
@@ -88,6 +89,10 @@ class Knowledge:
     @cached_property
     def data(self) -> RuntimeDataRules:
         return load_manifest_file(self.directory / "data.toml", RuntimeDataRules)
+
+    @cached_property
+    def parts(self) -> PackageParts:
+        return load_manifest_file(self.directory / "parts.toml", PackageParts)
 
     @cached_property
     def logs(self) -> "LogManifest":

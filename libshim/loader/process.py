@@ -41,6 +41,7 @@ class SimulatedProcess:
         """
         self.search = search
         self.checks_all_symbols = False  # All of them, with a version or without.
+        self.hook_folder: Path | None = None  # Where the import hook has loaded links from.
         self._inspector = inspector
         self._should_check_symbols = checks_symbols
         self._planned_links: dict[tuple[Path, str], Path] = {}

@@ -10,7 +10,7 @@ from libshim.binaries.inspector import Inspector
 from libshim.host import Host
 from libshim.knowledge import Knowledge
 from libshim.loader.glibc import GlibcSearch
-from libshim.loader.model import LoadedFile, SearchRules
+from libshim.loader.model import LoadedFile, LoadResult, SearchRules
 from libshim.loader.process import SimulatedProcess
 from libshim.loader.windows import WindowsSearch
 from libshim.model.target import Target
@@ -99,6 +99,17 @@ class Loader:
             process.start(self.target.interpreter.program)
         process.checks_all_symbols = checks_all_symbols
         return process
+
+    def start_child(self, program: Path, parent: SimulatedProcess | None = None) -> LoadResult:
+        """Load a package's program in a process of its own.
+
+        The hook gives such a child the folder of the links that it has loaded into `parent`.
+        """
+        folder = parent.hook_folder if parent else None
+        loader = self
+        if folder and folder not in self.path:
+            loader = self.with_folder_first(folder)
+        return loader._empty_process().start(program)
 
     def find_system_library(self, name: str) -> LoadedFile | None:
         """Return the file that a program with no search paths of its own would get."""

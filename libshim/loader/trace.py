@@ -29,7 +29,7 @@ class _TracedLookup:
     """One request for a name, and how much depends on it."""
 
     lookup: Lookup
-    is_required: bool
+    asker: Need | ConsumerBinary  # The consumer's need or binary that has led to it.
     is_linked: bool
     can_load: bool  # The file and all that it links are there.
 
@@ -88,13 +88,15 @@ class _Tracer:
         if entry.preloaded:
             self._index_load(process.open(str(entry.path)))
             return
-        if not entry.is_module:
+        if entry.is_program:
+            load = self.loader.start_child(entry.path, process)
+        elif not entry.is_module:
             load = process.open(str(entry.path))
         elif self.loader.target.interpreter:
             load = process.import_module(entry.path)
         else:
             load = process.start(entry.path)
-        self._record_requests(load, entry.required, is_own_file=True)
+        self._record_requests(load, entry, is_own_file=True)
 
     def _open_need(self, process: SimulatedProcess, need: Need) -> None:
         """Open a library by its name, or else by the first of its other names that loads."""
@@ -110,7 +112,7 @@ class _Tracer:
             if other_load.ok:
                 lookup = Lookup(need.name, caller, found=other_load.lookups[0].found)
                 load = LoadResult((lookup,))
-        self._record_requests(load, need.required)
+        self._record_requests(load, need)
 
     def _open_sub_libraries(self, process: SimulatedProcess, requests: list[_TracedLookup]) -> None:
         """Open the sub-libraries, and others, that a library opens only when it is first called."""
@@ -132,9 +134,9 @@ class _Tracer:
                 for name in knowledge.library_names(dependency.family, version, system):
                     loads.append(process.open(name, caller))
 
-        is_required = any(request.is_required for request in requests)
+        asker = _select_most_wanted(requests)[0].asker
         for load in loads:
-            self._record_requests(load, is_required)
+            self._record_requests(load, asker)
 
     def _index_load(self, load: LoadResult) -> None:
         """Remember the searches that a load made and the files that it found."""
@@ -145,7 +147,7 @@ class _Tracer:
                 self.loaded_files.setdefault(lookup.found.binary.path, lookup.found)
 
     def _record_requests(
-        self, load: LoadResult, is_required: bool, *, is_own_file: bool = False
+        self, load: LoadResult, asker: Need | ConsumerBinary, *, is_own_file: bool = False
     ) -> None:
         """Record each lookup of a load as a request of the consumer's."""
         self._index_load(load)
@@ -154,7 +156,7 @@ class _Tracer:
             is_linked = index > 0
             if is_own_file and not is_linked and lookup.ok:
                 continue  # The consumer's own file is no need, unless it is damaged.
-            request = _TracedLookup(lookup, is_required, is_linked, can_load=lookup not in failing)
+            request = _TracedLookup(lookup, asker, is_linked, can_load=lookup not in failing)
             key = self.loader.search.name_key(lookup.name)
             self.requests.setdefault(key, []).append(request)
 
@@ -163,8 +165,7 @@ class _Tracer:
         name_key = self.loader.search.name_key
         declared_needs = {name_key(need.name): need for need in self.consumer.needs}
         for key, requests in self.requests.items():
-            required = [request for request in requests if request.is_required]
-            yield self._result_for(key, required or requests, declared_needs.get(key))
+            yield self._result_for(key, _select_most_wanted(requests), declared_needs.get(key))
 
     def _result_for(
         self, key: str, requests: list[_TracedLookup], declared_need: Need | None
@@ -187,7 +188,9 @@ class _Tracer:
             declared_need or Need(lookup.name, origin="linked"),
             name=lookup.name,
             owner=self.consumer.name,
-            required=requests[0].is_required,
+            required=requests[0].asker.required,
+            is_offered=requests[0].asker.is_offered,
+            serves=requests[0].asker.serves,
             linked_by=tuple(dict.fromkeys(linked_by)),
         )
         place = lookup.found.place if lookup.found else None
@@ -218,6 +221,13 @@ def trace_consumer(
             owned_need = replace(need, owner=consumer.name)
             results.append(find_tool(owned_need, consumer, loader, hook.toolkit_root))
     return {result.need.name: result for result in results if result.family.kind != "driver"}
+
+
+def _select_most_wanted(requests: list[_TracedLookup]) -> list[_TracedLookup]:
+    """Return the required requests, or else the offered ones, or else all."""
+    required = [request for request in requests if request.asker.required]
+    offered = [request for request in requests if request.asker.is_offered]
+    return required or offered or requests
 
 
 def _failing_lookups(load: LoadResult, knowledge: Knowledge) -> set[Lookup]:

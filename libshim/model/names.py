@@ -8,12 +8,31 @@ from functools import cache
 from libshim.model.platform import System
 from libshim.model.versions import Version, parse_version
 
+_MIN_NAMESAKE_LENGTH = 3  # A shorter word is found in any name by chance.
+
 
 def library_stem(name: str) -> str:
     """Return the part of a name that all versions of a library share: `libcudnn` or `cudnn64`."""
     if name.lower().endswith(".dll"):
         return re.sub(r"(_[\d.]+)*\.dll$", "", name.lower())
     return re.sub(r"\.so(\.[\w.]*)?$", "", name)
+
+
+def library_base_name(name: str) -> str:
+    """Return what is common to all the spellings that code may try for one library.
+
+    That is `usb` for `libusb-1.0.so.0`, `libusb.so` and `libusb-0.1.so.4`.
+    """
+    return re.split(r"-\d", library_stem(name).lower().removeprefix("lib"))[0]
+
+
+def is_namesake(package: str, library: str) -> bool:
+    """Say whether a package is named after a library, as `pyzbar` is after `libzbar.so.0`."""
+    word = re.sub(r"[\W_]", "", library_base_name(library))
+    own = re.sub(r"[\W_]", "", package.lower())
+    if len(word) < _MIN_NAMESAKE_LENGTH or word.startswith("python"):
+        return False
+    return word in own or (len(own) > _MIN_NAMESAKE_LENGTH and own in word)
 
 
 def library_filename(word: str, system: System) -> str:

@@ -44,6 +44,8 @@ class Need:
     toolkit: Version = ()  # The version of its toolkit that a download should be from.
     minimum: Version = ()  # Of the file's own version.
     scope: SearchScope = SearchScope.ANYWHERE
+    is_offered: bool = False  # It is not required, but ordinary work may stop without it.
+    serves: str = ""  # What it is for, if it is not required: "database drivers".
 
     # These are for a need that was named or observed, which a receipt remembers.
     child_programs: tuple[str, ...] = ()  # The programs that the owner starts, and that lack it.
@@ -60,6 +62,11 @@ class Need:
     def names(self) -> tuple[str, ...]:
         """Every name that will do, the best first."""
         return self.name, *self.alternatives
+
+    @property
+    def is_wanted(self) -> bool:
+        """Whether a fix goes and gets it, without being asked to."""
+        return self.required or self.is_offered
 
     @property
     def is_library_data(self) -> bool:
@@ -84,6 +91,8 @@ def merge_needs(needs: Iterable[Need]) -> tuple[Need, ...]:
         merged[need.key] = replace(
             need,
             origin=origin,
+            required=earlier.required or need.required,
+            is_offered=earlier.is_offered or need.is_offered,
             child_programs=tuple(dict.fromkeys(earlier.child_programs + need.child_programs)),
             is_for_all_children=earlier.is_for_all_children or need.is_for_all_children,
         )
@@ -98,6 +107,13 @@ class ConsumerBinary:
     required: bool = True
     preloaded: bool = False  # Opened by path ahead of the others, and dropped if that fails.
     is_module: bool = True  # If not, its package's code opens it, and Windows then searches PATH.
+    is_program: bool = False  # Its package starts it.
+    module: str = ""  # The name that it is imported by, if it is a module of a package.
+    # The rest is for a package's binary that does not load as things stand.
+    is_broken: bool = False
+    lacks: tuple[str, ...] = ()  # The libraries that are absent, or too old.
+    is_offered: bool = False  # These two are as for a `Need`, and pass to all that it links.
+    serves: str = ""
 
 
 @dataclass(frozen=True)
@@ -124,7 +140,6 @@ class Consumer:
     dll_folders: tuple[str, ...] = ()  # Those that it adds on Windows: `$VARIABLE/bin`.
     evidence: tuple[Path, ...] = ()  # While these files are the same, so are its needs.
     opened_by: tuple[str, ...] = ()  # The Python modules whose import fails without its needs.
-    may_fail: bool = False  # An optional need may stop its import after all. Only a run can tell.
     notes: tuple[Finding, ...] = ()
     called: str = ""  # Its title, where neither its distribution nor its name makes a clear one.
 

@@ -55,7 +55,7 @@ class Report:
     changed: bool = False
     downloads: tuple[PlannedDownload, ...] = ()
     links: tuple[PlannedLink, ...] = ()
-    not_covered: tuple[str, ...] = ()  # What only a run of the program can show.
+    not_covered: tuple[str, ...] = ()  # The packages, or the program, that only a run can judge.
     unlinked: tuple[PlannedLink, ...] = ()  # The last fix's links that this one has not.
 
     @property

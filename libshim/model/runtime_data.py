@@ -3,7 +3,7 @@
 import msgspec
 
 from libshim.model.manifest_table import ManifestTable
-from libshim.model.names import compile_globs
+from libshim.model.names import compile_globs, library_stem
 
 
 class RuntimeDataRow(ManifestTable, frozen=True):
@@ -38,9 +38,12 @@ class RuntimeDataRules(ManifestTable, frozen=True):
     def extract_patterns(self, *libraries: str) -> tuple[str, ...]:
         """Return the patterns for all that is kept of a package that holds these libraries."""
         patterns = ["lib*.so*"]
+        for name in libraries:
+            if not name.startswith("lib"):  # Such as `mod_spatialite.so`.
+                patterns.append(f"{library_stem(name)}.so*")
         for row in self.rows_for(*libraries):
             patterns += row.files
-        return tuple(patterns)
+        return tuple(dict.fromkeys(patterns))
 
     def relocation_problem(self, library: str) -> str | None:
         """Return why a library cannot work from the store, or None if it can.

@@ -1,7 +1,7 @@
 """Which distribution a package is from, and the libraries that come with that distribution."""
 
+import os
 import re
-from collections import deque
 from functools import cached_property
 from pathlib import Path
 
@@ -35,17 +35,17 @@ class InstalledDistributions:
         if not own:
             return {}
         libraries = {}
-        seen = {own}
-        pending = deque([own])
-        while pending:
-            distribution = pending.popleft()
+        for distribution in self.list_with_dependencies(own):
             for file in distribution.binaries:
                 libraries[file.name.lower()] = file
-            for required in self._find_requirements(distribution):
-                if required not in seen:
-                    seen.add(required)
-                    pending.append(required)
         return libraries
+
+    def list_with_dependencies(self, own: Distribution) -> list[Distribution]:
+        """Return a distribution and all the installed ones that it requires, nearest first."""
+        found = [own]
+        for distribution in found:  # The list grows as it is read.
+            found += [each for each in self._find_requirements(distribution) if each not in found]
+        return found
 
     def find_companion_libraries(self, location: Path) -> list[str]:
         """Return the lower-case names of the binaries of a package's distribution and companions.
@@ -61,6 +61,13 @@ class InstalledDistributions:
                 for file in distribution.binaries:
                     names.append(file.name.lower())
         return names
+
+    def find_libraries_outside_site(self, location: Path) -> list[Path]:
+        """Return the libraries that a package's wheel has put elsewhere in the environment."""
+        own = self.find_distribution(location)
+        if not own:
+            return []
+        return [Path(os.path.normpath(file)) for file in own.binaries if ".." in file.parts]
 
     def _find_requirements(self, distribution: Distribution) -> list[Distribution]:
         """Return the installed distributions that this one requires directly."""

@@ -2,37 +2,37 @@
 
 import ast
 import re
-from bisect import bisect_left, bisect_right
 from collections import defaultdict, deque
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any
 
-from libshim.model.names import library_filename
+from libshim.model.names import library_base_name, library_filename
 from libshim.model.platform import System
 from libshim.needs.packages import PythonPackage
 from libshim.needs.python_source import (
-    CallOrImport,
     find_string_literals,
-    is_for_another_system,
-    iter_calls_and_imports,
+    is_named_for_another_system,
     parse_source_file,
+    walk_source,
 )
 
-_DLOPEN_FUNCTIONS = re.compile(
-    r"_*(c|py|win)dll|_*(load_?library|dlopen|find_library)", re.IGNORECASE
+_FFI_WORDS = (b"ctypes", b"dlopen", b"find_library")
+_LOADER_MENTION = re.compile(
+    rb"CDLL|cdll|PyDLL|WinDLL|dlopen|(?:[Ll]oad|[Ff]ind)_?(?:[a-z]+_)?[Ll]ib(?:rary)?\b"
 )
-_DLOPEN_CALL_PATTERN = rb"(?i:dll|library|dlopen)\("
+# These raise an error if the library is not there.
+_STRICT_LOADERS = ("CDLL", "PyDLL", "WinDLL", "LoadLibrary")
+# These, and packages' own functions around them, may be given `z` for `libz.so`.
+_SEARCHING_LOADERS = re.compile(r"dlopen|dll|(load|find)\w*lib(rary)?|lib\w*load", re.IGNORECASE)
+
 _FILE_NAMES = {
-    "linux": re.compile(r"lib[\w.+-]+\.so(\.\d+)*", re.ASCII),
+    "linux": re.compile(r"\w[\w.+-]*\.so(\.\d+)*", re.ASCII),
     "windows": re.compile(r"[\w.+-]+\.dll", re.ASCII | re.IGNORECASE),
 }
 _SHORT_NAME = re.compile(r"(?!lib)[A-Za-z][\w+-]*([-.]?\d[\d.]*)?", re.ASCII)
-
-_Assignments = Mapping[str, list[ast.expr]]  # By variable.
 
 
 @dataclass(frozen=True)
@@ -40,219 +40,212 @@ class DlopenCall:
     """One library that is opened, under whichever of its names is found first."""
 
     names: tuple[str, ...]  # Empty for a path that is worked out at run time.
-    path_file_names: frozenset[str]  # The file names among all the text that goes into that path.
     file: Path
-    function: str | None  # The one that it is in. None for the module's own code.
-    is_fatal: bool  # That code fails without it.
+    # The file names among all the text that goes into that path.
+    path_file_names: frozenset[str] = frozenset()
     uses_find_library: bool = False
+    is_guarded: bool = False  # It is inside a `try` or a `with`.
+    is_certain: bool = False  # Whenever its file is imported it runs, and raises if it fails.
+    serves: str = ""  # What it is for, if a manifest says.
 
 
 @dataclass
-class _PythonSourceFile:
-    """One source file. Few open anything, so each is looked at only as far as a question needs."""
+class FfiSource:
+    """One source file that mentions a foreign function interface."""
 
     path: Path
     text: bytes
     system: System
 
-    def find_calls(self, pattern: bytes) -> list[CallOrImport]:
-        """Return the calls that span a line in which a regular expression matches."""
-        if not (re.search(pattern, self.text) and self._tree):
-            return []
-        search = re.compile(pattern).search
-        lines = [number for number, line in enumerate(self.text.splitlines(), 1) if search(line)]
-
-        def spans_no_match(node: Any) -> bool:
-            """Say whether a node lies wholly between the lines that match."""
-            if not hasattr(node, "lineno") or getattr(node, "decorator_list", None):
-                return False
-            return bisect_left(lines, node.lineno) == bisect_right(lines, node.end_lineno)
-
-        found = iter_calls_and_imports(self._tree, self.system, spans_no_match)
-        return [each for each in found if isinstance(each.node, ast.Call)]
-
-    def find_unconditional_callers(self, function: str) -> set[str | None]:
-        """Return the functions that always call this one. None stands for the module's own code."""
-        name = function.lstrip("_")
-        callers = set()
-        for call in self.find_calls(re.escape(name.encode()) + rb"\("):
-            if call.is_unconditional and _callee_name(call.node) == name:
-                callers.add(call.function)
-        return callers
+    @cached_property
+    def mentions_a_loader(self) -> bool:
+        return bool(_LOADER_MENTION.search(self.text))
 
     @cached_property
-    def assignments(self) -> _Assignments:
+    def calls(self) -> list[DlopenCall]:
+        """The calls that open a library. `CDLL(find_library("x"))` counts once."""
+        if not (self.mentions_a_loader or b"DLL(" in self.text):
+            return []
+        calls: list[DlopenCall] = []
+        inside_earlier_calls: set[ast.AST] = set()
+        for node, is_guarded in self._nodes:
+            if _is_loader_call(node) and node not in inside_earlier_calls:
+                assert isinstance(node, ast.Call)
+                inside_earlier_calls.update(ast.walk(node))
+                calls.append(self._describe_call(node, is_guarded, is_first=not calls))
+        return calls
+
+    @cached_property
+    def has_calls_for_other_systems(self) -> bool:
+        """Whether it calls a loader at all, counting the code that this system does not run."""
+        return bool(self._tree and any(map(_is_loader_call, ast.walk(self._tree))))
+
+    @cached_property
+    def opens_only_itself(self) -> bool:
+        """Whether every loader that it calls is given None, which stands for the process."""
+        calls = [node for node, _ in self._nodes if isinstance(node, ast.Call)]
+        arguments = [call.args[:1] for call in filter(_is_loader_call, calls)]
+        return bool(arguments) and all(
+            list(map(ast.unparse, each)) == ["None"] for each in arguments
+        )
+
+    def find_stray_names(self) -> list[DlopenCall]:
+        """Return the libraries whose file names stand anywhere in it, as if each were opened.
+
+        A name often reaches its loader through other functions. Versions of one library are
+        alternatives.
+        """
+        if not (b".so" in self.text or b".dll" in self.text):
+            return []
+        by_library: defaultdict[str, list[str]] = defaultdict(list)
+        for text in find_string_literals(node for node, _ in self._nodes):
+            if text.startswith("lib") and _FILE_NAMES[self.system].fullmatch(text):
+                by_library[library_base_name(text)].append(text)
+        return [DlopenCall(_sort_names(names), self.path) for names in by_library.values()]
+
+    def _describe_call(self, call: ast.Call, is_guarded: bool, is_first: bool) -> DlopenCall:
+        """Return what a call opens. Only the first is certain: it may load the others' files."""
+        inputs = self._collect_inputs(call)
+        file_names = set()
+        for text in find_string_literals(inputs):
+            file_names.add(text.rpartition("/")[2].lower())
+        searches = any(_callee_name(node) == "find_library" for node in (call, *inputs))
+        is_strict = _callee_name(call) in _STRICT_LOADERS
+        has_choices = any(isinstance(node, ast.IfExp | ast.BoolOp) for node in inputs)
+        has_choices |= any(len(self._assignments.get(_id(node), ())) > 1 for node in inputs)
+        is_plain = is_first and call in self._plain_calls and not (searches or has_choices)
+        return DlopenCall(
+            names=_sort_names(self._iter_library_names(call)),
+            file=self.path,
+            path_file_names=frozenset(file_names),
+            uses_find_library=searches or not is_strict,
+            is_guarded=is_guarded,
+            is_certain=is_strict and is_plain,
+        )
+
+    def _collect_inputs(self, call: ast.Call) -> list[ast.AST]:
+        """Return every node of a call's arguments, and of the values that their variables have."""
+        nodes = []
+        seen_variables = set()
+        pending = list(call.args)
+        while pending:
+            for node in ast.walk(pending.pop()):
+                nodes.append(node)
+                if isinstance(node, ast.Name) and node.id not in seen_variables:
+                    seen_variables.add(node.id)
+                    pending += self._assignments.get(node.id, ())
+        return nodes
+
+    def _iter_library_names(self, call: ast.Call) -> Iterator[str]:
+        """Yield the file name of each library that a call's arguments may name.
+
+        Only whole literals count, and not those that are joined to a folder or to a version.
+        """
+        # Each expression comes with whether it may be a short name, such as `z` for `libz.so`.
+        pending: deque[tuple[ast.AST, bool]] = deque()
+
+        def follow(nodes: Iterable[ast.AST], may_be_short: bool) -> None:
+            for node in nodes:
+                pending.append((node, may_be_short))
+
+        follow(call.args, may_be_short=_callee_name(call) not in _STRICT_LOADERS)
+        seen = set()
+        while pending:
+            node, may_be_short = pending.popleft()
+            if isinstance(node, ast.Constant) and isinstance(node.value, str):
+                if _FILE_NAMES[self.system].fullmatch(node.value):
+                    yield node.value
+                elif may_be_short and _SHORT_NAME.fullmatch(node.value):
+                    yield library_filename(node.value, self.system)
+            elif isinstance(node, ast.Name) and (node.id, may_be_short) not in seen:
+                seen.add((node.id, may_be_short))
+                follow(self._assignments.get(node.id, ()), may_be_short)
+            elif isinstance(node, ast.IfExp):
+                follow([node.body, node.orelse], may_be_short)
+            elif isinstance(node, ast.Tuple | ast.List | ast.BoolOp):
+                follow(ast.iter_child_nodes(node), may_be_short)
+            elif isinstance(node, ast.Call) and _callee_name(node) == "find_library":
+                follow(node.args, may_be_short=True)
+
+    @cached_property
+    def _assignments(self) -> dict[str, list[ast.expr]]:
         """All that is ever assigned to each variable. For a loop's, that is what it runs over."""
         values: defaultdict[str, list[ast.expr]] = defaultdict(list)
-        for node in self._nodes:
+        for node, _ in self._nodes:
             if isinstance(node, ast.Assign):
-                target = node.targets[0]
-                value = node.value
+                values[_id(node.targets[0])].append(node.value)
             elif isinstance(node, ast.For | ast.comprehension):
-                target = node.target
-                value = node.iter
-            else:
-                continue
-            if isinstance(target, ast.Name):
-                values[target.id].append(value)
+                values[_id(node.target)].append(node.iter)
+        values.pop("", None)
         return values
 
     @cached_property
-    def has_raise(self) -> bool:
-        return any(isinstance(node, ast.Raise) for node in self._nodes)
+    def _plain_calls(self) -> set[ast.AST]:
+        """The calls in the module's own assignments and expressions, with no condition on them.
+
+        There are none if the module defines a loader of its own under a standard name.
+        """
+        calls: set[ast.AST] = set()
+        for statement in self._tree.body if self._tree else ():
+            if getattr(statement, "name", None) in _STRICT_LOADERS:
+                return set()
+            if isinstance(statement, ast.Assign | ast.AnnAssign | ast.Expr) and statement.value:
+                calls.update(_iter_evaluated_calls(statement.value))
+        return calls
 
     @cached_property
-    def _nodes(self) -> list[ast.AST]:
+    def _nodes(self) -> list[tuple[ast.AST, bool]]:
         if not self._tree:
             return []
-        return list(ast.walk(self._tree))
+        return list(walk_source(self._tree, self.system))
 
     @cached_property
     def _tree(self) -> ast.Module | None:
         return parse_source_file(self.path)
 
 
-class DlopenScanner:
-    """The calls with which one package's source opens libraries."""
-
-    def __init__(self, package: PythonPackage, system: System) -> None:
-        site = package.location.parent
-        self._files: list[_PythonSourceFile] = []
-        for path, text in iter_ffi_sources(package):
-            if not _is_named_for_another_system(path.relative_to(site), system):
-                self._files.append(_PythonSourceFile(path, text, system))
-
-    def __iter__(self) -> Iterator[DlopenCall]:
-        for file in self._files:
-            yield from _iter_dlopen_calls(file)
-
-    def find_failing_imports(self, call: DlopenCall) -> set[Path]:
-        """Return the files whose import fails if a call does.
-
-        A call inside a function is traced back through its callers. Functions are known by their
-        names alone.
-        """
-        if not call.is_fatal:
-            return set()
-        if not call.function:
-            return {call.file}
-        failing_files = set()
-        seen = {call.function}
-        pending = [call.function]
-        while pending:
-            function = pending.pop()
-            for file in self._files:
-                for caller in file.find_unconditional_callers(function):
-                    if caller is None:
-                        failing_files.add(file.path)
-                    elif caller not in seen:
-                        seen.add(caller)
-                        pending.append(caller)
-        return failing_files
-
-
-def iter_ffi_sources(package: PythonPackage) -> Iterator[tuple[Path, bytes]]:
-    """Yield the path and text of the few files that mention a foreign function interface at all."""
+def iter_ffi_sources(package: PythonPackage, system: System) -> Iterator[FfiSource]:
+    """Yield the few files that mention a foreign function interface, and are for this system."""
     for path in package.sources:
         with suppress(OSError), open(path, "rb", buffering=0) as file:
             text = file.readall()
-            if b"ctypes" in text or b"dlopen" in text:
-                yield Path(path), text
+            if not any(word in text for word in _FFI_WORDS):
+                continue
+            if not is_named_for_another_system(package.module_name(Path(path)), system):
+                yield FfiSource(Path(path), text, system)
 
 
-def _is_named_for_another_system(path: Path, system: System) -> bool:
-    return any(is_for_another_system(word, system) for word in re.split(r"[\W_]+", str(path)))
+def _is_loader_call(node: ast.AST) -> bool:
+    """Say whether a node calls a function that opens a library, or looks for one to open."""
+    name = _callee_name(node)
+    if name == "find_library" and isinstance(node, ast.Call) and len(node.args) > 1:
+        return False  # That is a compiler's, for a library to build with.
+    return name in _STRICT_LOADERS or bool(_SEARCHING_LOADERS.fullmatch(name))
 
 
 def _callee_name(node: ast.AST) -> str:
     """Return the name that a call uses, without leading underscores. Other nodes have none."""
-    function = getattr(node, "func", None)
-    name = getattr(function, "attr", None) or getattr(function, "id", "")
-    return str(name).lstrip("_")
+    if not isinstance(node, ast.Call):
+        return ""
+    name = getattr(node.func, "attr", None) or _id(node.func)
+    return name.lstrip("_")
 
 
-def _iter_dlopen_calls(file: _PythonSourceFile) -> Iterator[DlopenCall]:
-    """Yield the calls in a file that open a library. `CDLL(find_library("x"))` counts once."""
-    inside_earlier_calls: set[ast.AST] = set()
-    for found in file.find_calls(_DLOPEN_CALL_PATTERN):
-        call = found.node
-        if not isinstance(call, ast.Call) or call in inside_earlier_calls:
-            continue
-        if _DLOPEN_FUNCTIONS.fullmatch(_callee_name(call)):
-            for argument in call.args:
-                inside_earlier_calls.update(ast.walk(argument))
-            yield _describe_call(call, found, file)
+def _id(node: ast.AST) -> str:
+    """Return the name of a node that is a variable, or else nothing."""
+    return node.id if isinstance(node, ast.Name) else ""
 
 
-def _describe_call(call: ast.Call, context: CallOrImport, file: _PythonSourceFile) -> DlopenCall:
-    """Return what a call opens, and whether the code around it can do without."""
-    names = list(dict.fromkeys(_iter_library_names(call, file.assignments, file.system)))
-    names.sort(key=lambda name: name.endswith(".so"))  # Those with a version come first.
-    inputs = _collect_input_nodes(call, file.assignments)
-    file_names = set()
-    for text in find_string_literals(inputs):
-        file_names.add(text.rpartition("/")[2].lower())
-    return DlopenCall(
-        names=tuple(names),
-        path_file_names=frozenset(file_names),
-        file=file.path,
-        function=context.function,
-        is_fatal=context.is_unconditional and _failure_raises(call, file),
-        uses_find_library="find_library" in map(_callee_name, (call, *inputs)),
-    )
+def _iter_evaluated_calls(node: ast.AST) -> Iterator[ast.Call]:
+    """Yield the calls that an expression is sure to make."""
+    if isinstance(node, ast.Attribute):
+        yield from _iter_evaluated_calls(node.value)
+    elif isinstance(node, ast.Call):
+        yield node
+        for child in (node.func, *node.args):
+            yield from _iter_evaluated_calls(child)
 
 
-def _failure_raises(call: ast.Call, file: _PythonSourceFile) -> bool:
-    """Say whether a call leads to an exception when its library is missing."""
-    # A wrapper's flag, such as `allow_fail=True`.
-    if any(re.search("fail|optional", keyword.arg or "") for keyword in call.keywords):
-        return False
-    # `find_library` answers None, which matters only if somebody then raises an error.
-    if _callee_name(call) == "find_library":
-        return file.has_raise
-    return True
-
-
-def _collect_input_nodes(call: ast.Call, assignments: _Assignments) -> list[ast.AST]:
-    """Return every node of a call's arguments, and of the values that their variables are given."""
-    nodes = []
-    seen_variables = set()
-    pending = list(call.args)
-    while pending:
-        for node in ast.walk(pending.pop()):
-            nodes.append(node)
-            if isinstance(node, ast.Name) and node.id not in seen_variables:
-                seen_variables.add(node.id)
-                pending += assignments.get(node.id, ())
-    return nodes
-
-
-def _iter_library_names(call: ast.Call, assignments: _Assignments, system: System) -> Iterator[str]:
-    """Yield the file name of each library that a call's arguments may name.
-
-    Only whole literals count, and not those that are joined to a folder or to a version.
-    """
-    # Each expression comes with whether it may be a short name, such as `z` for `libz.so`.
-    pending: deque[tuple[ast.AST, bool]] = deque()
-
-    def follow(nodes: Iterable[ast.AST], may_be_short: bool) -> None:
-        for node in nodes:
-            pending.append((node, may_be_short))
-
-    takes_short_name = _callee_name(call) in ("find_library", "dlopen") and len(call.args) == 1
-    follow(call.args, takes_short_name)
-    seen = set()
-    while pending:
-        node, may_be_short = pending.popleft()
-        if isinstance(node, ast.Constant) and isinstance(node.value, str):
-            if _FILE_NAMES[system].fullmatch(node.value):
-                yield node.value
-            elif may_be_short and _SHORT_NAME.fullmatch(node.value):
-                yield library_filename(node.value, system)
-        elif isinstance(node, ast.Name) and (node.id, may_be_short) not in seen:
-            seen.add((node.id, may_be_short))
-            follow(assignments.get(node.id, ()), may_be_short)
-        elif isinstance(node, ast.Tuple | ast.List | ast.BoolOp | ast.IfExp):
-            follow(ast.iter_child_nodes(node), may_be_short)
-        elif isinstance(node, ast.Call) and _callee_name(node) == "find_library":
-            follow(node.args, may_be_short=True)
+def _sort_names(names: Iterable[str]) -> tuple[str, ...]:
+    """Return each name once, and those with a version first."""
+    return tuple(sorted(dict.fromkeys(names), key=lambda name: name.endswith(".so")))

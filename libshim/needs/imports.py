@@ -1,94 +1,74 @@
-"""Which of a package's files `import` reaches."""
+"""How a package's own source imports its extension modules."""
 
 import ast
-from collections import deque
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Collection, Iterator
+from contextlib import suppress
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from libshim.model.platform import System
 from libshim.needs.packages import PythonPackage
-from libshim.needs.python_source import iter_calls_and_imports, parse_source_file
-
-_MAX_SOURCES = 500
-
-_DottedName = tuple[str, ...]
+from libshim.needs.python_source import parse_source_file, walk_source
 
 
-@dataclass(frozen=True)
-class ImportedFiles:
-    """The source files and extension modules that the import of a package reaches."""
+@dataclass
+class ModuleImports:
+    """Some modules' names, by the kinds of `import` statement that name them."""
 
-    unconditional: set[Path]  # With no `try` or `if` on the way.
-    guarded: set[Path]  # Those that an unconditional one imports only inside a `try` or an `if`.
+    certain: set[str] = field(default_factory=set)  # In the package's `__init__.py`, unindented.
+    unguarded: set[str] = field(default_factory=set)  # Anywhere outside a `try` or a `with`.
+    guarded: set[str] = field(default_factory=set)
 
 
-def find_imported_files(package: PythonPackage, system: System) -> ImportedFiles:
-    """Follow the imports from a package's `__init__.py`, and return the files that they reach."""
-    paths = (*map(Path, package.sources), *package.modules)
-    files = {dotted_name(path, package.location): path for path in paths}
-    reached: set[_DottedName] = {(package.name,)}
-    guarded: set[_DottedName] = set()
-    pending = deque(reached)
-    while pending and len(reached) <= _MAX_SOURCES:
-        module = pending.popleft()
-        source = files.get(module)
-        if not source or source.suffix != ".py":
+def find_module_imports(
+    package: PythonPackage, modules: Collection[str], system: System
+) -> ModuleImports:
+    """Return how a package imports these modules. No import is followed from file to file."""
+    imports = ModuleImports()
+    last_names = {module.rpartition(".")[2].encode() for module in modules}
+    for source in map(Path, package.sources):
+        tree = _parse_if_it_mentions(source, last_names)
+        if not tree:
             continue
-        for imported, is_unconditional in _iter_imports(source, module, system):
-            for name in _with_parent_packages(imported):
-                if not is_unconditional:
-                    guarded.add(name)
-                elif name in files and name not in reached:
-                    reached.add(name)
-                    pending.append(name)
-
-    unconditional_files = {files[name] for name in reached if name in files}
-    guarded_files = {files[name] for name in guarded if name in files}
-    return ImportedFiles(unconditional_files, guarded_files - unconditional_files)
+        for node, is_guarded in walk_source(tree, system):
+            names = set(_iter_imported_names(node, source, package)).intersection(modules)
+            if is_guarded:
+                imports.guarded |= names
+            else:
+                imports.unguarded |= names
+            if names and package.is_top_module(source) and node in tree.body:
+                imports.certain |= names
+    return imports
 
 
-def dotted_name(file: Path, package: Path) -> _DottedName:
-    """Return the parts of the name under which one of a package's files is imported."""
-    folders = file.parent.relative_to(package.parent).parts
-    if file.name == "__init__.py":
-        return folders
-    return (*folders, file.name.partition(".")[0])
+def _parse_if_it_mentions(source: Path, words: Collection[bytes]) -> ast.Module | None:
+    """Return a file's syntax tree if one of its lines with `import` holds one of these words."""
+    with suppress(OSError):
+        for line in source.read_bytes().splitlines():
+            if b"import " in line and any(word in line for word in words):
+                return parse_source_file(source)
+    return None
 
 
-def _with_parent_packages(name: _DottedName) -> list[_DottedName]:
-    """Return all that the import of a name runs below the top level: `a.b`, then `a.b.c`."""
-    return [name[:length] for length in range(2, len(name) + 1)]
+def _iter_imported_names(node: ast.AST, source: Path, package: PythonPackage) -> Iterator[str]:
+    """Yield the full name of each module that a statement may import."""
+    if isinstance(node, ast.Import):
+        for alias in node.names:
+            yield alias.name
+    elif isinstance(node, ast.ImportFrom):
+        base = _resolve_from_clause(node, source, package)
+        yield base
+        for alias in node.names:
+            yield f"{base}.{alias.name}"
 
 
-def _iter_imports(
-    source: Path, module: _DottedName, system: System
-) -> Iterator[tuple[_DottedName, bool]]:
-    """Yield each name that a module's own code imports, and whether it does so unconditionally."""
-    tree = parse_source_file(source)
-    if not tree:
-        return
-    package = module if source.name == "__init__.py" else module[:-1]
-    for statement in iter_calls_and_imports(tree, system, _is_expression_or_function):
-        node = statement.node
-        if isinstance(node, ast.Import):
-            for alias in node.names:
-                yield tuple(alias.name.split(".")), statement.is_unconditional
-        elif isinstance(node, ast.ImportFrom):
-            base = _resolve_from_clause(node, package)
-            for alias in node.names:
-                yield (*base, alias.name), statement.is_unconditional
-
-
-def _is_expression_or_function(node: ast.AST) -> bool:
-    return isinstance(node, ast.expr | ast.FunctionDef)
-
-
-def _resolve_from_clause(node: ast.ImportFrom, package: _DottedName) -> _DottedName:
-    """Return the absolute name of the `X` in `from X import ...`, as written inside `package`."""
-    base: _DottedName = ()
+def _resolve_from_clause(node: ast.ImportFrom, source: Path, package: PythonPackage) -> str:
+    """Return the absolute name of the `X` in `from X import ...`."""
+    parts: list[str] = []
     if node.level:
-        base = package[: len(package) + 1 - node.level]
+        parts = package.module_name(source).split(".")
+        levels_up = node.level - 1 if source.name == "__init__.py" else node.level
+        parts = parts[: len(parts) - levels_up]
     if node.module:
-        base += tuple(node.module.split("."))
-    return base
+        parts.append(node.module)
+    return ".".join(parts)

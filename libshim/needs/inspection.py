@@ -1,7 +1,6 @@
-"""What a package that no manifest describes needs, and which of that it cannot do without."""
+"""What a package that no manifest describes is seen to need, without running any of it."""
 
 import re
-from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -14,13 +13,15 @@ from libshim.loader.process import SimulatedProcess
 from libshim.loader.target_loader import Loader
 from libshim.model.findings import Finding
 from libshim.model.formatting import format_name_list
-from libshim.model.names import compile_globs, library_stem
+from libshim.model.names import compile_globs, library_base_name
 from libshim.model.need import Consumer, ConsumerBinary, Need
 from libshim.model.stack import Extensions
 from libshim.model.versions import Version
+from libshim.needs.binary_roles import BinaryRoles, describe_special_libraries
 from libshim.needs.distributions import InstalledDistributions
-from libshim.needs.dlopen_calls import DlopenCall, DlopenScanner
-from libshim.needs.imports import ImportedFiles, dotted_name, find_imported_files
+from libshim.needs.dlopen_calls import DlopenCall
+from libshim.needs.import_plan import ImportPlan, plan_imports
+from libshim.needs.loading_source import LoadingSource
 from libshim.needs.packages import PythonPackage
 
 _FailedLookups = dict[Path, list[Lookup]]  # By the package's own binary.
@@ -37,6 +38,10 @@ class PackageInspection:
     _missing_driver_libraries: dict[Path, str] = field(default_factory=dict)
 
     @cached_property
+    def source(self) -> LoadingSource:
+        return LoadingSource(self.package, self.loader, self.installed)
+
+    @cached_property
     def missing_names(self) -> set[str]:
         """Every name that fails to load, before anything is made of what lies nearby."""
         names = _names_of(_iter_lookups(self._initial_failures))
@@ -49,10 +54,16 @@ class PackageInspection:
         process = self.loader.new_process()
         names: set[str] = set()
         for binary in self._root_binaries:
-            names |= _names_of(process.import_module(binary).lookups)
+            names |= _names_of(self._load_binary(binary, process, self.loader).lookups)
         for call in self._dlopen_calls:
             names.update(call.names)
         return names
+
+    def plan_imports(self, consumer: Consumer | None) -> ImportPlan | None:
+        """Return what to import of the package, which is `consumer` if it lacks anything."""
+        entries = consumer.entries if consumer else ()
+        broken = [entry.path for entry in entries if entry.is_broken]
+        return plan_imports(self.source, broken)
 
     def build_consumer(
         self, named: Collection[str] = (), *, always: bool = False
@@ -70,11 +81,9 @@ class PackageInspection:
         if not (failures or calls or self._driver_findings or is_asked_for):
             return None
 
-        required = self._find_required_binaries(failures) | _find_binaries_missing(failures, named)
-        needs = []
-        for call in calls:
-            if call.names:
-                needs.append(self._build_dlopen_need(call, named))
+        roles = BinaryRoles(self.source, self._list_failing_names(failures))
+        required = roles.required | _find_binaries_missing(failures, named)
+        needs = [self._build_dlopen_need(call, named) for call in calls if call.names]
         for builds in self._modules_with_several_builds:
             if need := _build_need_of_any_build(builds, failures, required):
                 needs.append(need)
@@ -82,39 +91,65 @@ class PackageInspection:
             name=self.package.name,
             location=self.package.location,
             modules=(self.package.name,),
-            entries=self._build_entries(preloaded, required),
+            entries=self._build_entries(preloaded, failures, required, roles),
             needs=_merge_needs(needs),
             built_with=self._infer_toolkit_versions(failures, required),
-            opened_by=self._find_failing_modules(calls, named, required),
-            may_fail=bool(self._dlopen_calls),
+            opened_by=self._list_required_builds(required),
             notes=self._driver_findings,
         )
 
     # The parts of the consumer.
 
     def _build_entries(
-        self, preloaded: Sequence[Path], required: set[Path]
+        self,
+        preloaded: Sequence[Path],
+        failures: _FailedLookups,
+        required: set[Path],
+        roles: BinaryRoles,
     ) -> tuple[ConsumerBinary, ...]:
         """Return the binaries to load, in order. A module with several builds is a need instead."""
         entries = []
         for library in _listed_twice(preloaded):
             entries.append(ConsumerBinary(library, required=False, preloaded=True))
         for binary in self._root_binaries:
-            if not any(binary in builds for builds in self._modules_with_several_builds):
-                is_module = binary in self.package.modules
-                entries.append(ConsumerBinary(binary, binary in required, is_module=is_module))
+            if any(binary in builds for builds in self._modules_with_several_builds):
+                continue
+            entry = self._describe_binary(binary, binary in required)
+            if binary in failures:
+                lacks = _list_absent_libraries(binary, failures[binary])
+                feature = roles.describe_extra(binary)
+                entry = replace(
+                    entry,
+                    is_broken=True,
+                    lacks=lacks,
+                    is_offered=bool(lacks) and not feature,
+                    serves=feature or f"`{entry.module or binary.name}`",
+                )
+            entries.append(entry)
         return tuple(entries)
+
+    def _describe_binary(self, binary: Path, is_required: bool) -> ConsumerBinary:
+        """Return the entry that says how a binary is loaded."""
+        if binary in self.package.modules:
+            return ConsumerBinary(binary, is_required, module=self.package.module_name(binary))
+        is_program = binary in self._programs
+        return ConsumerBinary(binary, is_required, is_module=False, is_program=is_program)
 
     def _build_dlopen_need(self, call: DlopenCall, named: Collection[str]) -> Need:
         """Return the need for any one of a call's names. Those that the user named come first."""
         names = sorted(call.names, key=lambda name: name not in named)
-        name, *alternatives = self.loader.expand_versioned_names(names)
+        name, *alternatives = self._spell_names(call, names, self.loader)
+        is_certain = call.is_certain and self.package.is_top_module(call.file)
+        feature = describe_special_libraries(call.names, self.loader.knowledge)
+        is_essential = call.file.suffix != ".py" or self.source.is_essential(call)
         return Need(
             name,
-            self._is_call_required(call, named),
-            "inferred",
+            required=is_certain or _is_named(call, named),
+            origin="inferred",
             alternatives=tuple(alternatives),
             uses_find_library=call.uses_find_library,
+            is_offered=is_essential and not feature,
+            serves=call.serves or feature or f"`{self.package.module_name(call.file)}`",
         )
 
     def _infer_toolkit_versions(
@@ -126,21 +161,21 @@ class PackageInspection:
             names |= _names_of(failures.get(binary, ()))
         return self.loader.knowledge.infer_toolkit_versions(names)
 
-    def _find_failing_modules(
-        self, calls: Sequence[DlopenCall], named: Collection[str], required: set[Path]
-    ) -> tuple[str, ...]:
-        """Return the dotted names of the modules whose import fails without the required needs."""
-        files = set()
-        for call in calls:
-            if self._is_call_required(call, named):
-                files |= self._dlopen_scanner.find_failing_imports(call)
+    def _list_required_builds(self, required: set[Path]) -> tuple[str, ...]:
+        """Return the names of the required modules that have several builds."""
+        names = []
         for builds in self._modules_with_several_builds:
             if required.intersection(builds):
-                files.add(builds[0])
-        names = []
-        for file in files:
-            names.append(".".join(dotted_name(file, self.package.location)))
-        return tuple(sorted(names))
+                names.append(self.package.module_name(builds[0]))
+        return tuple(names)
+
+    def _list_failing_names(self, failures: _FailedLookups) -> dict[Path, set[str]]:
+        """Return the names that each broken binary fails to load, with the driver's."""
+        lacked = {file: _names_of(lookups) for file, lookups in failures.items()}
+        for file, name in self._missing_driver_libraries.items():
+            if file in lacked:
+                lacked[file].add(name)
+        return lacked
 
     @property
     def _driver_findings(self) -> tuple[Finding, ...]:
@@ -148,10 +183,9 @@ class PackageInspection:
 
         As for a framework, it is only a warning, since this may be a login node.
         """
-        missing = set()
-        for file, name in self._missing_driver_libraries.items():
-            if file in self._imports.unconditional:
-                missing.add(name)
+        lacked = {file: [name] for file, name in self._missing_driver_libraries.items()}
+        roles = BinaryRoles(self.source, lacked)
+        missing = {lacked[file][0] for file in lacked if roles.is_loaded_by_top_module(file)}
         if not missing:
             return ()
         names = tuple(sorted(missing))
@@ -160,95 +194,106 @@ class PackageInspection:
         hint = "run it where the driver is installed. libshim never supplies the driver's files."
         return (Finding("driver-not-visible", "warning", message, hint, names),)
 
-    # What the source imports and opens.
-
-    @cached_property
-    def _imports(self) -> ImportedFiles:
-        return find_imported_files(self.package, self.loader.target.platform.system)
-
-    @cached_property
-    def _dlopen_scanner(self) -> DlopenScanner:
-        return DlopenScanner(self.package, self.loader.target.platform.system)
+    # What the package opens by name.
 
     @cached_property
     def _dlopen_calls(self) -> list[DlopenCall]:
-        """The calls that open anything but the C library or the driver, which are only probes."""
-        return [call for call in self._dlopen_scanner if not self._opens_system_library(call)]
+        """The calls in the source, and those that the manifests know of in the binaries."""
+        calls = list(self.source.calls)
+        for row in self.loader.knowledge.parts.opens:
+            is_opener = compile_globs(row.files).match
+            for file in self.package.libraries.values():
+                if is_opener(file.as_posix()) and self.loader.target.platform.system == "linux":
+                    calls.append(DlopenCall(row.names, file, serves=row.serves))
+                    break
+        return calls
 
     @cached_property
     def _failing_dlopen_calls(self) -> list[DlopenCall]:
-        """The calls whose names are known, and that fail in this shell or after a fresh login."""
-        return [call for call in self._dlopen_calls if call.names and not self._always_opens(call)]
+        """The calls whose names are known, and that fail in this shell or after a fresh login.
 
-    def _opens_system_library(self, call: DlopenCall) -> bool:
-        """Say whether any of a call's names is the operating system's or the driver's."""
-        family_of = self.loader.knowledge.family_of
-        if any(family_of(name).kind in ("system", "driver") for name in call.names):
-            return True
-        return any(map(self.loader.search.is_built_in, call.names))
+        One does not count if another finds the same library under another name.
+        """
+        failing = []
+        found: set[str] = set()
+        for call in self._dlopen_calls:
+            if call.names and self._always_opens(call):
+                found.update(map(library_base_name, call.names))
+            elif call.names:
+                failing.append(call)
+        return [
+            call
+            for call in failing
+            if call.is_certain or library_base_name(call.names[0]) not in found
+        ]
 
     def _always_opens(self, call: DlopenCall) -> bool:
         """Say whether one of a call's names loads, both in this shell and after a fresh login."""
         for view in self.loader.shell_and_login_views():
-            names = view.expand_versioned_names(call.names)
+            names = self._spell_names(call, call.names, view)
             if not any(view.new_process().open(name).ok for name in names):
                 return False
         return True
 
+    @staticmethod
+    def _spell_names(call: DlopenCall, names: Sequence[str], loader: Loader) -> Sequence[str]:
+        """Return a call's names, and the versions that `find_library` would answer them with."""
+        return loader.expand_versioned_names(names) if call.uses_find_library else names
+
     def _select_dlopen_calls(self, named: Collection[str], always: bool) -> list[DlopenCall]:
-        """Return the calls to make needs of: those that fail or, with `always`, all of them."""
+        """Return the calls to make needs of: those that fail or, with `always`, all of them.
+
+        A named library takes the place of a call that has only other spellings of it.
+        """
         calls = self._dlopen_calls if always else self._failing_dlopen_calls
+        named_libraries = set(map(library_base_name, named))
         selected = []
         for call in calls:
-            if _is_named(call, named) or not self._is_bundled(call):
+            is_replaced = not named_libraries.isdisjoint(map(library_base_name, call.names))
+            is_replaced = is_replaced and not call.is_certain
+            if _is_named(call, named) or not (is_replaced or self.source.is_bundled(call)):
                 selected.append(call)
         return selected
-
-    def _is_bundled(self, call: DlopenCall) -> bool:
-        """Say whether the package, or its `[binary]` extra, brings a copy of what a call opens.
-
-        Such a package asks the system last.
-        """
-        prefixes: tuple[str, ...] = ()
-        for name in call.names:
-            stem = library_stem(name).lower()
-            prefixes += (f"{stem}.", f"{stem}-", f"{stem}_")
-        companions = self.installed.find_companion_libraries(self.package.location)
-        return any(name.startswith(prefixes) for name in (*self.package.libraries, *companions))
-
-    def _is_call_required(self, call: DlopenCall, named: Collection[str]) -> bool:
-        """Say whether the package cannot do without the library that a call opens."""
-        if _is_named(call, named):
-            return True
-        failing_files = self._dlopen_scanner.find_failing_imports(call)
-        if not failing_files:
-            return False
-        return self._is_binding_for(call) or bool(failing_files & self._imports.unconditional)
-
-    def _is_binding_for(self, call: DlopenCall) -> bool:
-        """Say whether the package only binds a library: it is pure Python, and named after it."""
-        if self.package.modules:
-            return False
-        for name in call.names:
-            word = library_stem(name).lower().removeprefix("lib")
-            if word in self.package.name.lower():
-                return True
-        return False
 
     # What the binaries link.
 
     @cached_property
     def _root_binaries(self) -> list[Path]:
-        """The package's modules, and those of its libraries that none of its binaries links.
+        """The package's modules and programs, and those of its libraries that none of them links.
 
         It must open those itself. A package with no code that could is only a carrier of libraries
         for others.
         """
         modules = self.package.modules
         libraries = [file for file in self.package.libraries.values() if file not in modules]
-        if libraries and (modules or self._dlopen_calls):
-            return [*modules, *self._select_unlinked_libraries(libraries)]
-        return modules
+        if self.source.loading_files:
+            libraries += self.installed.find_libraries_outside_site(self.package.location)
+        elif not modules:
+            libraries = []
+        if libraries:
+            libraries = self._select_unlinked_libraries(libraries)
+        return [*modules, *libraries, *self._programs]
+
+    @cached_property
+    def _programs(self) -> list[Path]:
+        """The package's programs for this platform, but for those that it has to set a path for."""
+        programs = []
+        for file in self.package.executables:
+            with suppress(BadBinary):
+                binary = self.loader.inspector.read(file)
+                is_native = binary.platform == self.loader.target.platform
+                if is_native and binary.interpreter and "musl" not in binary.interpreter:
+                    programs.append(file)
+        return [program for program in programs if not self._lacks_a_nearby_library(program)]
+
+    def _lacks_a_nearby_library(self, program: Path) -> bool:
+        """Say whether a program misses a library that its own package, or one that it uses, has."""
+        lookups = self.loader.start_child(program).lookups
+        absent = [lookup.name.lower() for lookup in lookups if not lookup.found]
+        if not absent:
+            return False
+        nearby = self.installed.find_libraries_with_dependencies(self.package.location)
+        return any(name in nearby or name in self.package.libraries for name in absent)
 
     def _select_unlinked_libraries(self, libraries: Sequence[Path]) -> list[Path]:
         """Return the libraries that are for this platform, and that none of its binaries links."""
@@ -273,9 +318,9 @@ class PackageInspection:
     @cached_property
     def _modules_with_several_builds(self) -> list[list[Path]]:
         """The builds of each module that has more than one. mpi4py has a build for each MPI."""
-        by_name: dict[tuple[str, ...], list[Path]] = {}
+        by_name: dict[str, list[Path]] = {}
         for module in self.package.modules:
-            by_name.setdefault(dotted_name(module, self.package.location), []).append(module)
+            by_name.setdefault(self.package.module_name(module), []).append(module)
         return [builds for builds in by_name.values() if len(builds) > 1]
 
     @cached_property
@@ -292,11 +337,12 @@ class PackageInspection:
         if not self._root_binaries:
             return failures
         for view in self.loader.shell_and_login_views():
-            process = view.new_process(checks_all_symbols=True)
+            # Python's own modules were linked together with it.
+            process = view.new_process(checks_all_symbols=not self.package.is_standard)
             for library in preloaded:
                 process.open(str(library))
             for file in self._root_binaries:
-                self._record_failures(file, self._load_binary(file, process), failures)
+                self._record_failures(file, self._load_binary(file, process, view), failures)
 
         for builds in self._modules_with_several_builds:
             if any(build not in failures for build in builds):  # One that loads is enough.
@@ -304,7 +350,10 @@ class PackageInspection:
                     failures.pop(build, None)
         return failures
 
-    def _load_binary(self, file: Path, process: SimulatedProcess) -> LoadResult:
+    def _load_binary(self, file: Path, process: SimulatedProcess, loader: Loader) -> LoadResult:
+        """Import, open or start one of the package's own binaries."""
+        if file in self._programs:
+            return loader.start_child(file)
         if file in self.package.modules:
             return process.import_module(file)
         return process.open(str(file))
@@ -374,53 +423,6 @@ class PackageInspection:
                 return True
         return False
 
-    # Which of the binaries the package cannot do without.
-
-    def _find_required_binaries(self, failures: _FailedLookups) -> set[Path]:
-        """Return the binaries that have to load for the package to be of use, if any fails."""
-        if not failures:
-            return set()
-        calls = [call for call in self._dlopen_calls if self._stops_the_import(call)]
-        required = set()
-        for file in self._root_binaries:
-            is_opened = any(file.name.lower() in call.path_file_names for call in calls)
-            if is_opened or file in self._imports.unconditional:
-                required.add(file)
-        if self.package.modules:
-            return required | (self._find_main_broken_modules(failures) - self._imports.guarded)
-
-        # It may open one of its libraries, with no source that says which.
-        opens_unknown_library = not required and any(not call.names for call in calls)
-        if opens_unknown_library and len(failures) == len(self._root_binaries):
-            return set(failures)
-        return required
-
-    def _stops_the_import(self, call: DlopenCall) -> bool:
-        """Say whether the import of the package itself fails if a call does."""
-        return bool(self._dlopen_scanner.find_failing_imports(call) & self._imports.unconditional)
-
-    def _find_main_broken_modules(self, failures: _FailedLookups) -> set[Path]:
-        """Return the modules that fail to load and do not look like plugins.
-
-        Users import by themselves the modules that the package does not, and a name that most
-        modules lack is no plugin's. If that singles out none and no module loads, all count.
-        """
-        modules = self.package.modules
-        missing_by_module = {}
-        counts: Counter[str] = Counter()
-        for module in modules:
-            if module in failures:
-                missing_by_module[module] = _names_of(failures[module])
-                counts.update(missing_by_module[module])
-        lacked_by_most = {name for name, count in counts.items() if 2 * count > len(modules)}
-        main = set()
-        for module, names in missing_by_module.items():
-            if names.issubset(lacked_by_most):
-                main.add(module)
-        if not main and len(missing_by_module) == len(modules):
-            return set(modules)
-        return main
-
 
 def _iter_lookups(failures: _FailedLookups) -> Iterator[Lookup]:
     for lookups in failures.values():
@@ -429,6 +431,15 @@ def _iter_lookups(failures: _FailedLookups) -> Iterator[Lookup]:
 
 def _names_of(lookups: Iterable[Lookup]) -> set[str]:
     return {lookup.name for lookup in lookups}
+
+
+def _list_absent_libraries(binary: Path, lookups: Iterable[Lookup]) -> tuple[str, ...]:
+    """Return the names in a binary's failed lookups that a file from elsewhere might satisfy."""
+    names = []
+    for lookup in lookups:
+        if lookup.name != str(binary) and (not lookup.found or lookup.absent_versions):
+            names.append(lookup.name)
+    return tuple(dict.fromkeys(names))
 
 
 def _listed_twice(libraries: Sequence[Path]) -> list[Path]:
@@ -463,13 +474,27 @@ def _build_need_of_any_build(
         return None
     name, *alternatives = dict.fromkeys(names)
     is_required = not required.isdisjoint(builds)
-    return Need(name, is_required, "linked", alternatives=tuple(alternatives))
+    return Need(name, is_required, "linked", alternatives=tuple(alternatives), is_offered=True)
 
 
 def _merge_needs(needs: Sequence[Need]) -> tuple[Need, ...]:
-    """Return the last need of each name, which is required if any of that name is."""
-    required_names = {need.name for need in needs if need.required}
-    merged = {}
-    for need in needs:
-        merged[need.name] = replace(need, required=need.name in required_names)
-    return tuple(merged.values())
+    """Return one need for each library, which any of the spellings in these needs will meet.
+
+    A required need stays as it is, since the code that has it asks for just those names.
+    """
+    required = {need.name: need for need in needs if need.required}
+    covered = set(map(library_base_name, required))
+    others: dict[str, Need] = {}
+    for need in sorted(needs, key=lambda need: need.name.endswith(".so")):
+        library = library_base_name(need.name)
+        if library in covered:
+            continue
+        first = others.setdefault(library, need)
+        _, *alternatives = dict.fromkeys((*first.names, *need.names))
+        others[library] = replace(
+            first,
+            alternatives=tuple(alternatives),
+            is_offered=first.is_offered or need.is_offered,
+            uses_find_library=first.uses_find_library or need.uses_find_library,
+        )
+    return (*required.values(), *others.values())

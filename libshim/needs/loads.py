@@ -23,6 +23,8 @@ class LoadRequest:
     log_position: int
     linked_by: str = ""  # The file that links it, if it is linked.
     is_at_startup: bool = False  # The program links it, directly or not.
+    by_find_library: bool = False  # It never reached the loader.
+    step: str = ""  # The module that libshim's importer was at.
     file: str = ""  # The last that was tried and exists.
 
 

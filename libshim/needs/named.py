@@ -32,7 +32,7 @@ def require_library_name(name: str, flag: str, knowledge: Knowledge) -> None:
 
 
 def add_named_needs(consumer: Consumer, named: Sequence[Need]) -> Consumer:
-    """Return a consumer that also requires the `named` needs.
+    """Return a consumer that also has the `named` needs.
 
     Where it has a need of such a name already, the rest of what that need says is kept.
     """
@@ -41,10 +41,17 @@ def add_named_needs(consumer: Consumer, named: Sequence[Need]) -> Consumer:
     opener = next((need.opener for need in consumer.needs if need.opener), None)
     needs = {need.name: need for need in consumer.needs}
     for need in named:
-        new = Need(need.name, kind=need.kind, alternatives=need.alternatives)
+        new = Need(need.name, need.required, kind=need.kind, alternatives=need.alternatives)
         if need.kind == "library":
-            new = replace(new, opener=opener)
-        needs[need.name] = replace(needs.get(need.name, new), required=True, origin="named")
+            new = replace(new, opener=opener, uses_find_library=need.uses_find_library)
+        known = needs.get(need.name, new)
+        needs[need.name] = replace(
+            known,
+            origin="named",
+            required=known.required or need.required,
+            is_offered=known.is_offered or need.is_offered,
+            serves=known.serves or need.serves,
+        )
     return replace(consumer, needs=tuple(needs.values()))
 
 

@@ -2,14 +2,15 @@
 
 import os
 import re
-from collections.abc import Collection
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from libshim.loader.target_loader import Loader
 from libshim.model.need import Need
 from libshim.needs.loads import LoadRequest
-from libshim.needs.packages import iter_importable_packages
+from libshim.needs.package_locations import find_package_locations
+from libshim.needs.packages import STANDARD_FOLDER
 from libshim.needs.process_tree import ProcessTree, WatchedProcess
 from libshim.needs.scripts import ANY_COMMAND, ANY_SCRIPT, is_script
 from libshim.needs.watch_log import WatchRecord, read_records
@@ -33,6 +34,8 @@ class MissedLibrary:
     is_fatal: bool = field(default=False, compare=False)  # A program could not start.
     # With `in_child`: the programs from the Python's child down to the one that asked.
     programs: tuple[str, ...] = field(default=(), compare=False)
+    by_find_library: bool = field(default=False, compare=False)  # So any version will do.
+    step: str = ""  # The module that libshim was importing, if it was libshim's own import.
 
     def as_need(self) -> Need:
         """Return the need that a plan has to meet."""
@@ -52,7 +55,7 @@ class MissedLibrary:
 
 def read_misses(log: Path, loader: Loader) -> list[MissedLibrary]:
     """Return the misses that a watched command's log shows, the earliest first."""
-    packages = dict(iter_importable_packages(loader.target)).keys()
+    packages = find_package_locations(loader.target, loader.knowledge)
     misses: dict[MissedLibrary, MissedLibrary] = {}
     for request, process in _find_unmet_requests(log, loader):
         names = _names_to_provide(request, process, loader)
@@ -66,6 +69,8 @@ def read_misses(log: Path, loader: Loader) -> list[MissedLibrary]:
             linked_by=request.linked_by,
             predicted_misses=tuple(names[1:]),
             is_fatal=request.is_at_startup,
+            by_find_library=request.by_find_library,
+            step=request.step,
         )
         miss = misses.setdefault(miss, miss)
         if in_child:  # Several programs may miss one library.
@@ -87,12 +92,18 @@ def _find_unmet_requests(log: Path, loader: Loader) -> list[tuple[LoadRequest, W
     """Replay the log, and return each request that was never met, in the order of asking."""
     tree = ProcessTree()
     lacking: set[WatchedProcess] = set()
+    step = ""
     for position, record in enumerate(read_records(log)):
         process = tree.add(record)
-        if record.event in ("unfound", "failed"):
+        if record.event == "importing":
+            step = record.name
+        elif record.event in ("unfound", "failed"):
             process.loads.unmet.append(_request_from_python(record, position, loader))
         else:
             process.loads.add(record, position, process.program)
+        for request in process.loads.unmet[-1:]:
+            if request.log_position == position:
+                request.step = step
         if process.loads.unmet:
             lacking.add(process)
         else:
@@ -109,7 +120,7 @@ def _find_unmet_requests(log: Path, loader: Loader) -> list[tuple[LoadRequest, W
 def _request_from_python(record: WatchRecord, position: int, loader: Loader) -> LoadRequest:
     """Return the request behind a failure that only Python has seen."""
     if loader.target.platform.system != "windows":
-        return LoadRequest(f"lib{record.name}.so", record.asker, position)
+        return LoadRequest(f"lib{record.name}.so", record.asker, position, by_find_library=True)
     if os.path.isfile(record.name):  # Windows does not say which of its needs it missed.
         return LoadRequest("", record.asker, position, linked_by=record.name)
     stem = re.sub(r"(?i)\.dll$", "", record.name)
@@ -140,20 +151,43 @@ def _predict_misses(request: LoadRequest, process: WatchedProcess, loader: Loade
 
 
 def _find_request_owner(
-    request: LoadRequest, process: WatchedProcess, loader: Loader, packages: Collection[str]
+    request: LoadRequest,
+    process: WatchedProcess,
+    loader: Loader,
+    packages: Mapping[str, Sequence[Path]],
 ) -> tuple[str, bool]:
     """Return whose need a request is, and whether a program that the owner starts has made it."""
     if not loader.target.interpreter:
         return "", False
     script = _find_running_script(process, request)
     if script:
+        standard_module = _standard_module_name(request.linked_by)
+        if standard_module in packages:
+            return standard_module, False
         if is_script(request.asker) or request.asker in packages:
             return request.asker, False
         return script, False
     starter = process.find_starter()
+    if is_script(starter) and starter != ANY_COMMAND:  # C code may have started it.
+        starter = _find_package_holding(process.program, packages) or starter
     if is_script(starter) or starter in packages:
         return starter, starter != ANY_COMMAND
     return ANY_SCRIPT, True
+
+
+def _standard_module_name(file: str) -> str:
+    """Return the name of one of Python's own extension modules, or nothing for any other file."""
+    path = Path(file)
+    return path.name.partition(".")[0] if path.parent.name == STANDARD_FOLDER else ""
+
+
+def _find_package_holding(program: str, packages: Mapping[str, Sequence[Path]]) -> str:
+    """Return the package in whose folder a program lies, or nothing."""
+    parents = set(Path(program).parents)
+    for name, locations in packages.items():
+        if parents.intersection(locations):
+            return name
+    return ""
 
 
 def _find_running_script(process: WatchedProcess, request: LoadRequest) -> str:

@@ -38,6 +38,8 @@ class WatchedProcess:
     name: str = ""  # As it was invoked, so a script has its own and not its interpreter's.
     script: str | None = None  # Empty in a Python that is not the target's. None if unknown.
     child_starters: dict[str, str] = field(default_factory=dict)  # Who started each child, by pid.
+    next_starter: str = ""  # Who was last about to start a child whose pid it would not learn.
+    starter: str = ""  # That of its parent, when it began.
     loads: LoadTracker = field(default_factory=LoadTracker)
 
     def find_starter(self) -> str:
@@ -45,7 +47,9 @@ class WatchedProcess:
         for process in self._iter_lineage():
             python = process.parent
             if python and python.script:
-                return python.child_starters.get(process.branch_pid, python.script)
+                return python.child_starters.get(
+                    process.branch_pid, process.starter or python.script
+                )
         return ANY_COMMAND
 
     def program_chain(self) -> tuple[str, ...]:
@@ -82,6 +86,8 @@ class ProcessTree:
             self._latest_forker = process
         elif record.event == "started":
             process.child_starters[record.child] = record.asker
+        elif record.event == "starting":
+            process.next_starter = record.asker
         return process
 
     def _add_process(self, record: WatchRecord) -> WatchedProcess:
@@ -94,6 +100,9 @@ class ProcessTree:
             program=record.program or record.invoked,
             name=os.path.basename(record.invoked),
         )
+        if parent:
+            process.starter = parent.next_starter
+            parent.next_starter = ""
         self._by_pid[record.pid] = process
         if process.name in _SHELLS:
             self._latest_forker = process

@@ -15,7 +15,7 @@ def build_program_consumer(loader: Loader) -> Consumer:
     target = loader.target
     binaries = [loader.inspector.read(path) for path in target.binaries]
     roots = _select_unlinked(binaries) or binaries
-    required_roots = list(filter(_is_program, roots)) or roots
+    required_roots = list(filter(_is_run_by_users, roots)) or roots
 
     entries = []
     needs = []
@@ -44,5 +44,6 @@ def _select_unlinked(binaries: list[Binary]) -> list[Binary]:
     return unlinked
 
 
-def _is_program(binary: Binary) -> bool:
-    return bool(binary.interpreter) or binary.path.suffix.lower() == ".exe"
+def _is_run_by_users(binary: Binary) -> bool:
+    """Say whether a binary is a program, or an add-on that is the point of a Node.js package."""
+    return bool(binary.interpreter) or binary.path.suffix.lower() in (".exe", ".node")

@@ -4,91 +4,63 @@ Reading every binary and source file of an environment takes seconds, and lookin
 does not. A result holds only while none of those files has changed, appeared or gone.
 """
 
-import hashlib
-import json
-from contextlib import suppress
 from functools import cache
-from pathlib import Path
 
 import msgspec
 
 from libshim.host import Host
-from libshim.host.disk import atomic_write
 from libshim.loader.target_loader import Loader
 from libshim.model.need import Consumer
+from libshim.needs.cache_file import CacheFile, digest_of, machine_fingerprint
+from libshim.needs.import_plan import ImportPlan
 from libshim.needs.inspection import PackageInspection
 from libshim.needs.packages import PythonPackage, file_fingerprint
 
 
-class _ScanCacheEntry(msgspec.Struct):
+class InspectionResult(msgspec.Struct):
     """The result of one package's inspection."""
 
     state: str  # The fingerprint of all that it rests on.
     files: list[str]  # All that the loader tried, whether they were there or not.
-    consumer: Consumer | None
+    consumer: Consumer | None  # None if it lacks nothing.
+    import_plan: ImportPlan | None
 
 
 class ScanCache:
     """The saved inspections of one target's packages, under one library path."""
 
     def __init__(self, loader: Loader, host: Host) -> None:
-        target = loader.target
-        self._path = host.cache_directory / "packages" / f"{_digest(target.path, loader.path)}.json"
+        self._file = CacheFile("packages", loader, host, InspectionResult)
         self._file_fingerprint = cache(file_fingerprint)
-        # What every result depends on, down to the code that reached it.
-        self._environment_fingerprint = _digest(
-            [file_fingerprint(__file__), file_fingerprint(host.root / "etc/ld.so.cache")],
-            [distribution.metadata for distribution in target.distributions],
-            target.interpreter,
+        self._environment_fingerprint = digest_of(
+            machine_fingerprint(loader, host),
+            [distribution.metadata for distribution in loader.target.distributions],
         )
-        self._saved_entries = _read_entries(self._path)
-        self._current_entries: dict[str, _ScanCacheEntry] = {}
+        self._saved_results = self._file.read()
+        self._current_results: dict[str, InspectionResult] = {}
 
-    def get_or_inspect(self, inspection: PackageInspection) -> Consumer | None:
-        """Return a package as a consumer, or None if it lacks nothing.
-
-        The package is inspected only if its saved result no longer holds.
-        """
+    def get_or_inspect(self, inspection: PackageInspection) -> InspectionResult:
+        """Return a package's result. It is inspected only if its saved one no longer holds."""
         package = inspection.package
-        entry = self._saved_entries.get(package.name)
-        if not entry or entry.state != self._compute_fingerprint(package, entry.files):
-            entry = self._inspect(inspection)
-        self._current_entries[package.name] = entry
-        return entry.consumer
+        result = self._saved_results.get(package.name)
+        if not result or result.state != self._compute_fingerprint(package, result.files):
+            result = self._inspect(inspection)
+        self._current_results[package.name] = result
+        return result
 
     def save(self) -> None:
-        """Write the cache if it has changed. A failure is ignored, since it only costs time."""
-        if self._current_entries == self._saved_entries:
-            return
-        document = msgspec.to_builtins(self._current_entries, enc_hook=str)
-        with suppress(OSError):
-            self._path.parent.mkdir(parents=True, exist_ok=True, mode=0o700)
-            with atomic_write(self._path) as file:
-                file.write(json.dumps(document).encode())
+        """Write the cache if it has changed."""
+        if self._current_results != self._saved_results:
+            self._file.write(self._current_results)
 
-    def _inspect(self, inspection: PackageInspection) -> _ScanCacheEntry:
+    def _inspect(self, inspection: PackageInspection) -> InspectionResult:
         """Inspect a package, and note each file that the loader tries meanwhile."""
         with inspection.loader.inspector.record_reads() as tried:
             consumer = inspection.build_consumer()
         files = sorted(map(str, tried))
         fingerprint = self._compute_fingerprint(inspection.package, files)
-        return _ScanCacheEntry(fingerprint, files, consumer)
+        return InspectionResult(fingerprint, files, consumer, inspection.plan_imports(consumer))
 
     def _compute_fingerprint(self, package: PythonPackage, files: list[str]) -> str:
         file_fingerprints = list(map(self._file_fingerprint, files))
-        return _digest(self._environment_fingerprint, package.fingerprint, file_fingerprints)
-
-
-def _read_entries(path: Path) -> dict[str, _ScanCacheEntry]:
-    """Return the entries of a cache file by package, or none if it is absent or damaged."""
-    try:
-        document = json.loads(path.read_bytes())
-        return msgspec.convert(
-            document, dict[str, _ScanCacheEntry], dec_hook=lambda _, text: Path(text)
-        )
-    except (OSError, ValueError, TypeError, RecursionError):
-        return {}
-
-
-def _digest(*facts: object) -> str:
-    return hashlib.sha256(ascii(facts).encode()).hexdigest()[:32]
+        return digest_of(self._environment_fingerprint, package.fingerprint, file_fingerprints)

@@ -17,6 +17,8 @@ From Python, through `shims/hook/watcher.py`:
     python    The target's Python runs `script`. That is empty in any other Python.
     asking    This thread's next loads by the `route` "cffi" or "python" are for `asker`.
     started   `asker` has started the process `child`.
+    starting  `asker` is about to start a process whose pid it will not learn, as `os.system` does.
+    importing libshim's own importer goes on to the module `name`.
     unfound   `find_library` has told `asker` that there is no `name`.
     failed    Windows did not load `name` for `asker`.
 """

@@ -25,7 +25,7 @@ from libshim.net.listing import IndexFile
 MAX_RELEASES_INSPECTED = 8  # For each package.
 _BLOCK_BYTES = 1 << 16
 _MAX_READ_BYTES = 4 << 20  # A package that has not listed its files by then is given up on.
-_LIBRARY_PATH = re.compile(r"lib/(lib[\w.+-]*\.so[\w.]*)|(?:Library/bin/)?([\w.+-]+\.dll)", re.I)
+_LIBRARY_PATH = re.compile(r"lib/(\w[\w.+-]*\.so[\w.]*)|(?:Library/bin/)?([\w.+-]+\.dll)", re.I)
 
 
 def guess_package_names(name: str) -> list[str]:
@@ -41,6 +41,8 @@ def guess_package_names(name: str) -> list[str]:
     if stem.startswith("x"):
         names += [f"xorg-lib{stem}", stem.replace("xcb-", "xcb-util-")]
     project = re.split(r"[-_]", bare)[0]  # `libxcb-shm`, `libboost_regex`.
+    if not name.lower().startswith("lib") and "_" in bare and name.endswith(".so"):
+        project = bare.rpartition("_")[2]  # Another program's module: `mod_spatialite`.
     return list(dict.fromkeys([*names, f"lib{project}", project]))
 
 

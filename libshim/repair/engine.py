@@ -8,7 +8,8 @@ The target is the environment or program to fix, and a consumer is one package o
 Fetched packages are kept in the store. A generation is one version of the target's folder of
 links, with a receipt that lists them. The shim is all that a fix writes into the target.
 
-A plan goes through the steps in order. Each step does one of three things:
+The first needs come from reading the target, and from importing the packages that only a run can
+judge. A plan then goes through the steps in order. Each step does one of three things:
 
 - It returns None, and the plan goes on.
 - It returns `Feedback`, and a new plan is made that takes it into account. Feedback may rule out
@@ -25,16 +26,17 @@ because imports and commands are tried only so many times.
 """
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from libshim.diagnosis.python_version import is_empty_after_python_change, python_version_findings
 from libshim.model.plan import Plan
+from libshim.repair.asking import ask_packages, import_failure_findings
 from libshim.repair.changes import describe_proposal, describe_result
 from libshim.repair.checks.imports import ImportCheck
 from libshim.repair.checks.loading import check_libraries_load
 from libshim.repair.checks.lookups import check_index_lookups
 from libshim.repair.checks.mounts import require_executable_mounts
-from libshim.repair.checks.optional_needs import confirm_optional_needs
 from libshim.repair.checks.pins import require_pinned_files
 from libshim.repair.checks.symbols import check_symbols
 from libshim.repair.consent import ask_consent
@@ -74,14 +76,11 @@ def repair(
     if _has_changed_python(target_state):
         # There is nothing to fix, and the old fix stays for machines that still have that Python.
         return check_target(target_state)
+    if not (command or pins or mode.dry_run):  # The packages' own imports give the first needs.
+        target_state = ask_packages(target_state, mode.progress)
     try:
-        first_feedback = None
-        if command:  # Its failed run gives the first needs.
-            first_feedback = command.start_round()
-        elif not pins:  # An import tells whether libraries that look optional really are.
-            first_feedback = confirm_optional_needs(target_state)
-        if first_feedback and first_feedback.needs is not None:
-            target_state = target_state.with_discovered_needs(first_feedback.needs)
+        if command:  # Its failed run does.
+            target_state = target_state.with_discovered_needs(command.start_round().needs or ())
         state = RepairState.for_fix(target_state, mode, pins)
         return _Repair(state, command).run()
     except StopRepair as stop:
@@ -115,7 +114,16 @@ class _Repair:
         assert self._outcome
         if self._command:  # So far, only the command has had the fix.
             return self._command.keep_fix(self._outcome)
-        return self._outcome
+        return self._add_import_results(self._outcome)
+
+    def _add_import_results(self, outcome: Outcome) -> Outcome:
+        """Return a report that says which packages still fail, and calls none of them unjudged."""
+        target_state = self._state.target_state
+        records = {**target_state.request.import_records, **self._imports.records}
+        findings = list(import_failure_findings(records, outcome.report, target_state))
+        unjudged = tuple(name for name in outcome.report.not_covered if name not in records)
+        outcome = replace(outcome, report=replace(outcome.report, not_covered=unjudged))
+        return outcome.with_findings(findings)
 
     def _try_plan(self, plan: Plan) -> Feedback | None:
         """Take a plan as far as it gets, and return the feedback of the step that stopped it."""

@@ -50,7 +50,21 @@ class RejectedDownloads:
     error: LibshimError | None = None  # The failure behind it, which cost only an extra.
 
 
-Rejection = RejectedFiles | MismatchedFiles | SuspectedFiles | RejectedConsumer | RejectedDownloads
+@dataclass(frozen=True)
+class RejectedOffers:
+    """Only what is required is to be downloaded, since a download has failed."""
+
+    error: LibshimError
+
+
+Rejection = (
+    RejectedFiles
+    | MismatchedFiles
+    | SuspectedFiles
+    | RejectedConsumer
+    | RejectedDownloads
+    | RejectedOffers
+)
 
 
 @dataclass(frozen=True)

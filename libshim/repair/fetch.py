@@ -7,7 +7,13 @@ from libshim.model.errors import LibshimError
 from libshim.model.package import Download
 from libshim.model.plan import Candidate, ConsumerPlan, Objection, Plan, Rank
 from libshim.repair.checks.lookups import reject_after_download_error
-from libshim.repair.feedback import Feedback, RejectedDownloads, RejectedFiles, Rejection
+from libshim.repair.feedback import (
+    Feedback,
+    RejectedDownloads,
+    RejectedFiles,
+    RejectedOffers,
+    Rejection,
+)
 from libshim.repair.state import RepairState
 from libshim.store import StoreEntry
 
@@ -40,6 +46,8 @@ def download_packages(plan: Plan, downloads: Sequence[Download], state: RepairSt
         waiting = [each for each in plan.consumer_plans if each.needs_a_download]
         if not waiting:  # It was an extra, and the rest is worth linking.
             return Feedback([RejectedDownloads(error.hint, error)])
+        if _downloads_for_an_offer(plan, state):  # That one may be the package that failed.
+            return Feedback([RejectedOffers(error)])
         if len(waiting) == 1:
             return Feedback([reject_after_download_error(waiting[0], error, plan, state)])
     return _download_for_each(waiting, plan, state)
@@ -64,6 +72,19 @@ def unpack_archives(plan: Plan, state: RepairState) -> Feedback:
             continue
         state.add_store_entries(entries, min(archive.rank, Rank.DISK), archive.origin)
     return Feedback([RejectedFiles(chosen, _ALREADY_FETCHED)])
+
+
+def _downloads_for_an_offer(plan: Plan, state: RepairState) -> bool:
+    """Say whether a plan downloads a package for a need that is only offered."""
+    if not state.takes_offers:
+        return False
+    for consumer_plan in plan.consumer_plans:
+        for answer in state.target_state.answers[consumer_plan.consumer].values():
+            choices = filter(None, map(consumer_plan.choices.get, answer.need.names))
+            is_download = any(choice.form == "download" for choice in choices)
+            if is_download and answer.need.is_offered and not answer.need.required:
+                return True
+    return False
 
 
 def _download_for_each(waiting: Sequence[ConsumerPlan], plan: Plan, state: RepairState) -> Feedback:

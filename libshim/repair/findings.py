@@ -26,14 +26,14 @@ from libshim.repair.state import Setbacks
 from libshim.repair.target_state import TargetState
 from libshim.shims.installed import Shim
 
-_NOT_COVERED = ("library names that are put together at run time", "child programs")
-
 
 def diagnose(target_state: TargetState, plan: Plan, setbacks: Setbacks) -> Outcome:
     """Return the report on a target. Its hints say what `plan` would do about each fault."""
     diagnoses = []
     findings: list[Finding] = []
     for consumer in target_state.scan.consumers:
+        if not target_state.scan.is_in_focus(consumer.name):
+            continue
         diagnosis = _diagnose_consumer(consumer, target_state, plan, setbacks)
         diagnoses.append(diagnosis)
         findings += diagnosis.findings
@@ -43,7 +43,7 @@ def diagnose(target_state: TargetState, plan: Plan, setbacks: Setbacks) -> Outco
         str(target_state.target.path),
         _merge_needs(diagnoses),
         sort_findings(findings),
-        not_covered=_NOT_COVERED,
+        not_covered=_list_unjudged(target_state, diagnoses),
     )
     return Outcome(
         report,
@@ -54,6 +54,23 @@ def diagnose(target_state: TargetState, plan: Plan, setbacks: Setbacks) -> Outco
         remarks=(*_usage_remarks(target_state), *notebook_remarks(target_state)),
         healthy_packages=target_state.scan.healthy_packages,
     )
+
+
+def _list_unjudged(
+    target_state: TargetState, diagnoses: Sequence[ConsumerDiagnosis]
+) -> tuple[str, ...]:
+    """Return the packages, or the program, that only a run can judge, and that none has."""
+    names = []
+    if not target_state.target.interpreter:
+        names.append(target_state.target.path.name)
+    for name, imported in target_state.scan.imported.items():
+        if not imported.record or imported.main_failure:
+            names.append(name)
+    broken = set()
+    for diagnosis in diagnoses:
+        if any(finding.severity == "error" for finding in diagnosis.findings):
+            broken.add(diagnosis.consumer.name)
+    return tuple(name for name in names if name not in broken)
 
 
 def _diagnose_consumer(
@@ -176,7 +193,8 @@ def _conflict_findings(target_state: TargetState, plan: Plan) -> Iterator[Findin
 
 def _target_findings(target_state: TargetState) -> Iterator[Finding]:
     """Yield the findings about the driver, this shell, the last fix and the target as a whole."""
-    consumers = target_state.scan.consumers
+    scan = target_state.scan
+    consumers = [consumer for consumer in scan.consumers if scan.is_in_focus(consumer.name)]
     if any(CUDA in consumer.built_with and not consumer.cpu_only for consumer in consumers):
         yield from target_state.driver.problems
     yield from _widened_target_findings(target_state)

@@ -9,7 +9,7 @@ from libshim.host.folders import real_path
 from libshim.model.options import Options
 from libshim.model.plan import Candidate, Plan, Rank
 from libshim.model.progress import Progress
-from libshim.providers.copy_policy import CopyPolicy, is_in_generation
+from libshim.providers.copy_policy import CopyPolicy, find_companion_files, is_in_generation
 from libshim.repair.changes import installed_links
 from libshim.repair.state import RepairState
 from libshim.repair.target_state import TargetState
@@ -74,9 +74,20 @@ def _options_to_remember(plan: Plan, target_state: TargetState) -> Options:
             unmet.update(consumer_plan.choices)
     saved_needs = target_state.shim.options.needs if target_state.shim else ()
     saved = {need.key for need in saved_needs}
-    needs = [
-        need for need in target_state.scan.needs if need.key in saved or need.name not in unmet
-    ]
+    needs = []
+    for need in target_state.scan.needs:
+        links = plan.links_of(need.owner)
+        linked_name = next((name for name in need.names if name in links), None)
+        if need.key in saved:
+            needs.append(need)
+        elif linked_name:  # Of several names, the next fix asks for the one that was met.
+            needs.append(
+                replace(
+                    need, name=linked_name, is_evident=need.is_evident and linked_name == need.name
+                )
+            )
+        elif need.required and need.name not in unmet:
+            needs.append(need)
     needs += target_state.needs_of_absent_packages()
     return replace(target_state.options, needs=tuple(needs))
 
@@ -89,17 +100,25 @@ def _copy_volatile_files(
     if target_state.target.platform.system == "windows" or link_mode in ("hardlink", "copy"):
         return {}
     policy = CopyPolicy(target_state.target, target_state.request.host)
-    may_vanish = is_in_generation if link_mode == "symlink" else policy.needs_copy
+    knowledge = target_state.loader.knowledge
+
+    def may_vanish(link: Candidate) -> bool:
+        if link_mode == "symlink":
+            return is_in_generation(link.file)
+        return policy.needs_copy(link, knowledge.family_of(link.name))
 
     copies: dict[Path, Path] = {}
     for consumer_plan in plan.consumer_plans:
         by_family: dict[str, list[Candidate]] = {}
         for link in consumer_plan.links.values():
-            if link.rank != Rank.RUNTIME and may_vanish(link.file):
+            if link.rank != Rank.RUNTIME and may_vanish(link):
                 by_family.setdefault(link.family, []).append(link)
         for family, links in by_family.items():
             files = {link.file.name: link.file for link in links}
-            entry = target_state.store.adopt_files(family, files, links[0].package, progress)
+            kept = dict(files)
+            if knowledge.family_of(links[0].name).kind == "general":
+                kept |= {each.name: each for each in find_companion_files(links[0].file)}
+            entry = target_state.store.adopt_files(family, kept, links[0].package, progress)
             for name, file in files.items():
                 copies[file] = real_path(entry.directory) / name
     return copies

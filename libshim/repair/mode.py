@@ -21,3 +21,4 @@ class RepairMode:
     consent: Consent | None = None
     trust: Trust | None = None
     progress: Progress = NULL_PROGRESS
+    takes_offers: bool = True  # False where a command shows what is needed.

@@ -14,6 +14,7 @@ from libshim.model.formatting import format_name_list, quote_for_shell
 from libshim.model.need import Need
 from libshim.model.options import LinkMode, Options
 from libshim.model.target import Target
+from libshim.needs.import_record import ImportRecord
 from libshim.needs.named import require_library_name
 from libshim.targets.locate import locate_target
 
@@ -24,10 +25,13 @@ class Request:
 
     target: str | None = None
     conda_name: str | None = None
+    module: str | None = None  # The one package or module of the target that the user has named.
     search: tuple[str, ...] = ()
     features: tuple[str, ...] = ()
     needs: tuple[Need, ...] = ()  # Those of `--need`.
     discovered_needs: tuple[Need, ...] = ()  # Those that an import or a command has revealed.
+    # By package: how the imports that this command has run went.
+    import_records: Mapping[str, ImportRecord] = field(default_factory=dict)
     aliases: Mapping[str, str] = field(default_factory=dict)  # From the wanted name to the actual.
     link_mode: str | None = None
     forget: tuple[Need, ...] = ()  # Needs that an earlier fix was given.
@@ -54,6 +58,8 @@ class Request:
         arguments = []
         if self.target:
             arguments.append(self._format_path(self.target))
+        elif self.module:
+            arguments.append(self.module)
         distinct_paths = {self.host.absolute_path(path): path for path in self.search}
         for path in distinct_paths.values():
             arguments.append(f"--search {self._format_path(path)}")

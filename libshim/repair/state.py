@@ -22,6 +22,7 @@ from libshim.repair.feedback import (
     RejectedConsumer,
     RejectedDownloads,
     RejectedFiles,
+    RejectedOffers,
     Rejection,
     SuspectedFiles,
 )
@@ -71,6 +72,7 @@ class RepairState:
         self.pins = pins
         self.fetched: list[Download] = []
         self.search_stage = SearchStage.EXPECTED
+        self.takes_offers = mode.takes_offers and not pins
         self._walk_seconds = walk_seconds
         self._is_thorough = is_thorough
         self._is_outdated = cache(self._has_update)  # Each package's fate is decided once.
@@ -118,7 +120,8 @@ class RepairState:
             for candidate, objection in own.items():
                 ruled_out[candidate.rejection_key] = objection
             is_skipped = name in self.setbacks.skipped
-            cases.append(replace(case, ruled_out=ruled_out, is_skipped=is_skipped))
+            case = replace(case, ruled_out=ruled_out, is_skipped=is_skipped)
+            cases.append(replace(case, takes_offers=self.takes_offers))
         return resolve(cases, self.providers, self._find_update_filter())
 
     def apply_feedback(self, feedback: Feedback) -> None:
@@ -190,6 +193,9 @@ class RepairState:
                         finding.code, message, cause=finding.message, hint=finding.hint
                     )
                 self.setbacks.skipped[consumer] = finding
+            case RejectedOffers(error):
+                self.takes_offers = False
+                self.setbacks.download_error = error
             case RejectedDownloads(hint, error):
                 self._go_offline(hint)
                 self.setbacks.download_error = error

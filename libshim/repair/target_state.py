@@ -17,14 +17,16 @@ from libshim.model.options import Options
 from libshim.model.package import MachineLimits
 from libshim.model.target import Target
 from libshim.model.versions import Version, parse_version
-from libshim.needs.consumer_scan import ConsumerScan, scan_consumers
+from libshim.needs.consumer_scan import ConsumerScan, ScanRequest, scan_consumers
+from libshim.needs.import_record import ImportRecord
 from libshim.needs.named import remove_forgotten_needs
-from libshim.needs.packages import iter_importable_packages
+from libshim.needs.package_locations import find_package_locations
+from libshim.needs.scripts import is_script
 from libshim.providers.provenance import ProvenanceReader
 from libshim.repair.request import Request
 from libshim.resolve.assessment import assess_needs
 from libshim.resolve.rules import CandidateRules
-from libshim.shims.installed import Shim
+from libshim.shims.installed import Shim, describe_fix_in_effect
 from libshim.shims.placement import find_active_placement, list_placements
 from libshim.store import Store
 
@@ -55,7 +57,7 @@ class TargetState:
         """Return the remembered needs whose package is not installed."""
         if not self.target.interpreter:
             return []
-        present = {name for name, _ in iter_importable_packages(self.target)}
+        present = set(find_package_locations(self.target, self.loader.knowledge))
         present.add("")  # The owner of a need that names no package.
         for consumer in self.scan.consumers:
             present |= {consumer.name, *consumer.modules}
@@ -70,6 +72,16 @@ class TargetState:
     def with_discovered_needs(self, needs: tuple[Need, ...]) -> "TargetState":
         """Read the target again, with the needs that imports or runs have revealed."""
         return read_target_state(replace(self.request, discovered_needs=needs), self.target)
+
+    def with_import_records(self, records: Mapping[str, ImportRecord]) -> "TargetState":
+        """Return the state with what these packages' imports have shown.
+
+        The target is read again only if one has failed, or may overrule a prediction.
+        """
+        request = replace(self.request, import_records=records)
+        if any(record.failures or name in self.answers for name, record in records.items()):
+            return read_target_state(request, self.target)
+        return replace(self, request=request)
 
     def with_search_paths(self, paths: Sequence[Path]) -> "TargetState":
         """Return the state as if `--search` had also named these, so that a fix remembers them."""
@@ -94,9 +106,16 @@ def read_target_state(
     loader = _loader_without_shims(target, request, inspector)
     shim = Shim.load(find_active_placement(target, host))
     options = given_options.merge_with_saved(_read_saved_options(shim, request))
+    scan_request = ScanRequest(
+        needs=options.needs,
+        fix=describe_fix_in_effect(shim),
+        import_records=request.import_records,
+        about=about,
+        module=request.module,
+    )
     with ThreadPoolExecutor(1) as executor:
         probe = executor.submit(probe_driver, host, target.platform, overrides)
-        scan = scan_consumers(loader, host, options.needs, about, _fixed_consumers(shim))
+        scan = scan_consumers(loader, host, scan_request)
     _require_need_owners(given_options.needs, scan, target)
     driver = probe.result()
     target_state = TargetState(
@@ -115,7 +134,7 @@ def read_target_state(
         ),
         answers={},
     )
-    return _with_answers(target_state)
+    return _without_unrelated_faults(_with_answers(target_state))
 
 
 def reassess_after_fix(target_state: TargetState) -> TargetState:
@@ -153,13 +172,6 @@ def _read_saved_options(shim: Shim | None, request: Request) -> Options:
     return remove_forgotten_needs(shim.options, request.forget, linked)
 
 
-def _fixed_consumers(shim: Shim | None) -> set[str]:
-    """Return the names of the consumers that the last fix was for."""
-    if not (shim and shim.receipt):
-        return set()
-    return {section.consumer for section in shim.receipt.sections}
-
-
 def _require_need_owners(needs: Sequence[Need], scan: ConsumerScan, target: Target) -> None:
     """Raise `InputError` if a need is for a package that the target does not have."""
     packages: set[str] = set()
@@ -192,6 +204,23 @@ def _with_answers(target_state: TargetState) -> TargetState:
     for consumer in target_state.scan.consumers:
         answers[consumer.name] = _assess_consumer(consumer, target_state)
     return replace(target_state, answers=answers)
+
+
+def _without_unrelated_faults(target_state: TargetState) -> TargetState:
+    """Return the state without the broken packages that a named one has nothing to do with.
+
+    A fix then leaves those as they are. The ones that work stay, so that it does not break them.
+    """
+    scan = target_state.scan
+    consumers = []
+    for consumer in scan.consumers:
+        answers = target_state.answers[consumer.name].values()
+        is_broken = any(each.need.is_wanted and not each.is_satisfied for each in answers)
+        if scan.is_in_focus(consumer.name) or is_script(consumer.name) or not is_broken:
+            consumers.append(consumer)
+    answers_kept = {consumer.name: target_state.answers[consumer.name] for consumer in consumers}
+    scan = replace(scan, consumers=tuple(consumers))
+    return replace(target_state, scan=scan, answers=answers_kept)
 
 
 def _assess_consumer(consumer: Consumer, target_state: TargetState) -> Mapping[str, NeedResult]:

@@ -21,6 +21,7 @@ class ConsumerCase:
     features: Collection[str] = ()  # The optional families that the user asks for.
     has_search_paths: bool = False  # The user has named a place to take files from.
     may_download: bool = True
+    takes_offers: bool = True  # The needs that are only offered are worth a search too.
     # The names for which every place on the machine is looked in.
     names_to_explain: Collection[str] = ()
     ruled_out: RuledOut = field(default_factory=dict)

@@ -142,6 +142,15 @@ class ConsumerProblem:
             self._offers[key] = self._ask_provider(need, provider)
         return self._offers[key]
 
+    def sort_names_by_provider(self, need: Need) -> list[str]:
+        """Return a need's names, beginning with the first that the best index can meet."""
+        for provider in self.providers_with_rank(Rank.DOWNLOAD):
+            for name in need.names:
+                attempt = self.add_version_constraints(replace(need, name=name, required=True))
+                if self._find_usable_candidates(attempt, [provider]):
+                    return list(dict.fromkeys([name, *need.names]))
+        return list(need.names)
+
     def providers_with_rank(self, rank: Rank) -> list[Provider]:
         return [provider for provider in self.providers if provider.rank == rank]
 

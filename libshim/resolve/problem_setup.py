@@ -113,8 +113,10 @@ def _is_resolvable(answer: NeedResult) -> bool:
 
 
 def _is_wanted(answer: NeedResult, case: ConsumerCase) -> bool:
-    """Say whether a need is worth a full search. An optional library is only on request."""
+    """Say whether a need is worth a full search. An extra is only on request."""
     need = answer.need
+    if need.is_offered and case.takes_offers:
+        return True
     return need.required or need.kind != "library" or answer.family.id in case.features
 
 

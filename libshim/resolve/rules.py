@@ -320,6 +320,8 @@ def differing_soname(candidate: Candidate) -> str | None:
         is_same = soname.lower() in (name.lower(), f"{library_stem(soname)}.dll")
     else:
         is_same = f"{name}.".startswith(f"{soname}.") or soname.startswith(f"{name}.")
+        # The linker's name for `libSDL2-2.0.so.0` is `libSDL2.so`.
+        is_same |= name.endswith(".so") and bool(re.match(rf"{re.escape(name[:-3])}-\d", soname))
     if is_same:
         return None
     return soname

@@ -11,6 +11,9 @@ from libshim.resolve.consumer_problem import ConsumerProblem
 from libshim.resolve.rules import CandidateRules
 from libshim.resolve.solver import ChosenCandidates, Solver
 
+# Such a need's names are all that some code tries, in no order of merit.
+_ORIGINS_OF_GUESSES = ("inferred", "observed")
+
 
 def solve_needs(
     needs: Sequence[Need], problem: ConsumerProblem, solver: Solver
@@ -58,9 +61,11 @@ class _Solution:
     def try_add_need(self, need: Need, scope: SearchScope) -> bool:
         """Meet one more need within a scope, and say whether that worked.
 
-        Only a required need may take one of its other names, or change earlier choices.
+        An extra may not take its other names. Only a required need may change earlier choices.
         """
-        names = need.names if need.required else (need.name,)
+        names: Sequence[str] = need.names if need.is_wanted else (need.name,)
+        if len(names) > 1 and scope == SearchScope.ANYWHERE and need.origin in _ORIGINS_OF_GUESSES:
+            names = self._problem.sort_names_by_provider(need)
         for name in names:
             attempt = replace(need, name=name, required=True, scope=scope)
             attempt = self._problem.add_version_constraints(attempt)

@@ -23,6 +23,7 @@ from libshim.host.folders import glob_sorted, real_path
 from libshim.loader.trace import SimulatedHook
 from libshim.model.need import Consumer, Need
 from libshim.model.options import Options
+from libshim.needs.import_record import FixInEffect
 from libshim.providers.provenance import ProvenanceReader
 from libshim.shims import layout, ledger, wiring
 from libshim.shims.files import is_file_of_size
@@ -235,3 +236,16 @@ class Shim:
         )
         safe_groups = None if groups is None else msgspec.convert(groups, list[Group])
         return _SectionCheck(problem, safe_groups, list(conflicting))
+
+
+def describe_fix_in_effect(shim: Shim | None) -> FixInEffect:
+    """Return what an import depends on of a shim, or of having none."""
+    if not shim:
+        return FixInEffect()
+    links = [link for _, link in shim.links()]
+    return FixInEffect(
+        root=real_path(shim.place.root),
+        generation=shim.generation.name,
+        link_names=frozenset(Path(link.path).name for link in links),
+        consumers=frozenset(section.consumer for section in shim.sections),
+    )

@@ -56,6 +56,8 @@ class SectionBuilder:
         data_files = self._find_data_files()
         linker_scripts = self._linker_scripts()
         named_needs = [need for need in self.options.needs if need.owner == consumer.name]
+        programs = tuple(dict.fromkeys((*_child_programs(named_needs), *self._own_programs())))
+        is_started_from_c = not set(programs).isdisjoint(self.loader.knowledge.parts.started_from_c)
         return Section(
             consumer=consumer.name,
             title=consumer.title,
@@ -77,8 +79,8 @@ class SectionBuilder:
             glibc=self._required_glibc(),
             lacked=self._names_system_must_provide(),
             defers_to_system=self._defers_to_system(),
-            programs=_child_programs(named_needs),
-            is_parent=any(need.is_for_all_children for need in named_needs),
+            programs=programs,
+            is_parent=is_started_from_c or any(need.is_for_all_children for need in named_needs),
         )
 
     @property
@@ -107,6 +109,16 @@ class SectionBuilder:
         """Return the names of the links that the consumer itself asks for, in each spelling."""
         unversioned = {need.asked_as for need in self.consumer.needs if need.asked_as}
         return {*self.consumer_plan.requested_links, *unversioned}
+
+    def _own_programs(self) -> list[str]:
+        """Return the package's programs that lack a link, here or on an earlier machine."""
+        earlier = self._previous_section.programs if self._previous_section else ()
+        names = []
+        for entry in self.consumer.entries:
+            lacks_a_link = not self._candidates.keys().isdisjoint(entry.lacks)
+            if entry.is_program and (lacks_a_link or entry.path.name in earlier):
+                names.append(entry.path.name)
+        return names
 
     def _sample_binary_sizes(self) -> dict[str, int]:
         """Return the sizes of a few of the consumer's own binaries, the required ones first."""

@@ -27,6 +27,7 @@ def _load_on_linux(
     groups: Sequence[Group], folder: Path, process: SimulatedProcess
 ) -> list[LoadResult]:
     """Open the loader library of each group that does not come with another's."""
+    process.hook_folder = folder
     results = []
     for group in groups:
         if loading.is_loaded_directly(msgspec.to_builtins(group)):

@@ -28,7 +28,7 @@ from libshim.targets.project import PROJECT_ENVIRONMENT_FOLDERS, project_python
 MAX_TARGET_FILES = 200_000  # In a folder of binaries.
 
 _PYTHON_NAME = re.compile(r"(python|pypy)[\d.]*[mtw]?(\.exe)?", re.IGNORECASE)
-_BINARY_SUFFIX = re.compile(r"\.(so(\.\d+)*|dll|exe|pyd)$", re.IGNORECASE)
+_BINARY_SUFFIX = re.compile(r"\.(so(\.\d+)*|dll|exe|pyd|node)$", re.IGNORECASE)
 _VENV_MARKER_FILES = ("pyvenv.cfg", "bin/activate_this.py")  # Old virtualenv has only the second.
 _TOOL_MARKER_FILES = ("pipx_metadata.json", "uv-receipt.toml")
 _TARGET_HINT = "name an environment's folder, its Python, or a program or library."
@@ -253,7 +253,8 @@ def _binary_target(path: Path, binaries: list[Binary], host: Host) -> Target:
     chosen = [binary for binary in binaries if binary.platform == commonest]
     if all(map(_uses_musl, chosen)):
         raise _musl_error(path)
-    paths = tuple(binary.path for binary in chosen)
+    # npm packages bring a build for musl beside the one for glibc.
+    paths = tuple(binary.path for binary in chosen if not _uses_musl(binary))
     return Target(real_path(path), "binary", commonest, binaries=paths)
 
 

@@ -3,13 +3,17 @@
 import os
 from collections.abc import Iterator, Sequence
 from itertools import filterfalse
-from pathlib import Path
 
-from libshim.cli.output import summarize_names
 from libshim.cli.render.findings import finding_lines
-from libshim.cli.render.needs import headline, is_in_needs_table, needs_table
+from libshim.cli.render.needs import (
+    headline,
+    is_in_needs_table,
+    lacks_an_offered_library,
+    needs_table,
+)
+from libshim.diagnosis.libraries import describe_extras
 from libshim.model.findings import Finding
-from libshim.model.formatting import join_with_and
+from libshim.model.formatting import format_name_list, join_with_and
 from libshim.model.target import Target
 from libshim.repair.outcome import ConsumerDiagnosis, Outcome
 
@@ -30,7 +34,7 @@ def diagnosis_lines(outcome: Outcome) -> Iterator[str]:
         titles = join_with_and([diagnosis.consumer.title for diagnosis in satisfied])
         yield f"These find all the libraries that they need: {titles}."
     yield from _healthy_packages_lines(outcome, len(only_optional))
-    yield _not_covered_line(outcome)
+    yield from _not_covered_lines(outcome)
 
     lacking_optional = only_optional + [diagnosis for diagnosis in satisfied if diagnosis.causes]
     if lacking_optional:
@@ -73,15 +77,17 @@ def _is_ordinary_package(diagnosis: ConsumerDiagnosis) -> bool:
 
 
 def _is_missing_only_optional(diagnosis: ConsumerDiagnosis) -> bool:
-    """Say whether an ordinary package shows no required need, and one finding about the rest."""
+    """Say whether an ordinary package shows only extras, and one finding about them."""
     if not (_is_ordinary_package(diagnosis) and diagnosis.causes):
         return False
-    has_required_need = any(answer.need.required for answer in diagnosis.answers.values())
-    return len(diagnosis.findings) == 1 and not has_required_need
+    has_wanted_need = any(answer.need.is_wanted for answer in diagnosis.answers.values())
+    return len(diagnosis.findings) == 1 and not has_wanted_need
 
 
 def _is_satisfied_package(diagnosis: ConsumerDiagnosis) -> bool:
     """Say whether an ordinary package has nothing to report but its optional libraries."""
+    if lacks_an_offered_library(diagnosis):
+        return False
     kinds = {(finding.code, finding.severity) for finding in diagnosis.findings}
     return _is_ordinary_package(diagnosis) and kinds <= {("missing-library", "warning")}
 
@@ -112,23 +118,28 @@ def _healthy_packages_lines(outcome: Outcome, only_optional_count: int) -> Itera
     yield f"Nothing that is required is missing from {packages}."
 
 
-def _not_covered_line(outcome: Outcome) -> str:
-    """Return what the check could not see."""
-    line = f"Not covered: {join_with_and(outcome.report.not_covered)}."
-    if not outcome.was_watched:
-        line += " `libshim check -- COMMAND` watches a real run."
-    return line
+def _not_covered_lines(outcome: Outcome) -> Iterator[str]:
+    """Yield what the check could not see, if there is anything."""
+    names = outcome.report.not_covered
+    if outcome.was_watched:
+        yield f"Not covered: {join_with_and(names)}."
+    elif names and outcome.target.interpreter:
+        listed = format_name_list(names, most=len(names))
+        yield f"Only a run can judge {listed}. `libshim fix` imports them."
+    elif names:
+        listed = format_name_list(names)
+        yield f"Only a run shows what else {listed} opens. `libshim check -- COMMAND` watches one."
 
 
 def _optional_libraries_line(diagnoses: Sequence[ConsumerDiagnosis]) -> str:
-    """Return one warning for all the packages that lack optional libraries."""
+    """Return one warning for all the packages that lack extras."""
     packages = []
     for diagnosis in diagnoses[:_MAX_OPTIONAL_SHOWN]:
-        names = [Path(name).name for name in diagnosis.causes]
-        packages.append(f"{diagnosis.consumer.name} ({summarize_names(names)})")
-    listed = ", ".join(packages)
+        needs = [diagnosis.answers[name].need for name in diagnosis.causes]
+        packages.append(f"{diagnosis.consumer.name}: {describe_extras(needs)}")
+    listed = "; ".join(packages)
     if len(diagnoses) > _MAX_OPTIONAL_SHOWN:
-        listed += f" and {len(diagnoses) - _MAX_OPTIONAL_SHOWN} more"
+        listed += f"; and {len(diagnoses) - _MAX_OPTIONAL_SHOWN} more"
     return f"warning: optional libraries are missing for {listed}."
 
 

@@ -29,7 +29,9 @@ def headline(diagnosis: ConsumerDiagnosis, outcome: Outcome) -> str:
         return f"{subject} {cannot}: {_count_failing(failing, len(required))}."
 
     findings = [*diagnosis.findings, *target_wide_findings(outcome)]
-    errors = [finding for finding in findings if finding.severity == "error"]
+    errors = [finding for finding in findings if _is_error_of(finding, consumer.name)]
+    if not errors and lacks_an_offered_library(diagnosis):
+        return f"{subject} has parts that cannot load."
     if not errors:
         return f"{subject} finds all the libraries that it needs."
     if all(map(is_cured_by_fix, errors)):
@@ -37,31 +39,41 @@ def headline(diagnosis: ConsumerDiagnosis, outcome: Outcome) -> str:
     return f"{subject} {cannot}, and no library can help."
 
 
+def lacks_an_offered_library(diagnosis: ConsumerDiagnosis) -> bool:
+    return any(diagnosis.answers[name].need.is_offered for name in diagnosis.causes)
+
+
+def _is_error_of(finding: Finding, consumer: str) -> bool:
+    """Say whether a finding is an error, and not the failed import of another package."""
+    is_anothers = finding.code == "verify-failed" and finding.names not in ((), (consumer,))
+    return finding.severity == "error" and not is_anothers
+
+
 def needs_table(diagnosis: ConsumerDiagnosis) -> list[str]:
     """Return a table of a consumer's needs: those that are met, the faults, and the extras."""
     names_by_folder: dict[str, list[str]] = {}
     names_by_fault: dict[tuple[str, str], list[str]] = {}
-    extras: list[str] = []
+    extras: dict[str, list[str]] = {}  # By what they serve.
     requested = _requested_libraries(diagnosis)
     for name, answer in diagnosis.answers.items():
         is_library = answer.need.kind == "library"
         if answer.status == "ok":
             names_by_folder.setdefault(_folder_of(answer), []).append(name)
-        elif answer.need.required or (is_library and name in requested):
+        elif answer.need.is_wanted or (is_library and name in requested):
             cause = diagnosis.causes.get(name)
             reason = cause.note if cause else "a library that it links does not load"
             names_by_fault.setdefault((answer.status, reason), []).append(Path(name).name)
         elif is_library:
-            extras.append(Path(name).name)
+            extras.setdefault(answer.need.serves, []).append(Path(name).name)
 
     rows: list[_Row] = []
     for folder, names in names_by_folder.items():
         rows.append(("ok", summarize_names(names), folder))
     for (status, reason), names in names_by_fault.items():
         rows += _fault_rows(status, names, reason)
-    if extras:
-        reason = "not found, and not needed for ordinary work"
-        rows.append(("optional", summarize_names(extras), reason))
+    for feature, names in extras.items():
+        reason = f"only for {feature}" if feature else "not needed for ordinary work"
+        rows.append(("optional", summarize_names(names), f"not found, and {reason}"))
     return format_table(rows)
 
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
 
-from libshim.diagnosis.import_test import ImportResult, try_import
+from libshim.diagnosis.import_test import ImportResult, list_required_steps, try_import
 from libshim.diagnosis.logs import explain_log
 from libshim.host import Host
 from libshim.host.child import ChildReport, ChildResult, run_child
@@ -77,7 +77,7 @@ def verify_consumer(
         if not (interpreter and interpreter.runs_here and consumer.modules):
             return _skipped_verification(consumer, _NO_TEST_REASON, _RUN_MANUALLY_HINT)
         on_start("import")
-        result = try_import(consumer, interpreter, host.variables, timeout)
+        result = try_import(list_required_steps(consumer), interpreter, host.variables, timeout)
         return _verification_from_import(consumer, result, knowledge)
 
     names = list(_STAGE_FAILURE_MESSAGES)
@@ -107,13 +107,13 @@ def _verification_from_import(
 ) -> Verification:
     """Return the verification of a package that libshim has no test computation for."""
     output = result.output.decode("utf-8", "replace")
-    error = result.error_message or result.missing_module_message
-    if not error:
+    if not result.failures:
         findings: tuple[Finding, ...] = ()
         if consumer.stack:
             findings = (_not_run_finding(consumer, _NO_TEST_REASON, _RUN_MANUALLY_HINT),)
         return Verification((StageResult("import", "ok"),), findings, output)
 
+    error = result.failures[0].error
     message = f"{consumer.title} {_STAGE_FAILURE_MESSAGES['import']}: {error}."
     code = quote_for_shell(f"import {consumer.modules[0]}")
     hint = f"run `libshim check -- python -c {code}`."

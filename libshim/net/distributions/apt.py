@@ -127,7 +127,8 @@ class Apt(PackageManager):
         """
         wanted = {}
         for sha256, urls in self._iter_remote_contents():
-            wanted[self._state_directory / f"contents-{sha256}.txt"] = (sha256, urls)
+            name = f"contents-{debian_index.CONTENTS_FORMAT}-{sha256}.txt"
+            wanted[self._state_directory / name] = (sha256, urls)
         cached = set(self._list_cached_contents())
         for file in cached - wanted.keys():
             file.unlink()

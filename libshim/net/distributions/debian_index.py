@@ -30,8 +30,9 @@ _PACKAGE_FIELD = re.compile(
 _RELATION = re.compile(r"(?:^|\|)\s*([\w.+-]+)")
 _LIBRARY_LINE = re.compile(
     r"(?:usr/)?lib(?:64)?/(?:\w+-linux-gnu\w*/(?P<below>(?:[\w.+-]+/){1,2})?)?"
-    r"(?P<name>lib[\w.+-]*\.so(?:\.[\w.]+)?)\s+(?P<packages>\S+)$"
+    r"(?P<name>(?(below)lib|\w)[\w.+-]*\.so(?:\.[\w.]+)?)\s+(?P<packages>\S+)$"
 )
+CONTENTS_FORMAT = 2  # It goes up when that expression takes more lines, which are cached.
 _LIBRARY_SECTIONS = ("libs", "oldlibs")
 
 

@@ -30,7 +30,7 @@ _FIELDS = (
 )
 # `@@` begins a package, and `@|` ends a field.
 _QUERY = "@@" + "".join(f"%{{{field}}}@|" for field in _FIELDS)
-_SONAME = re.compile(r"(?m)^(lib[\w.+-]*\.so[\w.]*)\(\)\(64bit\)$")
+_SONAME = re.compile(r"(?m)^(\w[\w.+-]*\.so[\w.]*)\(\)\(64bit\)$")
 _CAPABILITY = re.compile(r"(?m)^[^\s(]\S*")
 # One broken repository should not stop the rest.
 _SKIP_UNAVAILABLE_OPTION = "--setopt=*.skip_if_unavailable=1"

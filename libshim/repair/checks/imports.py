@@ -1,21 +1,24 @@
 """The import test: a fix counts only if the broken package then imports, through the real hook."""
 
-from dataclasses import dataclass, field
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from libshim.diagnosis.import_test import ImportResult, try_import
 from libshim.model.findings import Finding
 from libshim.model.formatting import quote_for_shell
-from libshim.model.need import Consumer
+from libshim.model.need import Consumer, Need
 from libshim.model.plan import Candidate, ConsumerPlan, Objection, Plan
+from libshim.needs.import_plan import ImportPlan
+from libshim.needs.import_record import FailedImport, ImportRecord
+from libshim.repair.asking import is_fault_of_machine, save_records
 from libshim.repair.feedback import Feedback, RejectedConsumer, SuspectedFiles
+from libshim.repair.importer import Importer, ImportJob, index_consumers
 from libshim.repair.state import RepairState
-from libshim.shims.hook import startup
+from libshim.shims.installed import Shim, describe_fix_in_effect
 from libshim.shims.writer import StagedGeneration
-from libshim.targets.interpreter import child_variables
 
-IMPORT_TIMEOUT_SECONDS = 300
 _MAX_PLANS = 8  # For one package. An import may fail for reasons that no library has a part in.
+_MAX_ROUNDS = 20  # Of imports that each get further, and show another need.
 
 
 @dataclass
@@ -23,7 +26,7 @@ class _Retries:
     """One consumer's failed imports, and the files that are still to be suspected."""
 
     consumer: Consumer
-    failures: list[ImportResult] = field(default_factory=list)
+    failures: list[FailedImport] = field(default_factory=list)
     tried_files: list[frozenset[Path]] = field(default_factory=list)  # Of each plan that failed.
     suspects: frozenset[Candidate] = frozenset()  # What the present plan does without.
     next_suspects: list[frozenset[Candidate]] = field(default_factory=list)
@@ -37,34 +40,42 @@ class ImportCheck:
     """
 
     def __init__(self, state: RepairState) -> None:
+        self.records: Mapping[str, ImportRecord] = {}  # Of the imports with the plan that passed.
         self._state = state
+        self._rounds = 0
         self._retries: dict[str, _Retries] = {}
         self._awaiting_plan: _Retries | None = None  # Whose suspects have just changed.
 
     def import_packages(self, plan: Plan, staged: StagedGeneration) -> Feedback | None:
-        """Import each package whose links are new, and reject files of the first that fails."""
-        target_state = self._state.target_state
-        python = target_state.target.interpreter
-        if not python:
-            return None
-        variables = child_variables(target_state.request.host)
-        hook = [startup.__file__, str(staged.folder)]
-        for section in staged.receipt.sections:
-            hook += section.modules
+        """Import each package that has new links, or that failed before.
 
-        progress = self._state.mode.progress
-        for consumer in target_state.scan.consumers:
-            if not self._should_import(consumer, plan, staged):
-                continue
-            result = try_import(consumer, python, variables, IMPORT_TIMEOUT_SECONDS, hook)
-            error = result.error_message
-            # A login node lacks the driver, and that is no fault of the fix.
-            if error and not any(name in error for name in staged.receipt.driver):
-                progress.note(f"`{result.last_step}` did not load: {error}.")
-                return self._record_failure(consumer, result, plan)
-            if result.missing_module_message:
-                fault = result.missing_module_message
-                progress.note(f"{consumer.title} has a fault of another kind: {fault}.")
+        Return the further needs that they show or, if there are none, reject files of the first
+        that fails.
+        """
+        target_state = self._state.target_state
+        if not target_state.target.interpreter:
+            return None
+        relinked = [
+            consumer.name
+            for consumer in target_state.scan.consumers
+            if self._should_import(consumer, plan, staged)
+        ]
+        jobs = self._list_jobs(relinked)
+        records = Importer(target_state, staged.folder, staged.receipt).import_all(jobs)
+
+        if new_needs := self._find_new_needs(records, plan):
+            self._rounds += 1
+            self._retries.clear()
+            return Feedback(needs=(*target_state.request.discovered_needs, *new_needs))
+        for job in jobs:
+            failure = self._find_failure(job, records[job.name])
+            if failure and job.consumer and job.name in relinked:
+                self._state.mode.progress.note(f"`{failure.step}` did not load: {failure.error}.")
+                return self._record_failure(job.consumer, failure, plan)
+
+        self.records = records
+        fix = describe_fix_in_effect(Shim(staged.place, staged.folder, staged.receipt))
+        save_records(records, fix, target_state)
         return None
 
     def review_retry(self, plan: Plan) -> Feedback | None:
@@ -77,6 +88,52 @@ class ImportCheck:
             self._awaiting_plan = None
             return None
         return self._suspect_next(retries)
+
+    def _list_jobs(self, relinked: list[str]) -> list[ImportJob]:
+        """Return an import for each of these consumers, and each package that missed a library."""
+        target_state = self._state.target_state
+        imported = target_state.scan.imported
+        names = list(relinked)
+        for name, package in imported.items():
+            if package.record and any(failure.misses for failure in package.record.failures):
+                names.append(name)
+        consumers = index_consumers(target_state)
+        jobs = []
+        for name in dict.fromkeys(names):
+            import_plan = imported[name].plan if name in imported else ImportPlan()
+            jobs.append(ImportJob(name, import_plan, consumers.get(name)))
+        return jobs
+
+    def _find_new_needs(self, records: Mapping[str, ImportRecord], plan: Plan) -> list[Need]:
+        """Return what the imports have lacked, and no plan has yet been asked for."""
+        target_state = self._state.target_state
+        if self._state.pins or self._rounds == _MAX_ROUNDS:
+            return []
+        known: set[tuple[str, str]] = set()
+        for owner, answers in target_state.answers.items():
+            for answer in answers.values():
+                if answer.need.is_wanted:
+                    known.update((owner, name) for name in answer.need.names)
+        known.update(need.key for need in target_state.request.discovered_needs)
+
+        new_needs = []
+        for name in records.keys() & target_state.scan.imported.keys():
+            imported = replace(target_state.scan.imported[name], record=records[name])
+            for need in imported.list_needs(target_state.loader.knowledge):
+                is_linked = need.name in plan.links_of(need.owner)
+                if need.is_wanted and need.key not in known and not is_linked:
+                    new_needs.append(need)
+        return sorted(new_needs, key=lambda need: need.key)
+
+    def _find_failure(self, job: ImportJob, record: ImportRecord) -> FailedImport | None:
+        """Return the failure of a required step, if the package's own links may be its cause."""
+        failure = record.find_failure(step.name for step in job.list_required_steps())
+        if not failure or failure.lacks_python_module:
+            return None
+        is_another_packages = any(miss.owner != job.name for miss in failure.blamed)
+        if is_another_packages or is_fault_of_machine(failure, self._state.target_state):
+            return None
+        return failure
 
     def _should_import(self, consumer: Consumer, plan: Plan, staged: StagedGeneration) -> bool:
         """Say whether a consumer has new links, and an import would show that they work."""
@@ -97,19 +154,18 @@ class ImportCheck:
         stopped_its_import = any(need.required and need.origin == "linked" for need in lacked)
         return stopped_its_import and not consumer_plan.lacks_a_required_need
 
-    def _record_failure(self, consumer: Consumer, result: ImportResult, plan: Plan) -> Feedback:
+    def _record_failure(self, consumer: Consumer, failure: FailedImport, plan: Plan) -> Feedback:
         """Add each link of a failed plan to the suspects, and return the next that is to go."""
         consumer_plan = plan.find_consumer_plan(consumer.name)
         assert consumer_plan
         retries = self._retries.setdefault(consumer.name, _Retries(consumer))
-        retries.failures.append(result)
+        retries.failures.append(failure)
         retries.tried_files.append(_chosen_files(consumer_plan))
 
         # First those that the error names, then those that the package itself asks for.
-        error = result.error_message or ""
         asked_for = self._state.target_state.answers[consumer.name]
         links = list(consumer_plan.links.values())
-        links.sort(key=lambda link: (link.name not in error, link.name not in asked_for))
+        links.sort(key=lambda link: (link.name not in failure.error, link.name not in asked_for))
         retries.next_suspects += [retries.suspects | {link} for link in links]
         return self._suspect_next(retries)
 
@@ -123,7 +179,7 @@ class ImportCheck:
             return Feedback([SuspectedFiles(name, {}), RejectedConsumer(name, finding)])
         self._awaiting_plan = retries
         retries.suspects = retries.next_suspects.pop(0)
-        text = f"was tried, and the import failed: {last.error_message}"
+        text = f"was tried, and the import failed: {last.error}"
         objections = dict.fromkeys(retries.suspects, Objection("verify-failed", text))
         return Feedback([SuspectedFiles(name, objections)])
 
@@ -134,8 +190,8 @@ class ImportCheck:
         count = len(retries.failures)
         tried = "the libraries that it lacks" if count == 1 else f"{count} choices of libraries"
         message = (
-            f"Nothing was changed for {consumer.title}, because `{first.last_step}` did not load "
-            f"with {tried}: {first.error_message}."
+            f"Nothing was changed for {consumer.title}, because `{first.step}` did not load "
+            f"with {tried}: {first.error}."
         )
         module = (*consumer.opened_by, *consumer.modules)[0]
         code = quote_for_shell(f"import {module}")
@@ -144,7 +200,7 @@ class ImportCheck:
             f"name other copies with `--search PATH`. If it lacks one more library, "
             f"`{command} -- python -c {code}` finds that."
         )
-        return Finding("verify-failed", "error", message, hint)
+        return Finding("verify-failed", "error", message, hint, (consumer.name,))
 
 
 def _is_worth_trying(consumer_plan: ConsumerPlan, retries: _Retries) -> bool:

@@ -88,7 +88,7 @@ def watch_command(
     host = replace(request.host, variables=dict(variables))
     loader = Loader.for_target(target, host, Inspector(), request.knowledge)
     with tempfile.TemporaryDirectory(prefix="libshim-", ignore_cleanup_errors=True) as scratch:
-        setup = set_up_watch(Path(scratch), variables, target, request.host)
+        setup = set_up_watch(Path(scratch), variables, loader, request.host)
         with resolved_program(command.words[0], setup.variables) as program:
             result = foreground.run(command.words, program, setup.variables)
         misses = read_misses(setup.log, loader)

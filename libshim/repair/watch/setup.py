@@ -1,11 +1,13 @@
 """Prepares the files and variables with which a command is watched."""
 
+import os
 from dataclasses import dataclass
 from pathlib import Path
 
 from libshim.host import Host
-from libshim.model.target import Target
+from libshim.loader.target_loader import Loader
 from libshim.needs.audit import audit_variables
+from libshim.needs.package_locations import list_editable_folders
 from libshim.shims.hook import finding, startup, watcher
 from libshim.shims.launch import prepend_path
 
@@ -40,9 +42,10 @@ class WatchSetup:
 
 
 def set_up_watch(
-    scratch: Path, variables: dict[str, str], target: Target, host: Host
+    scratch: Path, variables: dict[str, str], loader: Loader, host: Host
 ) -> WatchSetup:
     """Fill the empty folder `scratch`, and return how to start a command so that it is watched."""
+    target = loader.target
     log = scratch / "log"
     log.touch()
     audit = audit_variables(host, variables, log)
@@ -50,6 +53,8 @@ def set_up_watch(
     if target.interpreter:
         variables[watcher.LOG_VARIABLE] = str(log)
         variables[watcher.PREFIX_VARIABLE] = str(target.interpreter.prefix)
+        editable = list_editable_folders(target, loader.knowledge)
+        variables[watcher.EDITABLE_VARIABLE] = os.pathsep.join(map(str, editable))
         prepend_path(variables, "PYTHONPATH", _write_watcher(scratch / "watcher"))
     return WatchSetup(variables, log, sees_all_loads=bool(audit))
 

@@ -22,7 +22,7 @@ def infer_target(request: Request, program: str) -> Request:
     """
     host = request.host
     found = shutil.which(program, path=host.variables.get("PATH"))
-    if request.target or request.conda_name or not found:
+    if request.target or request.conda_name or request.module or not found:
         return request
     path = host.absolute_path(found)
     if fixed_targets := fixed_targets_containing(path, host):

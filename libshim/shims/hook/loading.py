@@ -576,7 +576,10 @@ def _classify_caller(section: "Record") -> str:
     is_in_other_package = False
     frame = sys._getframe()  # type: Any
     while frame:
-        package = str(frame.f_globals.get("__name__")).partition(".")[0]
+        module = frame.f_globals.get("__name__")
+        if module == "__main__" and not is_script:  # As under `python -m sounddevice`.
+            module = getattr(frame.f_globals.get("__spec__"), "name", module)
+        package = str(module).partition(".")[0]
         file = frame.f_code.co_filename
         frame = frame.f_back
         is_installed = "-packages" + os.sep in file

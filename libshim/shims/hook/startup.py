@@ -26,10 +26,19 @@ class ImportHookFinder:
         try:
             # `importlib.util.find_spec` comes this way too, but only to ask.
             if name != package or sys._getframe(2).f_code.co_name == "_find_and_load_unlocked":
-                self.modules.discard(package)
-                self.run_generation_hook(package)
+                self.notice_import(package)
         except Exception as error:
             _warn_damaged(error)
+
+    def notice_import(self, name: str) -> None:
+        """Run the hook if a module that is about to run is the first of a fixed package."""
+        package = name.partition(".")[0]
+        if package in self.modules:
+            self.modules.discard(package)
+            try:
+                self.run_generation_hook(package)
+            except Exception as error:
+                _warn_damaged(error)
 
     def run_generation_hook(self, module: str) -> None:
         """Have the current generation serve a module."""
@@ -53,6 +62,33 @@ class ImportHookFinder:
         finally:
             if had_lock:
                 _imp.acquire_lock()
+
+
+class _NoticingAttribute:
+    """Takes the place of an attribute that Python reads just before it runs a module.
+
+    A finder is passed over by `python -m`, by `LazyLoader`, and by the finders that pytest and
+    typeguard put ahead of it. This is not, and it gives what the original would.
+    """
+
+    def __init__(self, owner: type, name: str, finder: ImportHookFinder) -> None:
+        self._original = vars(owner)[name]
+        self._finder = finder
+        setattr(owner, name, self)
+
+    def __get__(self, instance: object, owner: "type | None" = None) -> object:
+        name = getattr(instance, "name", None)
+        if self._finder.modules and isinstance(name, str):
+            self._finder.notice_import(name)
+        return self._original.__get__(instance, owner)
+
+
+def _notice_modules_being_run(finder: ImportHookFinder) -> None:
+    """Tell a finder of each module that is made from a spec, whoever has found it."""
+    # These are `importlib`'s classes. Python has not imported that package yet.
+    _NoticingAttribute(sys.modules["_frozen_importlib"].ModuleSpec, "parent", finder)
+    extension_loader = sys.modules["_frozen_importlib_external"].ExtensionFileLoader
+    _NoticingAttribute(extension_loader, "create_module", finder)
 
 
 def start() -> None:
@@ -80,8 +116,9 @@ def start() -> None:
         if modules:
             finder = ImportHookFinder(root, modules)
             sys.meta_path.insert(0, finder)
+            _notice_modules_being_run(finder)
             for script in modules & {"__main__", script_name()}:
-                finder.run_generation_hook(script)
+                finder.notice_import(script)
     except Exception as error:
         _warn_damaged(error)
 

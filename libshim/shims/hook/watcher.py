@@ -20,14 +20,18 @@ if MYPY:
 
 LOG_VARIABLE = "LIBSHIM_WATCH_LOG"
 PREFIX_VARIABLE = "LIBSHIM_WATCHED"  # The target's.
+EDITABLE_VARIABLE = "LIBSHIM_WATCHED_PACKAGES"  # The paths of its packages outside site-packages.
 
 _APPEND_FLAGS = os.O_WRONLY | os.O_APPEND | getattr(os, "O_BINARY", 0)
 _STANDARD_LIBRARY = ("<frozen", os.path.dirname(os.__file__) + os.sep)
 _FOREIGN_FUNCTION_MODULES = ("cffi", "ctypes")
+# The audit events of the ways to start a program that `Popen` does not take.
+_START_EVENTS = ("os.system", "os.exec", "os.posix_spawn", "os.spawn", "os.fork", "os.forkpty")
 _HOOK_MODULE = "libshim_hook"
 _FINDING_PATH = os.path.join(os.path.dirname(__file__), "_libshim_finding.py")
 
 _log_path = os.environ.get(LOG_VARIABLE, "")
+_editable_paths = tuple(filter(None, os.environ.get(EDITABLE_VARIABLE, "").split(os.pathsep)))
 _origin_pid = getpid()
 _get_thread_id = getattr(_thread, "get_native_id", str)  # New in Python 3.8.
 _script_name = ""
@@ -53,6 +57,13 @@ def start() -> None:
     sys.modules["_frozen_importlib"].ModuleSpec._initializing = _ImportFinishedDescriptor()
     for name in list(_PATCHES):
         _patch_if_imported(name)
+    if hasattr(sys, "addaudithook") and os.name != "nt":  # New in Python 3.8.
+        sys.addaudithook(_log_program_start)
+
+
+def log_import_step(module: str) -> None:
+    """Log that libshim's own importer goes on to a module, so that its misses can be told apart."""
+    _log_event("importing", name=module)
 
 
 def _is_target_python() -> bool:
@@ -80,8 +91,11 @@ def _log_event(event: str, **fields: object) -> None:
         pass
 
 
-def _is_in_site_packages(file: str) -> bool:
-    return "-packages" + os.sep in file
+def _is_installed(file: str) -> bool:
+    """Say whether a file belongs to a package, and not to Python or to the user's own script."""
+    if "-packages" + os.sep in file:
+        return True
+    return any((file + os.sep).startswith(path + os.sep) for path in _editable_paths)
 
 
 def _find_requester() -> str:
@@ -94,13 +108,15 @@ def _find_requester() -> str:
     while frame:
         file = frame.f_code.co_filename
         module = frame.f_globals.get("__package__") or frame.f_globals.get("__name__")
+        if module == "__main__":  # As under `python -m sounddevice`.
+            module = getattr(frame.f_globals.get("__spec__"), "name", module)
         package = str(module).partition(".")[0]
         if package == _HOOK_MODULE or package.startswith("_libshim_"):
             if package == _HOOK_MODULE and frame.f_code.co_name == "serve":
                 served = served or str(frame.f_locals.get("module", ""))
         elif package in _FOREIGN_FUNCTION_MODULES:
             served = ""  # The hook has interrupted another's load, and our note must outlast it.
-        elif _is_in_site_packages(file):
+        elif _is_installed(file):
             return served or package
         elif not file.startswith(_STANDARD_LIBRARY):
             break
@@ -162,6 +178,12 @@ def _log_child_started(popen: "Any") -> None:
     _log_event("started", child=popen.pid, asker=_find_requester())
 
 
+def _log_program_start(event: str, arguments: object) -> None:
+    """Log who is about to start a program, if this audit event is for that."""
+    if event in _START_EVENTS:
+        _call_ignoring_errors(lambda: _log_event("starting", asker=_find_requester()))
+
+
 def _log_ctypes_load(library: object) -> None:
     _log_event("asking", route="python", asker=_find_requester())
 
@@ -179,7 +201,7 @@ def _log_extension_load(loader: "Any") -> None:
 
 def _owner_of_extension(loader: "Any") -> str:
     """Return the installed package that an extension module is in, or else its importer."""
-    if _is_in_site_packages(loader.path):
+    if _is_installed(loader.path):
         return str(loader.name.partition(".")[0])
     return _find_requester()
 

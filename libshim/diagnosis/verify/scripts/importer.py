@@ -1,11 +1,10 @@
-"""Run by the target's Python, 3.6 or newer. Imports a package, and loads its binaries.
+"""Run by the target's Python, 3.6 or newer. Imports a package's modules, and loads its binaries.
 
-Its argument is a JSON file. `steps` holds, for each, a module's name, a file's path, and whether
-it is required. `hook` is for a fix that is not yet in place: the hook's source, the generation
-and the imports that it serves.
+Its argument is a JSON file. `steps` holds, for each, a name to report it by, a module's name, a
+file's path, and whether that file is only to be preloaded. `hook` starts a fix that need not be in
+place: the hook's source, the generation and the imports that it serves.
 """
 
-import ctypes
 import importlib
 import json
 import os
@@ -16,8 +15,10 @@ import traceback
 SCRIPT_FOLDER = os.path.dirname(os.path.realpath(__file__))
 # A mere library, or a part that only the package's own code can import.
 IGNORED_IMPORT_ERRORS = ("does not define module export function", "circular import")
+
 runner = runpy.run_path(os.path.join(SCRIPT_FOLDER, "runner.py"))
 report = runner["report"]
+reported_files = set()  # type: set[str]
 
 
 def start_hook(source: str, generation: str, *modules: str) -> None:
@@ -30,7 +31,7 @@ def start_hook(source: str, generation: str, *modules: str) -> None:
     scope["start"]()  # type: ignore[operator]
 
 
-def import_and_load(module: str, file: str, is_required: bool) -> None:
+def import_and_load(module: str, file: str, is_preloaded: bool) -> None:
     """Import a module and load a file, either of which may be empty.
 
     A file that the package has already loaded, in a way of its own, is left alone.
@@ -40,15 +41,16 @@ def import_and_load(module: str, file: str, is_required: bool) -> None:
     try:
         if module:
             importlib.import_module(module)
-    except ModuleNotFoundError as error:
-        report(module, "lacks-module", str(error))
     except ImportError as error:
         is_ignored = file and any(words in str(error) for words in IGNORED_IMPORT_ERRORS)
         if not is_ignored:
             raise
+
     if not file:
         return
-    if not is_required:
+    import ctypes
+
+    if is_preloaded:
         try_load_library(file, ctypes.RTLD_GLOBAL)
     elif hasattr(os, "RTLD_NOW"):
         ctypes.CDLL(file)
@@ -56,33 +58,79 @@ def import_and_load(module: str, file: str, is_required: bool) -> None:
 
 def try_load_library(file: str, mode: int) -> bool:
     """Load a library, and say whether that worked."""
+    import ctypes
+
     try:
         return bool(ctypes.CDLL(file, mode))
     except OSError:
         return False
 
 
+def list_loaded_files() -> "list[str]":
+    """Return the binaries in this process, by the paths that the loader took to them.
+
+    Windows has no such list, so there they are the extension modules.
+    """
+    if sys.platform == "win32":
+        files = [vars(module).get("__file__") for module in list(sys.modules.values()) if module]
+        return [file for file in files if isinstance(file, str) and file.endswith(".pyd")]
+    import ctypes
+
+    word = ctypes.sizeof(ctypes.c_void_p)
+    paths = []
+    link_map = ctypes.CDLL(None)._handle  # type: int | None
+    while link_map:  # A `struct link_map` begins: address, name, dynamic section, next.
+        paths.append(os.fsdecode(ctypes.c_char_p.from_address(link_map + word).value or b""))
+        link_map = ctypes.c_void_p.from_address(link_map + 3 * word).value
+    return [path for path in paths if os.path.isabs(path)]
+
+
+def report_loaded_files() -> None:
+    """Report each binary that is new in this process, as JSON, which keeps any path whole."""
+    try:
+        files = list_loaded_files()
+    except (ImportError, TypeError):  # There is no ctypes, or `sys.modules` holds an oddity.
+        return
+    for file in files:
+        if file not in reported_files:
+            reported_files.add(file)
+            os.write(1, f"\n@libshim\t\tloaded\t{json.dumps(file)}\n".encode("ascii"))
+
+
+def run_step(name: str, module: str, file: str, is_preloaded: bool) -> bool:
+    """Run one step, report how it went, and say whether it worked."""
+    os.write(1, f"\n>>> {name}\n".encode(errors="replace"))
+    report(name, "started")
+    if "_libshim_watcher" in sys.modules:
+        sys.modules["_libshim_watcher"].log_import_step(name)
+    try:
+        import_and_load(module, file, is_preloaded)
+    except BaseException as error:
+        os.write(1, traceback.format_exc().encode(errors="replace"))
+        status = "lacks-module" if isinstance(error, ModuleNotFoundError) else "failed"
+        report(name, status, f"{type(error).__name__}: {error}")
+        return False
+    report_loaded_files()
+    report(name, "ok")
+    return True
+
+
 def main(path: str) -> None:
-    """Run the steps of the job file at `path`, and report each, up to the first that fails."""
+    """Run the steps of the job file at `path`, but for those below a module that has failed."""
     runner["crash_quietly"]()
     sys.path[:] = [folder for folder in sys.path if os.path.realpath(folder) != SCRIPT_FOLDER]
+    sys.argv[:] = ["-c"]  # Some packages read their arguments as they are imported.
     with open(path, encoding="ascii") as job_file:
         job = json.load(job_file)
     if job["hook"]:
         start_hook(*job["hook"])
-    try:
-        for module, file, is_required in job["steps"]:
-            step = module or os.path.basename(file)
-            report(step, "started")
-            import_and_load(module, file, is_required)
-    except BaseException as error:
-        traceback.print_exc(file=sys.stdout)
-        report(step, "failed", f"{type(error).__name__}: {error}")
-    else:
-        report("", "ok")
+    failed = ()  # type: tuple[str, ...]
+    for name, module, file, is_preloaded in job["steps"]:
+        if not name.startswith(failed) and not run_step(name, module, file, is_preloaded):
+            failed += (name + ".",)
+    report("", "done")
 
 
 if __name__ == "__main__":
     main(*sys.argv[1:])
-    sys.stdout.flush()
     os._exit(0)  # Some packages hang while they shut down.

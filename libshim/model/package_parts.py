@@ -1,0 +1,48 @@
+"""The parts of Python packages that ordinary work does without, and those that open more."""
+
+from collections.abc import Iterable
+from pathlib import Path
+
+from libshim.model.manifest_table import ManifestTable
+from libshim.model.names import compile_globs
+
+
+class Extra(ManifestTable, frozen=True):
+    """Some plugins or libraries, and the feature that they are for."""
+
+    patterns: tuple[str, ...]
+    serves: str
+
+
+class OpenedLibrary(ManifestTable, frozen=True):
+    """A library that some packages' C code opens by name, where no table or source shows it."""
+
+    files: tuple[str, ...]  # Patterns for the paths of the binaries that do so.
+    names: tuple[str, ...]  # Any one will do, and the first is the one to fetch.
+    serves: str
+
+
+class PackageParts(ManifestTable, frozen=True):
+    """The contents of `manifests/parts.toml`."""
+
+    plugin: tuple[Extra, ...]  # Their patterns match a plugin's path.
+    library: tuple[Extra, ...]  # Their patterns match the name of a library that a part lacks.
+    opens: tuple[OpenedLibrary, ...]
+    standard_modules: tuple[str, ...]  # Python's own extension modules that link other libraries.
+    started_from_c: tuple[str, ...]  # The programs in wheels that no Python code starts.
+
+    def describe_plugin(self, path: Path) -> str:
+        """Return what a plugin serves if it is an extra, or else nothing."""
+        return _find_feature(self.plugin, [path.as_posix()])
+
+    def describe_libraries(self, names: Iterable[str]) -> str:
+        """Return what a part serves if it lacks a library that only extras use, or else nothing."""
+        return _find_feature(self.library, list(names))
+
+
+def _find_feature(extras: Iterable[Extra], texts: list[str]) -> str:
+    """Return what the first extra that matches any of these texts serves, or else nothing."""
+    for extra in extras:
+        if any(map(compile_globs(extra.patterns).match, texts)):
+            return extra.serves
+    return ""

@@ -1,0 +1,195 @@
+"""An environment's frameworks and packages, as reading and earlier imports show them."""
+
+import os
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
+
+from libshim.host import Host
+from libshim.loader.target_loader import Loader
+from libshim.model.need import Consumer, Need
+from libshim.needs.binary_roles import want_all_of
+from libshim.needs.distributions import InstalledDistributions
+from libshim.needs.extensions import check_extension_compatibility
+from libshim.needs.frameworks import find_framework_consumers
+from libshim.needs.import_evidence import ImportedPackage, SuccessfulImport
+from libshim.needs.import_plan import ImportPlan
+from libshim.needs.import_record import FixInEffect, ImportCache, ImportRecord
+from libshim.needs.inspection import PackageInspection
+from libshim.needs.named import add_named_needs
+from libshim.needs.package_locations import find_package_locations
+from libshim.needs.packages import read_package
+from libshim.needs.scan_cache import ScanCache
+
+
+class EnvironmentPackages:
+    """An environment's frameworks, and an inspection of each of its other packages."""
+
+    def __init__(
+        self,
+        loader: Loader,
+        host: Host,
+        fix: FixInEffect,
+        import_records: Mapping[str, ImportRecord],
+        named_module: str | None,
+    ) -> None:
+        self._loader = loader
+        self._fix = fix
+        self._named_module = named_module
+        self._installed = InstalledDistributions(loader.target)
+        self._locations = find_package_locations(loader.target, loader.knowledge)
+        self.frameworks = {consumer.name: consumer for consumer in find_framework_consumers(loader)}
+        self.inspections: dict[str, PackageInspection] = {}
+        for name, locations in self._locations.items():
+            if not any(_is_part_of(each, name, locations[0]) for each in self.frameworks.values()):
+                package = read_package(name, locations, loader.target)
+                self.inspections[name] = PackageInspection(package, loader, self._installed)
+
+        self.lacking: dict[str, Consumer] = {}  # The packages that reading shows to lack a library.
+        self.imported: dict[str, ImportedPackage] = {}  # Those that only a run can judge.
+        scan_cache = ScanCache(loader, host)
+        import_cache = ImportCache(loader, host)
+        for name, inspection in self.inspections.items():
+            result = scan_cache.get_or_inspect(inspection)
+            if result.consumer:
+                self.lacking[name] = result.consumer
+            if plan := self._adapt_import_plan(name, result.import_plan):
+                record = import_records.get(name) or import_cache.get(inspection.package, fix)
+                self.imported[name] = ImportedPackage(inspection.package, plan, record)
+        scan_cache.save()
+
+    @property
+    def named_package(self) -> str | None:
+        """The top-level package of the module that the user has named."""
+        return self._named_module and self._named_module.partition(".")[0]
+
+    def find_installed(self, name: str) -> list[str]:
+        """Return the frameworks with this name or import, or else the package of this name."""
+        owners = []
+        for framework in self.frameworks.values():
+            if name == framework.name or name in framework.modules:
+                owners.append(framework.name)
+        if not owners and name in self.inspections:
+            owners.append(name)
+        return owners
+
+    def list_needs_from_imports(self) -> list[Need]:
+        """Return what the packages' imports have lacked, less what reading shows as surely."""
+        needs = []
+        for imported in self.imported.values():
+            for need in imported.list_needs(self._loader.knowledge):
+                if not _is_predicted(need, self.lacking.get(need.owner)):
+                    needs.append(need)
+        return needs
+
+    def find_focus(self, needs: Sequence[Need]) -> frozenset[str] | None:
+        """Return the named package and the consumers that it depends on, if one is named."""
+        if self._related_packages is None:
+            return None
+        names = set(self._related_packages)
+        for imported in self.imported.values():
+            names.update(need.owner for need in imported.list_needs(self._loader.knowledge))
+        names.update(need.owner for need in needs if need.owner not in self._fix.consumers)
+        focus = set(names)
+        for name in names:
+            focus.update(self.find_installed(name))
+        return frozenset(focus)
+
+    def build_consumer(self, name: str, needs: Sequence[Need], is_wanted: bool) -> Consumer | None:
+        """Return a package as a consumer, or None if nothing about it needs looking at."""
+        inspection = self.inspections[name]
+        consumer = self.lacking.get(name)
+        if needs or is_wanted:
+            required = [need.name for need in needs if need.required]
+            consumer = inspection.build_consumer(required, always=is_wanted)
+            consumer = consumer or Consumer(name, inspection.package.location, (name,))
+        if not consumer:
+            return None
+
+        consumer = self._apply_import_record(consumer, needs)
+        if name == self.named_package and self._named_module:
+            consumer = want_all_of(consumer, self._named_module, self._loader.knowledge)
+        if not (needs or is_wanted or name in self._fix.consumers or _has_a_fault(consumer)):
+            return None
+        if needs:
+            unseen = [need for need in needs if need.name not in inspection.missing_names]
+            consumer = add_named_needs(consumer, unseen)
+
+        distribution = self._installed.find_distribution(consumer.location)
+        consumer = replace(consumer, distribution=distribution)
+        frameworks = self.frameworks.values()
+        consumer = check_extension_compatibility(consumer, frameworks, self._loader.inspector)
+        if _is_covered_by_stack(consumer, frameworks):
+            return None
+        return consumer
+
+    def _adapt_import_plan(self, name: str, plan: ImportPlan | None) -> ImportPlan | None:
+        """Return what to import of a package, given the module that the user has named."""
+        if self._related_packages is None or not self._named_module:
+            return plan
+        if name == self.named_package:
+            plan = plan or ImportPlan()
+            top_modules = dict.fromkeys((*plan.top_modules, self._named_module))
+            return replace(plan, top_modules=tuple(top_modules))
+        return plan if name in self._related_packages else None
+
+    @cached_property
+    def _related_packages(self) -> set[str] | None:
+        """The named package, and those of the distributions that it requires."""
+        if not self.named_package:
+            return None
+        names = {self.named_package}
+        own = self._installed.find_distribution(self._locations[self.named_package][0])
+        for distribution in self._installed.list_with_dependencies(own) if own else ():
+            names |= distribution.top_level_names
+        return names
+
+    def _apply_import_record(self, consumer: Consumer, needs: Sequence[Need]) -> Consumer:
+        """Return a consumer with the modules that have to import, and only its real faults."""
+        imported = self.imported.get(consumer.name)
+        if not (imported and imported.record):
+            return consumer
+        essential = imported.list_essential_modules(self._loader.knowledge)
+        modules = dict.fromkeys((*consumer.opened_by, *essential))
+        consumer = replace(consumer, opened_by=tuple(modules))
+        if imported.main_failure:
+            return consumer
+        named = {need.name for need in needs if need.required}
+
+        def is_supplied(name: str) -> bool:
+            is_in_shell = any(os.path.exists(folder / name) for folder in self._loader.path)
+            return name in named or name in self._fix.link_names or is_in_shell
+
+        return SuccessfulImport(imported.plan, imported.record, is_supplied).overrule(consumer)
+
+
+def _is_predicted(need: Need, consumer: Consumer | None) -> bool:
+    """Say whether reading has found a need of an import already, and holds it as important."""
+    if not consumer or need.child_programs:
+        return False
+    for entry in consumer.entries:
+        if need.name in entry.lacks and (entry.required or not need.required):
+            return True
+    for known in consumer.needs:
+        if need.name in known.names and (known.required or not need.required):
+            return True
+    return False
+
+
+def _has_a_fault(consumer: Consumer) -> bool:
+    return bool(consumer.needs or consumer.notes or any(e.is_broken for e in consumer.entries))
+
+
+def _is_part_of(framework: Consumer, name: str, location: Path) -> bool:
+    """Say whether a package belongs to a framework, and so needs no inspection of its own.
+
+    A CPU build that nothing shows to be a mistake is a package like any other.
+    """
+    has_entry = any(entry.path.is_relative_to(location) for entry in framework.entries)
+    return framework.wants_gpu and (name in framework.modules or has_entry)
+
+
+def _is_covered_by_stack(consumer: Consumer, stacks: Collection[Consumer]) -> bool:
+    """Say whether a package is from the distribution of a framework that speaks for it."""
+    return any(stack.wants_gpu and stack.distribution == consumer.distribution for stack in stacks)

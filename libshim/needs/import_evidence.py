@@ -1,0 +1,165 @@
+"""What follows from a package's import: needs from its failures, and predictions overruled."""
+
+import os
+import re
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+from libshim.knowledge import Knowledge
+from libshim.model.names import is_namesake, library_base_name
+from libshim.model.need import Consumer, ConsumerBinary, Need
+from libshim.needs.binary_roles import describe_special_libraries
+from libshim.needs.import_plan import ImportPlan, is_within
+from libshim.needs.import_record import FailedImport, ImportRecord
+from libshim.needs.observed import MissedLibrary
+from libshim.needs.packages import PythonPackage
+
+# `find_library` was given a whole file name, or another system's.
+_MISSPELT_NAME = re.compile(r"^liblib|\.(so|dll|dylib)\b.*\.so$")
+
+
+@dataclass(frozen=True)
+class ImportedPackage:
+    """A package that only a run can judge, and what its last import showed, if that still holds."""
+
+    package: PythonPackage
+    plan: ImportPlan
+    record: ImportRecord | None
+
+    @property
+    def main_failure(self) -> FailedImport | None:
+        """The failure of a top module, if there was one."""
+        return self.record.find_failure(self.plan.top_modules) if self.record else None
+
+    def list_needs(self, knowledge: Knowledge) -> list[Need]:
+        """Return a need for each library that a failed import lacked."""
+        needs = []
+        for failure in self.record.failures if self.record else ():
+            for need in _list_missed_needs(failure):
+                need = self._weigh_need(need, failure, knowledge)
+                if need.owner == self.package.name or need.is_wanted:
+                    needs.append(need)
+        return needs
+
+    def list_essential_modules(self, knowledge: Knowledge) -> list[str]:
+        """Return the submodules that failed for want of a required library."""
+        modules = []
+        for failure in self.record.failures if self.record else ():
+            needs = [self._weigh_need(n, failure, knowledge) for n in _list_missed_needs(failure)]
+            if any(need.required for need in needs) and is_within(failure.step, self.package.name):
+                modules.append(failure.step)
+        return modules
+
+    def _weigh_need(self, need: Need, failure: FailedImport, knowledge: Knowledge) -> Need:
+        """Return a need as required, offered or an extra, by what fails without it."""
+        is_main = any(is_within(module, failure.step) for module in self.plan.top_modules)
+        is_own = need.owner == self.package.name
+        is_its_purpose = is_own and any(is_namesake(self.package.name, n) for n in need.names)
+        is_in_wrapper = is_own and any(is_within(failure.step, top) for top in self.plan.wrappers)
+        is_blamed = bool(failure.blamed)
+        feature = describe_special_libraries(need.names, knowledge)
+        return replace(
+            need,
+            required=is_blamed and (is_main or (is_its_purpose and not feature)),
+            is_offered=(is_main or is_its_purpose or is_in_wrapper) and not feature,
+            serves=feature or f"`{failure.step}`",
+        )
+
+
+def _list_missed_needs(failure: FailedImport) -> list[Need]:
+    """Return what a failed import lacked: what its error names, or else all that it missed.
+
+    An import stops at the first library that it cannot do without. So the names that one error
+    gives are alternatives, unless one binary links them all.
+    """
+    if failure.lacks_python_module and not failure.blamed:
+        return []
+    misses = [miss for miss in failure.blamed or failure.unblamed if not _is_misspelt(miss)]
+    linked = [miss for miss in misses if miss.linked_by]
+    if linked:
+        needs = []
+        for miss in linked:
+            if miss.linked_by == linked[0].linked_by:
+                needs += [each.as_need() for each in miss.expand_predicted()]
+        return needs
+
+    groups: dict[str, list[MissedLibrary]] = {}
+    for miss in misses:
+        key = miss.owner if failure.blamed else library_base_name(miss.name)
+        groups.setdefault(key, []).append(miss)
+    return list(map(_build_need_for_any, groups.values()))
+
+
+def _is_misspelt(miss: MissedLibrary) -> bool:
+    return miss.by_find_library and bool(_MISSPELT_NAME.search(miss.name))
+
+
+def _build_need_for_any(misses: Sequence[MissedLibrary]) -> Need:
+    """Return one need that any of these names will meet. One with a version is the best."""
+    best, *others = sorted(misses, key=lambda miss: miss.name.endswith(".so"))
+    alternatives = dict.fromkeys(miss.name for miss in others if miss.name != best.name)
+    return replace(
+        best.as_need(),
+        alternatives=tuple(alternatives),
+        uses_find_library=any(miss.by_find_library for miss in misses),
+    )
+
+
+@dataclass(frozen=True)
+class SuccessfulImport:
+    """An import of a package's top modules that worked, which overrules what reading predicts."""
+
+    plan: ImportPlan
+    record: ImportRecord
+    is_supplied: Callable[[str], bool]  # Says whether the fix or this shell provides a name.
+
+    def overrule(self, consumer: Consumer) -> Consumer:
+        """Return a consumer without the faults that the import has shown it not to have."""
+        entries = filter(None, map(self._correct_entry, consumer.entries))
+        needs = filter(None, map(self._correct_need, consumer.needs))
+        return replace(consumer, entries=tuple(entries), needs=tuple(needs))
+
+    def _correct_entry(self, entry: ConsumerBinary) -> ConsumerBinary | None:
+        """Return a binary as the import has shown it to be, or None if nothing is wrong with it."""
+        if not entry.is_broken or entry.is_program or any(map(self.is_supplied, entry.lacks)):
+            return entry
+        if os.path.realpath(entry.path) in self._loaded_files:
+            return None
+        has_failed = bool(entry.module and self.record.find_failure([entry.module]))
+        if not has_failed and self._is_loaded_by_package(entry):
+            return None
+        if entry.required and (not has_failed or self._was_tolerated(entry.lacks)):
+            return replace(entry, required=False)
+        return entry
+
+    def _correct_need(self, need: Need) -> Need | None:
+        """Return a name from the source as the import has shown it, or None if it was found."""
+        if need.origin != "inferred" or any(map(self.is_supplied, need.names)):
+            return need
+        if not self._loaded_libraries.isdisjoint(map(library_base_name, need.names)):
+            return None
+        return replace(need, required=False)
+
+    def _is_loaded_by_package(self, plugin: ConsumerBinary) -> bool:
+        """Say whether all that a plugin seems to lack is in the process, from some Python package.
+
+        That includes symbols, which no file is named for.
+        """
+        shipped = [file for file in self.record.loaded_files if "-packages" in file]
+        return set(map(os.path.basename, shipped)).issuperset(plugin.lacks)
+
+    def _was_tolerated(self, names: Collection[str]) -> bool:
+        """Say whether a top module looked for one of these names, and went on without it."""
+        for miss in self.record.tolerated:
+            if miss.name in names and miss.step in self.plan.top_modules:
+                return True
+        return False
+
+    @cached_property
+    def _loaded_files(self) -> set[str]:
+        return set(map(os.path.realpath, self.record.loaded_files))
+
+    @cached_property
+    def _loaded_libraries(self) -> set[str]:
+        return {library_base_name(os.path.basename(file)) for file in self.record.loaded_files}

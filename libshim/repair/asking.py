@@ -1,0 +1,126 @@
+"""The first step of a plain fix: import each package that only a run can judge."""
+
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+
+from libshim.model.findings import Finding, Severity
+from libshim.model.formatting import format_name_list, quote_for_shell
+from libshim.model.progress import Progress
+from libshim.model.report import Report
+from libshim.needs.import_evidence import ImportedPackage
+from libshim.needs.import_record import FailedImport, FixInEffect, ImportCache, ImportRecord
+from libshim.repair.importer import (
+    LONG_TIMEOUT_SECONDS,
+    TIMEOUT_SECONDS,
+    Importer,
+    ImportJob,
+    index_consumers,
+)
+from libshim.repair.target_state import TargetState
+from libshim.repair.watch.findings import has_error_about
+from libshim.shims.installed import describe_fix_in_effect
+
+_NO_DISPLAY = re.compile(r"\bdisplay\b|X (server|connection)", re.IGNORECASE)
+
+
+def ask_packages(target_state: TargetState, progress: Progress) -> TargetState:
+    """Import the packages that have no record yet, and return the state with what they show."""
+    python = target_state.target.interpreter
+    jobs = _list_jobs(target_state)
+    if not (jobs and python and python.runs_here):
+        return target_state
+    progress.note(f"Importing {format_name_list(job.name for job in jobs)}")
+
+    shim = target_state.shim
+    importer = Importer(target_state)
+    if shim:
+        importer = Importer(target_state, shim.generation, shim.receipt)
+    records = importer.import_all(jobs)
+    save_records(records, describe_fix_in_effect(shim), target_state)
+    return target_state.with_import_records(records)
+
+
+def save_records(
+    records: Mapping[str, ImportRecord], fix: FixInEffect, target_state: TargetState
+) -> None:
+    """Remember how these packages' imports went with a fix in effect.
+
+    A package that failed for no library's sake is left out, since any change may cure that.
+    """
+    cache = ImportCache(target_state.loader, target_state.request.host)
+    for name, record in records.items():
+        if name not in target_state.scan.imported:
+            continue
+        imported = replace(target_state.scan.imported[name], record=record)
+        failure = imported.main_failure
+        if not failure or failure.blamed:
+            cache.put(imported.package, record, fix)
+    cache.save()
+
+
+def import_failure_findings(
+    records: Mapping[str, ImportRecord], report: Report, target_state: TargetState
+) -> Iterator[Finding]:
+    """Yield a finding for each package whose import failed, unless the report has said why."""
+    explained: set[str] = set()
+    for finding in report.findings:
+        if finding.code == "verify-failed":
+            explained.update(finding.names)
+    for need in report.needs:
+        if need.required and need.status != "ok":
+            explained.update(need.wanted_by)
+    for name, record in records.items():
+        if name not in target_state.scan.imported or name in explained:
+            continue
+        imported = replace(target_state.scan.imported[name], record=record)
+        failure = imported.main_failure
+        if failure and not has_error_about(report, failure.misses):
+            yield _import_failure_finding(failure, imported, target_state)
+
+
+def is_fault_of_machine(failure: FailedImport, target_state: TargetState) -> bool:
+    """Say whether an import lacked only the driver or a display, as on a login node."""
+    knowledge = target_state.loader.knowledge
+    words = re.findall(r"[\w.+-]+", failure.error)
+    lacks_driver = any(knowledge.family_of(word).kind == "driver" for word in words)
+    return lacks_driver or bool(_NO_DISPLAY.search(failure.error))
+
+
+def _list_jobs(target_state: TargetState) -> list[ImportJob]:
+    """Return the imports to run: all that are not known to work, and the one that is named."""
+    consumers = index_consumers(target_state)
+    named = target_state.scan.named_package
+    jobs = []
+    for name, imported in target_state.scan.imported.items():
+        if name == named:
+            jobs.append(ImportJob(name, imported.plan, consumers.get(name), LONG_TIMEOUT_SECONDS))
+        elif not imported.record or imported.main_failure:
+            jobs.append(ImportJob(name, imported.plan, consumers.get(name), TIMEOUT_SECONDS))
+    return jobs
+
+
+def _import_failure_finding(
+    failure: FailedImport, imported: ImportedPackage, target_state: TargetState
+) -> Finding:
+    """Return the finding for an import that failed, and that no library of ours would cure.
+
+    It is only a warning if the machine is the cause, or if the package hardly uses native code.
+    """
+    name = imported.package.name
+    is_native = bool(imported.plan.wrappers or imported.package.libraries)
+    is_at_issue = (
+        is_native or name in target_state.answers or name == target_state.scan.named_package
+    )
+    severity: Severity = "error" if is_at_issue else "warning"
+    code = quote_for_shell(f"import {failure.step}")
+    hint = f"run `python -c {code}` to see all of its error."
+    if failure.timed_out and name != target_state.scan.named_package:
+        hint = f"`libshim fix {name}` gives it {LONG_TIMEOUT_SECONDS} s."
+    elif failure.lacks_python_module:
+        hint = "install the Python package that has that module."
+    elif is_fault_of_machine(failure, target_state):
+        severity = "warning"
+        hint = "run it where there is a display, or the GPU's driver, as it asks."
+    message = f"`import {failure.step}` fails, and libshim has no cure: {failure.error}."
+    return Finding("verify-failed", severity, message, hint, (name,))

@@ -1,0 +1,129 @@
+"""Asks packages what they lack, by importing them in watched child processes."""
+
+import os
+import tempfile
+from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from libshim.binaries.inspector import Inspector
+from libshim.diagnosis.import_test import (
+    ImportStep,
+    StepFailure,
+    is_plugin,
+    list_module_steps,
+    list_required_steps,
+    try_import,
+)
+from libshim.formats.receipt import Receipt
+from libshim.model.need import Consumer
+from libshim.needs.blame import split_misses_by_blame
+from libshim.needs.import_plan import ImportPlan
+from libshim.needs.import_record import FailedImport, ImportRecord
+from libshim.needs.observed import MissedLibrary, read_misses
+from libshim.needs.scripts import is_script
+from libshim.repair.target_state import TargetState
+from libshim.repair.watch.setup import set_up_watch
+from libshim.shims.hook import startup
+from libshim.targets.interpreter import child_variables
+
+# For one package with its submodules, and for one that the user has named or that has new links.
+TIMEOUT_SECONDS = 60
+LONG_TIMEOUT_SECONDS = 300
+_MAX_WORKERS = 4  # Each child may take a gigabyte, and a login node is shared.
+
+
+@dataclass(frozen=True)
+class ImportJob:
+    """One package to import."""
+
+    name: str
+    plan: ImportPlan
+    consumer: Consumer | None  # None if it is not seen to lack anything.
+    timeout: float = LONG_TIMEOUT_SECONDS
+
+    def list_required_steps(self) -> list[ImportStep]:
+        """Return the steps without which the package is of no use."""
+        if self.consumer:
+            return list_required_steps(self.consumer, self.plan.top_modules)
+        return list_module_steps(self.plan.top_modules)
+
+    def list_steps(self) -> list[ImportStep]:
+        """Return the required steps, and then the other submodules."""
+        required = self.list_required_steps()
+        skipped = {step.module for step in required}
+        for entry in self.consumer.entries if self.consumer else ():
+            if entry.module in self.plan.submodules and is_plugin(entry):
+                skipped.add(entry.module)
+        others = [module for module in self.plan.submodules if module not in skipped]
+        return [*required, *list_module_steps(others)]
+
+
+@dataclass(frozen=True)
+class Importer:
+    """Imports a target's packages, with one generation of its fix in effect, or with none."""
+
+    target_state: TargetState
+    generation: Path | None = None
+    receipt: Receipt | None = None
+
+    def import_all(self, jobs: Sequence[ImportJob]) -> dict[str, ImportRecord]:
+        """Import each package in a process of its own, a few at a time, and return the records."""
+        with ThreadPoolExecutor(min(_MAX_WORKERS, os.cpu_count() or 1)) as executor:
+            records = executor.map(self._import, jobs)
+            return {job.name: record for job, record in zip(jobs, records, strict=True)}
+
+    def _import(self, job: ImportJob) -> ImportRecord:
+        """Import one package, and return how that went."""
+        target = self.target_state.target
+        host = self.target_state.request.host
+        assert target.interpreter
+        # An inspector keeps state, so each thread has its own.
+        loader = replace(self.target_state.loader, inspector=Inspector())
+        with tempfile.TemporaryDirectory(prefix="libshim-", ignore_cleanup_errors=True) as scratch:
+            watch = set_up_watch(Path(scratch), child_variables(host), loader, host)
+            steps = job.list_steps()
+            result = try_import(steps, target.interpreter, watch.variables, job.timeout, self._hook)
+            misses = [_with_owner(miss, job.name) for miss in read_misses(watch.log, loader)]
+
+        failures = [_blame_failure(failure, misses) for failure in result.failures]
+        failed_steps = {failure.step for failure in failures}
+        return ImportRecord(
+            failures=tuple(failures),
+            loaded_files=tuple(dict.fromkeys(result.loaded_files)),
+            tolerated=tuple(miss for miss in misses if miss.step not in failed_steps),
+        )
+
+    @property
+    def _hook(self) -> list[str]:
+        """What the importer script needs to start the hook, or nothing if there is no fix."""
+        if not (self.generation and self.receipt):
+            return []
+        arguments = [startup.__file__, str(self.generation)]
+        for section in self.receipt.sections:
+            arguments += [module for module in section.modules if not is_script(module)]
+        return arguments
+
+
+def index_consumers(target_state: TargetState) -> Mapping[str, Consumer]:
+    return {consumer.name: consumer for consumer in target_state.scan.consumers}
+
+
+def _with_owner(miss: MissedLibrary, package: str) -> MissedLibrary:
+    """Return a miss as the package's own, if the watcher has put it down to the importer script."""
+    return replace(miss, owner=package) if is_script(miss.owner) else miss
+
+
+def _blame_failure(failure: StepFailure, misses: Sequence[MissedLibrary]) -> FailedImport:
+    """Return a failure with the libraries that were missed during its step."""
+    own_misses = [miss for miss in misses if miss.step == failure.step]
+    blamed, unblamed = split_misses_by_blame(own_misses, failure.output, "")
+    return FailedImport(
+        step=failure.step,
+        error=failure.error,
+        blamed=tuple(blamed),
+        unblamed=tuple(reversed(unblamed)),
+        lacks_python_module=failure.lacks_python_module,
+        timed_out=failure.timed_out,
+    )

@@ -7,11 +7,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
-from libshim.binaries.inspector import Inspector
-from libshim.binaries.record import BadBinary
 from libshim.host.child import ChildResult, run_child
 from libshim.model.errors import describe_os_error
-from libshim.model.need import Consumer, ConsumerBinary
+from libshim.model.need import Consumer
 from libshim.model.target import Interpreter
 from libshim.needs.import_plan import is_within
 from libshim.targets.interpreter import cannot_run_error
@@ -84,23 +82,9 @@ def list_required_steps(consumer: Consumer, top_modules: Sequence[str] = ()) -> 
     for entry in consumer.entries:
         if entry.preloaded:
             steps.append(ImportStep(entry.path.name, "", str(entry.path), is_preloaded=True))
-        elif entry.required and not (entry.is_program or is_plugin(entry)):
+        elif entry.required and not (entry.is_program or entry.is_plugin):
             steps.append(ImportStep(entry.module or entry.path.name, entry.module, str(entry.path)))
     return steps
-
-
-def is_plugin(entry: ConsumerBinary) -> bool:
-    """Say whether a binary is named like a Python module, but has no module's entry point.
-
-    Loaded out of turn, TensorFlow's plugins abort the process.
-    """
-    if not entry.module:
-        return False
-    inspector = Inspector()
-    try:
-        return not inspector.find_symbols(inspector.read(entry.path), "PyInit|PyModExport")
-    except BadBinary:
-        return False
 
 
 def _run_importer(

@@ -108,12 +108,21 @@ class ConsumerBinary:
     preloaded: bool = False  # Opened by path ahead of the others, and dropped if that fails.
     is_module: bool = True  # If not, its package's code opens it, and Windows then searches PATH.
     is_program: bool = False  # Its package starts it.
-    module: str = ""  # The name that it is imported by, if it is a module of a package.
+    module: str = ""  # The name that it is imported by, if it is a package's broken module.
     # The rest is for a package's binary that does not load as things stand.
     is_broken: bool = False
     lacks: tuple[str, ...] = ()  # The libraries that are absent, or too old.
+    wants_executable_stack: bool = False  # A shell's `GLIBC_TUNABLES` can hide that from a run.
     is_offered: bool = False  # These two are as for a `Need`, and pass to all that it links.
     serves: str = ""
+
+    @property
+    def is_plugin(self) -> bool:
+        """Whether it is named like a Python module, but has no module's entry point.
+
+        Loaded out of turn, TensorFlow's plugins abort the process.
+        """
+        return self.is_module and not self.module
 
 
 @dataclass(frozen=True)

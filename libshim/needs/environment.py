@@ -113,7 +113,8 @@ class EnvironmentPackages:
         if not (needs or is_wanted or name in self._fix.consumers or _has_a_fault(consumer)):
             return None
         if needs:
-            unseen = [need for need in needs if need.name not in inspection.missing_names]
+            seen = inspection.missing_names
+            unseen = [need for need in needs if need.alternatives or need.name not in seen]
             consumer = add_named_needs(consumer, unseen)
 
         distribution = self._installed.find_distribution(consumer.location)

@@ -122,7 +122,9 @@ class SuccessfulImport:
 
     def _correct_entry(self, entry: ConsumerBinary) -> ConsumerBinary | None:
         """Return a binary as the import has shown it to be, or None if nothing is wrong with it."""
-        if not entry.is_broken or entry.is_program or any(map(self.is_supplied, entry.lacks)):
+        if not entry.is_broken or entry.is_program or entry.wants_executable_stack:
+            return entry
+        if any(map(self.is_supplied, entry.lacks)):
             return entry
         if os.path.realpath(entry.path) in self._loaded_files:
             return None

@@ -1,10 +1,10 @@
 """Chooses the modules to import, to learn from a package itself what it lacks."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
 
+from libshim.model.need import ConsumerBinary
 from libshim.needs.loading_source import LoadingSource
 from libshim.needs.python_source import is_named_for_another_system
 
@@ -25,7 +25,7 @@ class ImportPlan:
     wrappers: tuple[str, ...] = ()  # The top modules that exist to call libraries of the system.
 
 
-def plan_imports(source: LoadingSource, broken_binaries: Iterable[Path]) -> ImportPlan | None:
+def plan_imports(source: LoadingSource, broken: Sequence[ConsumerBinary]) -> ImportPlan | None:
     """Return what to import of a package, or None if it loads nothing that could be missing."""
     package = source.package
     if package.is_standard:  # Python is of use without any one of these.
@@ -38,16 +38,17 @@ def plan_imports(source: LoadingSource, broken_binaries: Iterable[Path]) -> Impo
 
     top_modules = []
     submodules = []
-    for file in (*source.list_files_to_import(), *broken_binaries):
+    code_files = [*source.list_files_to_import(), *(each.path for each in broken if each.module)]
+    for file in code_files:
         module = package.module_name(file)
-        is_code = file.suffix == ".py" or file in package.modules
-        if is_code and not is_importable(module):
-            continue
-        top_module = package.top_module_of(file)
-        if is_code or top_module != module or module == package.name:
-            top_modules.append(top_module)
-        if is_code and module != top_module:
-            submodules.append(module)
+        if is_importable(module):
+            top_modules.append(package.top_module_of(file))
+            if not package.is_top_module(file):
+                submodules.append(module)
+    for binary in broken:  # The package that it lies in may load it.
+        is_in_namespace = package.is_top_module(binary.path) and package.contains(binary.path)
+        if not (binary.module or is_in_namespace):
+            top_modules.append(package.top_module_of(binary.path))
     if not top_modules:
         return None
     return ImportPlan(

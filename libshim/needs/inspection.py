@@ -16,7 +16,7 @@ from libshim.model.formatting import format_name_list
 from libshim.model.names import compile_globs, library_base_name
 from libshim.model.need import Consumer, ConsumerBinary, Need
 from libshim.model.stack import Extensions
-from libshim.model.versions import Version
+from libshim.model.versions import Version, parse_version
 from libshim.needs.binary_roles import BinaryRoles, describe_special_libraries
 from libshim.needs.distributions import InstalledDistributions
 from libshim.needs.dlopen_calls import DlopenCall
@@ -62,8 +62,7 @@ class PackageInspection:
     def plan_imports(self, consumer: Consumer | None) -> ImportPlan | None:
         """Return what to import of the package, which is `consumer` if it lacks anything."""
         entries = consumer.entries if consumer else ()
-        broken = [entry.path for entry in entries if entry.is_broken]
-        return plan_imports(self.source, broken)
+        return plan_imports(self.source, [entry for entry in entries if entry.is_broken])
 
     def build_consumer(
         self, named: Collection[str] = (), *, always: bool = False
@@ -114,26 +113,42 @@ class PackageInspection:
         for binary in self._root_binaries:
             if any(binary in builds for builds in self._modules_with_several_builds):
                 continue
-            entry = self._describe_binary(binary, binary in required)
+            entry = ConsumerBinary(
+                binary,
+                required=binary in required,
+                is_module=binary in self.package.modules,
+                is_program=binary in self._programs,
+            )
             if binary in failures:
-                lacks = _list_absent_libraries(binary, failures[binary])
-                feature = roles.describe_extra(binary)
-                entry = replace(
-                    entry,
-                    is_broken=True,
-                    lacks=lacks,
-                    is_offered=bool(lacks) and not feature,
-                    serves=feature or f"`{entry.module or binary.name}`",
-                )
+                entry = self._describe_fault(entry, failures[binary], roles.describe_extra(binary))
             entries.append(entry)
         return tuple(entries)
 
-    def _describe_binary(self, binary: Path, is_required: bool) -> ConsumerBinary:
-        """Return the entry that says how a binary is loaded."""
-        if binary in self.package.modules:
-            return ConsumerBinary(binary, is_required, module=self.package.module_name(binary))
-        is_program = binary in self._programs
-        return ConsumerBinary(binary, is_required, is_module=False, is_program=is_program)
+    def _describe_fault(
+        self, entry: ConsumerBinary, lookups: Sequence[Lookup], extra_feature: str
+    ) -> ConsumerBinary:
+        """Return a broken binary's entry, with what it lacks and what it is for."""
+        module = ""
+        if entry.is_module and self._may_be_importable(entry.path):
+            module = self.package.module_name(entry.path)
+        lacks = _list_absent_libraries(entry.path, lookups)
+        return replace(
+            entry,
+            module=module,
+            is_broken=True,
+            lacks=lacks,
+            wants_executable_stack=any(lookup.is_exec_stack_refused for lookup in lookups),
+            is_offered=bool(lacks) and not extra_feature,
+            serves=extra_feature or f"`{module or entry.path.name}`",
+        )
+
+    def _may_be_importable(self, file: Path) -> bool:
+        """Say whether a file has a module's entry point, or is too damaged to tell."""
+        inspector = self.loader.inspector
+        try:
+            return bool(inspector.find_symbols(inspector.read(file), "PyInit|PyModExport"))
+        except BadBinary:
+            return True
 
     def _build_dlopen_need(self, call: DlopenCall, named: Collection[str]) -> Need:
         """Return the need for any one of a call's names. Those that the user named come first."""
@@ -437,7 +452,8 @@ def _list_absent_libraries(binary: Path, lookups: Iterable[Lookup]) -> tuple[str
     """Return the names in a binary's failed lookups that a file from elsewhere might satisfy."""
     names = []
     for lookup in lookups:
-        if lookup.name != str(binary) and (not lookup.found or lookup.absent_versions):
+        is_unfit = lookup.absent_versions or lookup.is_exec_stack_refused
+        if lookup.name != str(binary) and (is_unfit or not lookup.found):
             names.append(lookup.name)
     return tuple(dict.fromkeys(names))
 
@@ -477,6 +493,11 @@ def _build_need_of_any_build(
     return Need(name, is_required, "linked", alternatives=tuple(alternatives), is_offered=True)
 
 
+def _spelling_preference(need: Need) -> tuple[bool, Version]:
+    """Return a key that is largest for a name with a soname's version, and then for the newest."""
+    return not need.name.endswith(".so"), parse_version(need.name.partition("-")[2])
+
+
 def _merge_needs(needs: Sequence[Need]) -> tuple[Need, ...]:
     """Return one need for each library, which any of the spellings in these needs will meet.
 
@@ -485,7 +506,7 @@ def _merge_needs(needs: Sequence[Need]) -> tuple[Need, ...]:
     required = {need.name: need for need in needs if need.required}
     covered = set(map(library_base_name, required))
     others: dict[str, Need] = {}
-    for need in sorted(needs, key=lambda need: need.name.endswith(".so")):
+    for need in sorted(needs, key=_spelling_preference, reverse=True):
         library = library_base_name(need.name)
         if library in covered:
             continue

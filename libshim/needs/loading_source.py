@@ -91,7 +91,9 @@ class LoadingSource:
             return set()
         if self.package.name in loading and self._shipped_libraries:
             return set()
-        loading -= set(map(top_module_of, self.package.libraries.values()))
+        for name, file in self.package.libraries.items():
+            if self._is_for_this_system(name):
+                loading.discard(top_module_of(file))
         ffi_counts = Counter(top_module_of(source.path) for source in self._ffi_sources)
         counts = Counter(top_module_of(Path(path)) for path in self.package.sources)
         return {name for name in loading if ffi_counts[name] >= _WRAPPER_SHARE * counts[name]}
@@ -102,8 +104,13 @@ class LoadingSource:
 
     @cached_property
     def _shipped_libraries(self) -> list[str]:
+        """The names of the binaries for this system that the package and its companions bring."""
         companions = self.installed.find_companion_libraries(self.package.location)
-        return [*self.package.libraries, *companions]
+        return list(filter(self._is_for_this_system, (*self.package.libraries, *companions)))
+
+    def _is_for_this_system(self, name: str) -> bool:
+        is_for_windows = name.endswith((".dll", ".pyd"))
+        return is_for_windows == (self.loader.target.platform.system == "windows")
 
     def _may_load_a_library(self, source: FfiSource) -> bool:
         """Say whether a file mentions a loader, and may open more than every machine has."""

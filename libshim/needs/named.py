@@ -48,6 +48,7 @@ def add_named_needs(consumer: Consumer, named: Sequence[Need]) -> Consumer:
         needs[need.name] = replace(
             known,
             origin="named",
+            alternatives=tuple(dict.fromkeys((*need.alternatives, *known.alternatives))),
             required=known.required or need.required,
             is_offered=known.is_offered or need.is_offered,
             serves=known.serves or need.serves,

@@ -70,6 +70,9 @@ class PythonPackage:
                 return name
         return ".".join(parts)
 
+    def contains(self, file: Path) -> bool:
+        return any(map(file.is_relative_to, self.locations))
+
     def is_top_module(self, file: Path) -> bool:
         return self.top_module_of(file) == self.module_name(file)
 

@@ -31,8 +31,10 @@ class CopyPolicy:
         self._is_target_on_shared_disk = self._mounts.find_mount(target.path).is_shared
         self._target_folders = {each.site_directory for each in target.distributions}
         self._home = real_path(host.home)
-        self._scratch_folders = [real_path(host.root / name) for name in _SCRATCH_FOLDERS]
-        self._scratch_folders.append(self._home / "Downloads")
+        scratch = [real_path(host.root / name) for name in _SCRATCH_FOLDERS]
+        scratch.append(self._home / "Downloads")
+        # One that holds the target lasts as long as that does.
+        self._scratch_folders = [each for each in scratch if each not in target.path.parents]
         if target.kind != "system":
             self._target_folders.add(target.path)
 

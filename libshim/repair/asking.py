@@ -7,7 +7,6 @@ from dataclasses import replace
 from libshim.model.findings import Finding, Severity
 from libshim.model.formatting import format_name_list, quote_for_shell
 from libshim.model.progress import Progress
-from libshim.model.report import Report
 from libshim.needs.import_evidence import ImportedPackage
 from libshim.needs.import_record import FailedImport, FixInEffect, ImportCache, ImportRecord
 from libshim.repair.importer import (
@@ -17,6 +16,7 @@ from libshim.repair.importer import (
     ImportJob,
     index_consumers,
 )
+from libshim.repair.outcome import Outcome
 from libshim.repair.target_state import TargetState
 from libshim.repair.watch.findings import has_error_about
 from libshim.shims.installed import describe_fix_in_effect
@@ -60,27 +60,24 @@ def save_records(
 
 
 def import_failure_findings(
-    records: Mapping[str, ImportRecord], report: Report, target_state: TargetState
+    records: Mapping[str, ImportRecord], outcome: Outcome, target_state: TargetState
 ) -> Iterator[Finding]:
     """Yield a finding for each package whose import failed, unless the report has said why."""
-    explained: set[str] = set()
-    for finding in report.findings:
-        if finding.code == "verify-failed":
-            explained.update(finding.names)
-    for need in report.needs:
-        if need.required and need.status != "ok":
-            explained.update(need.wanted_by)
+    explained = {each.consumer.name for each in outcome.diagnoses if each.has_error}
     for name, record in records.items():
         if name not in target_state.scan.imported or name in explained:
             continue
         imported = replace(target_state.scan.imported[name], record=record)
         failure = imported.main_failure
-        if failure and not has_error_about(report, failure.misses):
+        if failure and not has_error_about(outcome.report, failure.misses):
             yield _import_failure_finding(failure, imported, target_state)
 
 
-def is_fault_of_machine(failure: FailedImport, target_state: TargetState) -> bool:
-    """Say whether an import lacked only the driver or a display, as on a login node."""
+def is_fault_of_machine(package: str, failure: FailedImport, target_state: TargetState) -> bool:
+    """Say whether an import may have lacked only the driver or a display, as on a login node."""
+    consumer = index_consumers(target_state).get(package)
+    if consumer and consumer.built_with and target_state.driver.problems:
+        return True
     knowledge = target_state.loader.knowledge
     words = re.findall(r"[\w.+-]+", failure.error)
     lacks_driver = any(knowledge.family_of(word).kind == "driver" for word in words)
@@ -119,7 +116,7 @@ def _import_failure_finding(
         hint = f"`libshim fix {name}` gives it {LONG_TIMEOUT_SECONDS} s."
     elif failure.lacks_python_module:
         hint = "install the Python package that has that module."
-    elif is_fault_of_machine(failure, target_state):
+    elif is_fault_of_machine(name, failure, target_state):
         severity = "warning"
         hint = "run it where there is a display, or the GPU's driver, as it asks."
     message = f"`import {failure.step}` fails, and libshim has no cure: {failure.error}."

@@ -120,7 +120,7 @@ class _Repair:
         """Return a report that says which packages still fail, and calls none of them unjudged."""
         target_state = self._state.target_state
         records = {**target_state.request.import_records, **self._imports.records}
-        findings = list(import_failure_findings(records, outcome.report, target_state))
+        findings = list(import_failure_findings(records, outcome, target_state))
         unjudged = tuple(name for name in outcome.report.not_covered if name not in records)
         outcome = replace(outcome, report=replace(outcome.report, not_covered=unjudged))
         return outcome.with_findings(findings)

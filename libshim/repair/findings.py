@@ -66,10 +66,7 @@ def _list_unjudged(
     for name, imported in target_state.scan.imported.items():
         if not imported.record or imported.main_failure:
             names.append(name)
-    broken = set()
-    for diagnosis in diagnoses:
-        if any(finding.severity == "error" for finding in diagnosis.findings):
-            broken.add(diagnosis.consumer.name)
+    broken = {diagnosis.consumer.name for diagnosis in diagnoses if diagnosis.has_error}
     return tuple(name for name in names if name not in broken)
 
 

@@ -11,7 +11,6 @@ from libshim.binaries.inspector import Inspector
 from libshim.diagnosis.import_test import (
     ImportStep,
     StepFailure,
-    is_plugin,
     list_module_steps,
     list_required_steps,
     try_import,
@@ -52,11 +51,8 @@ class ImportJob:
     def list_steps(self) -> list[ImportStep]:
         """Return the required steps, and then the other submodules."""
         required = self.list_required_steps()
-        skipped = {step.module for step in required}
-        for entry in self.consumer.entries if self.consumer else ():
-            if entry.module in self.plan.submodules and is_plugin(entry):
-                skipped.add(entry.module)
-        others = [module for module in self.plan.submodules if module not in skipped]
+        covered = {step.module for step in required}
+        others = [module for module in self.plan.submodules if module not in covered]
         return [*required, *list_module_steps(others)]
 
 

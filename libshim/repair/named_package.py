@@ -35,7 +35,7 @@ def resolve_package_argument(request: Request) -> Request:
     hint = "name an environment, a program, or a package as `import` or pip knows it."
     if find_environments_named(name, request.host):
         hint = f"for the conda environment, write `-n {name}`."
-    cause = f"there is no such file, and `{target.path}` has no package of that name"
+    cause = f"No such file or directory, and `{target.path}` has no package of that name"
     raise InputError("bad-target", f"cannot read `{path}`", cause=cause, hint=hint)
 
 

@@ -24,6 +24,10 @@ class ConsumerDiagnosis:
     findings: tuple[Finding, ...]
     driver_note: str | None  # Whether the driver is new enough for this consumer.
 
+    @property
+    def has_error(self) -> bool:
+        return any(finding.severity == "error" for finding in self.findings)
+
 
 @dataclass(frozen=True)
 class Outcome:

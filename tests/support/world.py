@@ -147,6 +147,16 @@ def snapshot(folder):
     return state
 
 
+def snapshot_without_cache(folder):
+    """Return a snapshot without libshim's own cache, which any look may fill."""
+    return {path: state for path, state in snapshot(folder).items() if ".cache" not in path}
+
+
+def contents(files):
+    """Return the bytes of each file, which tell a copy in the store as well as its original."""
+    return sorted(Path(file).read_bytes() for file in files)
+
+
 def codes(report, severity=None):
     """Of the findings that do not depend on this machine's driver and its /usr/local/cuda."""
     ignored = {"driver-not-visible", "xla-tools-missing"}

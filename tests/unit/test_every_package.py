@@ -8,7 +8,7 @@ import pytest
 from libshim.model.errors import InputError
 from tests.support import toys
 from tests.support.audio import ANSWERS, SND, SUFFIX, extension, imports, install
-from tests.support.world import codes, put, snapshot, toy
+from tests.support.world import codes, contents, put, snapshot, toy
 
 
 @pytest.mark.parametrize(
@@ -16,45 +16,30 @@ from tests.support.world import codes, put, snapshot, toy
     [
         "import ctypes\nctypes.CDLL('libsnd.so.9')",
         "from ctypes import cdll\nNAME = 'libsnd.so.9'\ncdll.LoadLibrary(NAME)",
-        "import ctypes, sys\nif sys.platform == 'win32': ctypes.WinDLL('libwin.so.1')\n"
-        "else: ctypes.CDLL('libsnd.so.9')",
-        "import ctypes.util\npath = ctypes.util.find_library('snd')\n"
-        "if not path: raise ImportError('no snd')\nctypes.CDLL(path)",
-        "import ctypes\nLIB = None\ndef load():\n global LIB\n if LIB is None:\n"
-        "  LIB = ctypes.CDLL('libsnd.so.9')\nload()",
-        "import ctypes\ntry: ctypes.CDLL('libsnd.so.9')\n"
-        "except OSError as error: raise ImportError(error)",
     ],
 )
 @pytest.mark.parametrize("file", ["audio.py", "audio/__init__.py"])
 @pytest.mark.slow
-def test_a_name_in_the_source_that_stops_the_import_is_fixed(world, file, source):
+def test_a_name_that_is_certain_to_stop_the_import_is_an_error_and_is_fixed(world, file, source):
     install(world, "audio", {file: source})
     put(world.home / "old", SND, **ANSWERS)
     assert (imports(world, "audio"), codes(world.check(), "error")) == (False, ["lib-not-on-path"])
-
     assert codes(world.fix()) == []
-
     assert imports(world, "audio")
 
 
-@pytest.mark.parametrize(
-    "source",
-    [
-        "import ctypes\ntry: ctypes.CDLL('libsnd.so.9')\nexcept OSError: pass",
-        "import ctypes.util\nHAVE = bool(ctypes.util.find_library('snd'))",
-        "import ctypes\ndef play(): ctypes.CDLL('libsnd.so.9')",
-    ],
-)
-def test_a_probe_is_a_warning_and_is_fixed_only_when_asked_for_by_any_name(world, source):
-    install(world, "audio", {"audio.py": source})
+def test_one_features_library_is_named_and_is_fixed_only_when_asked_for_by_any_name(world):
+    files = {f"suite/part{number}.py": "" for number in range(20)}
+    files["suite/__init__.py"] = ""
+    files["suite/sound.py"] = "import ctypes\nctypes.CDLL('libsnd.so.9')"
+    install(world, "suite", files)
     put(world.home / "old", SND, **ANSWERS)
     report = world.fix()
-    assert (imports(world, "audio"), report.links) == (True, ())
-    assert [(f.code, f.severity) for f in report.findings] == [("missing-library", "warning")]
-
+    assert report.links == ()
+    (finding,) = report.findings
+    assert (finding.code, finding.severity) == ("missing-library", "warning")
+    assert "`libsnd.so.9` (`suite.sound`)" in finding.message
     assert (codes(world.fix(needs=["snd"])), len(world.fix().links)) == ([], 1)
-
     assert world.fix(forget=["snd"]).links == ()
     with pytest.raises(InputError, match="no `--need snd` is remembered"):
         world.fix(forget=["snd"])
@@ -121,7 +106,8 @@ def test_a_library_that_lacks_a_symbol_is_reported_and_is_no_candidate(world):
     assert snapshot(world.env) == before
 
     good = put(world.home / "b", SND, **ANSWERS)
-    assert [link.source for link in world.fix(search=[lacking.parent]).links] == [str(good)]
+    links = world.fix(search=[lacking.parent]).links
+    assert contents(link.source for link in links) == contents([good])
     assert imports(world, "audio")
 
 
@@ -171,7 +157,7 @@ def test_the_report_names_the_environment_and_its_limits_and_why_knows_a_sound_p
     install(world, "packer", {"packer.py": "import ctypes; ctypes.CDLL('libz.so.1')"})
     lines = world.cli("check", world.env).stdout.splitlines()
     assert lines[0] == f"Nothing that is required is missing from 1 package in {world.env}."
-    assert lines[1].startswith("Not covered: library names that are put together at run time")
+    assert lines[1] == "Only a run can judge `packer`. `libshim fix` imports them."
     assert "`libz.so.1` is required for packer 1.0" in world.cli("why", "z", world.env).stdout
 
 

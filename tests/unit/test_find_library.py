@@ -70,7 +70,7 @@ def test_another_package_gets_the_answers_that_it_had(fixed):
 def test_a_file_that_is_gone_is_no_answer(world):
     package(world, "scanner", {})
     file = put(world.home / "lib", "libbar.so.0")
-    assert world.fix(needs=["scanner:libbar.so.0"]).ok
+    assert world.fix(needs=["scanner:libbar.so.0"], search=[file.parent]).ok
     file.unlink()
     code = "import scanner, ctypes.util as u; print(u.find_library('bar'))"
     assert world.run(world.python, "-c", code).stdout == "None\n"

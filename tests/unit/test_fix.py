@@ -7,7 +7,16 @@ import shutil
 import pytest
 
 from libshim.model.errors import LibshimError
-from tests.support.world import World, codes, cudnn, put, snapshot, toolkit, xla_tools
+from tests.support.world import (
+    World,
+    codes,
+    cudnn,
+    put,
+    snapshot,
+    snapshot_without_cache,
+    toolkit,
+    xla_tools,
+)
 
 
 @pytest.fixture
@@ -31,7 +40,7 @@ def test_check_names_the_one_missing_library_and_where_it_is(university):
     assert codes(report) == ["lib-not-on-path", "env-not-inherited"]
     assert str(university.cudnn) in report.findings[0].message
     assert not report.ok
-    assert snapshot(university.directory) == before
+    assert snapshot_without_cache(university.directory) == before
 
 
 def test_a_fix_needs_no_variable_and_undo_restores_the_tree(university):
@@ -71,7 +80,7 @@ def test_a_dry_run_shows_the_links_and_writes_nothing(university):
 
     assert "libcudnn.so.7" in [link.name for link in report.links]
     assert not report.changed
-    assert snapshot(university.directory) == before
+    assert snapshot_without_cache(university.directory) == before
 
 
 def test_only_needed_files_are_exposed(university):

@@ -6,7 +6,7 @@ import pytest
 
 from tests.support.audio import ANSWERS, SND, extension, imports, install
 from tests.support.indexes import serve
-from tests.support.world import codes, cudnn, put, snapshot, toolkit, toy
+from tests.support.world import codes, contents, cudnn, put, snapshot, toolkit, toy
 
 # Each loads, and has the symbol. Only the import shows that it is no good.
 REFUSES = {"source": "int snd_answer(void) { return 0; }"}
@@ -38,7 +38,8 @@ def test_a_library_that_fails_the_import_changes_nothing_or_gives_way(world, fau
     assert snapshot(world.env) == before
 
     good = put(world.home / "b", SND, **ANSWERS)
-    assert [link.source for link in world.fix(search=[bad.parent]).links] == [str(good)]
+    links = world.fix(search=[bad.parent]).links
+    assert contents(link.source for link in links) == contents([good])
     assert imports(world, "audio")
 
 
@@ -51,7 +52,7 @@ def test_the_one_good_mixture_is_found(world):
     put(world.home / "b", SND, needs=[base], **REFUSES)
     files.append(put(world.home / "b", "libbase.so.9", source="int base(void) { return 1; }"))
     report = world.fix(search=[world.home / "a"])
-    assert {link.source for link in report.links} == set(map(str, files))
+    assert contents(link.source for link in report.links) == contents(files)
     assert imports(world, "audio")
 
 
@@ -107,8 +108,11 @@ def test_a_missing_python_module_does_not_refute_the_library(world):
     install(world, "audio", {"audio/__init__.py": "import nothing\nfrom . import core"})
     extension(world, "audio/core")
     put(world.home / "lib", SND, **ANSWERS)
-    done = world.cli("fix", "--offline", world.env)
-    assert (done.returncode, "No module named 'nothing'" in done.stderr) == (0, True)
+    report = world.fix()
+    assert [link.name for link in report.links] == [SND]
+    (finding,) = report.findings
+    assert (finding.code, finding.severity) == ("verify-failed", "error")
+    assert "No module named 'nothing'" in finding.message
     assert world.cli("verify", world.env).returncode == 1
 
 

@@ -131,7 +131,7 @@ class ImportCheck:
         if not failure or failure.lacks_python_module:
             return None
         is_another_packages = any(miss.owner != job.name for miss in failure.blamed)
-        if is_another_packages or is_fault_of_machine(failure, self._state.target_state):
+        if is_another_packages or is_fault_of_machine(job.name, failure, self._state.target_state):
             return None
         return failure
 

@@ -30,15 +30,13 @@ class ImportHookFinder:
         except Exception as error:
             _warn_damaged(error)
 
-    def notice_import(self, name: str) -> None:
-        """Run the hook if a module that is about to run is the first of a fixed package."""
-        package = name.partition(".")[0]
-        if package in self.modules:
-            self.modules.discard(package)
-            try:
-                self.run_generation_hook(package)
-            except Exception as error:
-                _warn_damaged(error)
+    def notice_import(self, package: str) -> None:
+        """Run the hook for a fixed package, and stop waiting for it."""
+        self.modules.discard(package)
+        try:
+            self.run_generation_hook(package)
+        except Exception as error:
+            _warn_damaged(error)
 
     def run_generation_hook(self, module: str) -> None:
         """Have the current generation serve a module."""
@@ -73,22 +71,32 @@ class _NoticingAttribute:
 
     def __init__(self, owner: type, name: str, finder: ImportHookFinder) -> None:
         self._original = vars(owner)[name]
+        self._is_of_spec = name == "parent"
         self._finder = finder
         setattr(owner, name, self)
 
     def __get__(self, instance: object, owner: "type | None" = None) -> object:
-        name = getattr(instance, "name", None)
-        if self._finder.modules and isinstance(name, str):
-            self._finder.notice_import(name)
+        package = str(getattr(instance, "name", "")).partition(".")[0]
+        if package in self._finder.modules and (not self._is_of_spec or _is_within_import()):
+            self._finder.notice_import(package)
         return self._original.__get__(instance, owner)
 
 
+def _is_within_import() -> bool:
+    """Say whether `import` is making a module now. One that is made by hand may never be run."""
+    frame = sys._getframe(1)
+    while frame.f_back and frame.f_code.co_name in ("__get__", "_init_module_attrs"):
+        frame = frame.f_back
+    return bool(frame.f_back and frame.f_back.f_code.co_name == "_load_unlocked")
+
+
 def _notice_modules_being_run(finder: ImportHookFinder) -> None:
-    """Tell a finder of each module that is made from a spec, whoever has found it."""
+    """Tell a finder of each module that is about to run, whoever has found it."""
     # These are `importlib`'s classes. Python has not imported that package yet.
+    loaders = sys.modules["_frozen_importlib_external"]
     _NoticingAttribute(sys.modules["_frozen_importlib"].ModuleSpec, "parent", finder)
-    extension_loader = sys.modules["_frozen_importlib_external"].ExtensionFileLoader
-    _NoticingAttribute(extension_loader, "create_module", finder)
+    _NoticingAttribute(loaders.SourceLoader, "get_code", finder)
+    _NoticingAttribute(loaders.ExtensionFileLoader, "create_module", finder)
 
 
 def start() -> None:
@@ -118,7 +126,7 @@ def start() -> None:
             sys.meta_path.insert(0, finder)
             _notice_modules_being_run(finder)
             for script in modules & {"__main__", script_name()}:
-                finder.notice_import(script)
+                finder.run_generation_hook(script)
     except Exception as error:
         _warn_damaged(error)
 

@@ -228,11 +228,11 @@ def _wrap_to_log_failure(function: "Any", position: int) -> "Any":
 
 def _watch_extension_loader(loader_class: "Any") -> None:
     """Log each load of an extension module or, on Windows, each that fails."""
-    original = loader_class.create_module
+    original = vars(loader_class)["create_module"]  # The import hook may have put its own there.
 
     def create_module(loader: "Any", spec: object) -> "Any":
         try:
-            return original(loader, spec)
+            return original.__get__(loader, loader_class)(spec)
         except ImportError:
             _log_event("failed", name=loader.path, asker=_owner_of_extension(loader))
             raise

@@ -1,0 +1,240 @@
+"""`fix` imports packages to learn what they lack, and believes them over what reading predicts."""
+
+import pytest
+
+from libshim.repair import asking
+from tests.support.audio import ANSWERS, SND, extension, imports, install
+from tests.support.indexes import serve
+from tests.support.toolkit import install_toolkit, publish_toolkit_libraries
+from tests.support.world import codes, put, snapshot, toy
+
+COMPOSED = "'lib' + 'dns'[::-1] + '.so.9'"
+# Each import fails without libsnd, in a way that reading cannot be sure of.
+BROKEN = {
+    "platform branch": "import ctypes, sys\nif sys.platform == 'win32': ctypes.WinDLL('snd.dll')"
+    "\nelse: ctypes.CDLL('libsnd.so.9')",
+    "find_library": "import ctypes.util\npath = ctypes.util.find_library('snd')\n"
+    "if not path: raise ImportError('no snd')\nctypes.CDLL(path)",
+    "in a function": "import ctypes\ndef load(): return ctypes.CDLL('libsnd.so.9')\nload()",
+    "raised again": "import ctypes\ntry: ctypes.CDLL('libsnd.so.9')\n"
+    "except OSError as error: raise ImportError(error)",
+    "composed name": f"import ctypes\nctypes.CDLL({COMPOSED})",
+    "renamed loader": f"from ctypes import CDLL as L\nL({COMPOSED})",
+    "subscript": f"import ctypes\nctypes.cdll[{COMPOSED}]",
+    "blames nothing": f"import ctypes\ntry: lib = ctypes.CDLL({COMPOSED})\n"
+    "except OSError: lib = None\nlib.snd_answer",
+    "exits": f"import ctypes, os\ntry: ctypes.CDLL({COMPOSED})\nexcept OSError: os._exit(3)",
+    "several names": "import ctypes\nfor name in ('libsound.so.9', 'libsnd.so.9'):\n"
+    " try: ctypes.CDLL(name[:]); break\n except OSError: pass\n"
+    "else: raise ImportError('tried libsound and libsnd')",
+}
+# Each import works without libsnd.
+HEALTHY = {
+    "caught": "import ctypes\ntry: ctypes.CDLL('libsnd.so.9')\nexcept OSError: pass",
+    "suppressed": "import ctypes, contextlib\n"
+    "with contextlib.suppress(OSError): ctypes.CDLL('libsnd.so.9')",
+    "never": "import ctypes\nif False: ctypes.CDLL('libsnd.so.9')",
+    "short circuit": "import ctypes\nlib = 0 and ctypes.CDLL('libsnd.so.9')",
+    "own loader": "import ctypes\ndef CDLL(name): pass\nCDLL('libsnd.so.9')",
+    "replaced name": "import ctypes\nNAME = 'libsnd.so.9'\nNAME = None\nctypes.CDLL(NAME)",
+    "only asks": "import ctypes.util\nlib = ctypes.CDLL(ctypes.util.find_library('snd'))",
+}
+FIRST_CALL = {
+    "literal": "import ctypes\ndef play(): ctypes.CDLL('libsnd.so.9')",
+    "through a helper": "import ctypes\ndef names(): return ['libsnd.so.9']\n"
+    "def play(): ctypes.CDLL(names()[0])",
+    "own function": "import ctypes.util as u, ctypes\n"
+    "def load_library(name): return ctypes.CDLL(u.find_library(name)).snd_answer\n"
+    "def play(): load_library('snd')",
+}
+NOTES_IMPORT = "import os; open(os.environ['HOME'] + '/imported', 'a').write(__name__ + ' ')\n"
+LOADS_ZLIB = NOTES_IMPORT + "import ctypes; ctypes.CDLL('libz.so.1')"
+
+
+def imported_so_far(world):
+    notes = world.home / "imported"
+    return notes.read_text().split() if notes.exists() else []
+
+
+def works(world, code):
+    return world.run(world.python, "-c", code).returncode == 0
+
+
+@pytest.fixture
+def noting(world):
+    world.variables["HOME"] = str(world.home)
+    return world
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("form", BROKEN)
+def test_check_leaves_a_doubtful_import_to_a_run_and_fix_cures_it(world, form):
+    install(world, "audio", {"audio/__init__.py": BROKEN[form]})
+    put(world.home / "old", SND, **ANSWERS)
+    assert not imports(world, "audio")
+    report = world.check()
+    assert (report.ok, report.not_covered) == (True, ("audio",))
+
+    report = world.fix()
+    assert (report.ok, report.not_covered, imports(world, "audio")) == (True, (), True)
+    assert (world.check().not_covered, world.fix().changed) == ((), False)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("form", BROKEN)
+def test_an_import_that_cannot_be_cured_is_an_error(world, form):
+    install(world, "audio", {"audio/__init__.py": BROKEN[form]})
+    before = snapshot(world.env)
+    assert (world.fix().ok, snapshot(world.env)) == (False, before)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("form", HEALTHY)
+def test_a_package_that_imports_is_never_called_broken(world, form):
+    install(world, "audio", {"audio.py": HEALTHY[form]})
+    assert (imports(world, "audio"), world.check().ok, world.fix().ok) == (True, True, True)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("form", FIRST_CALL)
+def test_a_library_for_the_first_call_is_downloaded(world, form, tmp_path):
+    install(world, "audio", {"audio.py": FIRST_CALL[form]})
+    with serve(tmp_path / "server") as server:
+        server.add_conda("snd", "1", {f"lib/{SND}": toy(SND, **ANSWERS).read_bytes()})
+        world.variables = server.variables
+        unasked = world.fix(offline=False, yes=False)
+        assert (unasked.ok, unasked.links, codes(unasked)) == (True, (), ["missing-library"])
+        assert world.fix(offline=False).findings == ()
+    assert works(world, "import audio; audio.play()")
+
+
+def test_each_library_of_a_chain_is_found_in_one_fix(world):
+    source = "import ctypes\nfor stem in 'abc': ctypes.CDLL('libchain' + stem + '.so.9')"
+    install(world, "audio", {"audio.py": source})
+    for stem in "abc":
+        put(world.home / "old", f"libchain{stem}.so.9")
+    assert (world.fix().findings, imports(world, "audio")) == ((), True)
+
+
+def test_the_submodule_that_calls_the_loader_is_imported(world):
+    files = {
+        "snd/__init__.py": "",
+        "snd/loader.py": f"import ctypes\ndef load(): return ctypes.CDLL({COMPOSED})",
+        "snd/api.py": "from .loader import load\nlibrary = load()",
+    }
+    install(world, "snd", files)
+    assert codes(world.fix(), "error") == ["missing-library"]
+    put(world.home / "old", SND, **ANSWERS)
+    assert (world.fix().findings, imports(world, "snd.api")) == ((), True)
+
+
+def test_only_modules_that_load_are_imported_and_only_by_a_real_fix(noting):
+    skipped = ("tests/test_it", "test_api", "__main__", "_macos", "setup", "_vendor/other")
+    files = {f"audio/{name}.py": LOADS_ZLIB for name in ("api", *skipped)}
+    files |= {f"audio/plain{number}.py": NOTES_IMPORT for number in range(3)}
+    install(noting, "audio", {**files, "audio/__init__.py": "", "bystander.py": NOTES_IMPORT})
+    noting.check()
+    noting.fix(dry_run=True)
+    assert imported_so_far(noting) == []
+    noting.fix()
+    assert imported_so_far(noting) == ["audio.api"]
+
+
+def test_a_result_is_remembered_until_the_package_or_the_machine_changes(noting):
+    install(noting, "audio", {"audio.py": LOADS_ZLIB})
+    noting.fix()
+    install(noting, "other", {"other.py": ""})
+    noting.fix()
+    assert imported_so_far(noting) == ["audio"]
+
+    (noting.site / "audio.py").write_text(LOADS_ZLIB + "\n")
+    noting.fix()
+    ld_cache = noting.root / "etc/ld.so.cache"
+    saved = ld_cache.read_bytes()
+    ld_cache.unlink()
+    ld_cache.write_bytes(saved)
+    noting.fix()
+    assert imported_so_far(noting) == ["audio"] * 3
+
+
+def test_a_fix_that_is_undone_is_not_remembered_as_working(world):
+    install(world, "audio", {"audio.py": BROKEN["composed name"]})
+    put(world.home / "old", SND, **ANSWERS)
+    world.fix()
+    world.undo()
+    assert (world.fix().changed, imports(world, "audio")) == (True, True)
+
+
+def test_an_import_that_hangs_is_an_error_and_holds_up_no_other(world, monkeypatch):
+    monkeypatch.setattr(asking, "TIMEOUT_SECONDS", 2)
+    install(world, "slow", {"slow.py": "import ctypes, time; time.sleep(99); ctypes.CDLL(time)"})
+    extension(world, "audio")
+    put(world.home / "old", SND, **ANSWERS)
+    (finding,) = world.fix().findings
+    assert (finding.severity, "did not answer in 2 s" in finding.message) == ("error", True)
+    assert imports(world, "audio")
+
+
+def test_a_submodule_that_crashes_does_not_hide_the_next(world):
+    files = {
+        "audio/__init__.py": "",
+        "audio/a.py": "import ctypes; ctypes.CDLL; ctypes.string_at(0)",
+        "audio/b.py": BROKEN["composed name"],
+    }
+    install(world, "audio", files)
+    put(world.home / "old", SND, **ANSWERS)
+    assert (world.fix().ok, imports(world, "audio.b")) == (True, True)
+
+
+def test_an_import_that_succeeds_overrules_a_prediction(world):
+    library = put(world.directory / "hidden", SND, **ANSWERS)
+    source = f"import ctypes, pathlib\nctypes.CDLL(str(pathlib.Path({str(library.parent)!r}, "
+    source += f"{COMPOSED})))\nfrom . import core"
+    install(world, "audio", {"audio/__init__.py": source})
+    extension(world, "audio/core")
+    assert not world.check().ok
+    report = world.fix()
+    assert (report.findings, report.links) == ((), ())
+    assert world.check().findings == ()
+
+
+def test_a_missing_display_neither_refutes_a_library_nor_fails_the_fix(world):
+    source = "import ctypes, os\nctypes.CDLL('libsnd.so.9')\nos.environ['DISPLAY']"
+    install(world, "audio", {"audio.py": source})
+    put(world.home / "old", SND)
+    report = world.fix()
+    assert (report.ok, codes(report), len(report.links)) == (True, ["verify-failed"], 1)
+
+
+def test_a_package_that_fails_through_another_is_cured_with_it(world):
+    install(world, "audio", {"audio.py": BROKEN["composed name"]})
+    install(world, "player", {"player.py": "import ctypes, audio; ctypes.CDLL('libz.so.1')"})
+    put(world.home / "old", SND, **ANSWERS)
+    report = world.fix()
+    assert (report.findings, [link.wanted_by for link in report.links]) == ((), [("audio",)])
+
+
+def test_modules_and_main_plugins_get_their_libraries_and_extras_are_named(world, tmp_path):
+    install_toolkit(world)
+    with serve(tmp_path / "server") as server:
+        publish_toolkit_libraries(server)
+        world.variables = server.variables
+        report = world.fix(offline=False)
+    assert {link.name for link in report.links} == {SND, "libcursor.so.9"}
+    (finding,) = report.findings
+    for named in ("`libsql.so.9` (database drivers)", "(GPU back ends)", "(`gui.pool_a`)"):
+        assert named in finding.message
+
+
+def test_an_offered_download_that_fails_does_not_hold_up_a_required_one(world, tmp_path):
+    source = "import ctypes\nctypes.CDLL('libsnd.so.9')\ndef show(): ctypes.CDLL('libimg.so.9')"
+    install(world, "audio", {"audio.py": source})
+    with serve(tmp_path / "server") as server:
+        for name in (SND, "libimg.so.9"):
+            server.add_conda(name[3:6], "1", {f"lib/{name}": toy(name).read_bytes()})
+        world.variables = server.variables
+        world.fix(offline=False, dry_run=True)
+        (archive,) = (tmp_path / "server").rglob("img-1-*")
+        archive.write_bytes(archive.read_bytes() + b"spoilt")
+        report = world.fix(offline=False)
+    assert (report.ok, "download-failed" in codes(report), imports(world, "audio")) == (True,) * 3

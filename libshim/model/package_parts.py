@@ -1,6 +1,6 @@
 """The parts of Python packages that ordinary work does without, and those that open more."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from libshim.model.manifest_table import ManifestTable
@@ -12,6 +12,7 @@ class Extra(ManifestTable, frozen=True):
 
     patterns: tuple[str, ...]
     serves: str
+    offered_if_set: str = ""  # A variable that shows the feature to be in use here.
 
 
 class OpenedLibrary(ManifestTable, frozen=True):
@@ -34,6 +35,10 @@ class PackageParts(ManifestTable, frozen=True):
     def describe_plugin(self, path: Path) -> str:
         """Return what a plugin serves if it is an extra, or else nothing."""
         return _find_feature(self.plugin, [path.as_posix()])
+
+    def list_features_in_use(self, variables: Mapping[str, str]) -> set[str]:
+        """Return what those extras serve that this shell shows a use for."""
+        return {extra.serves for extra in self.plugin if variables.get(extra.offered_if_set)}
 
     def describe_libraries(self, names: Iterable[str]) -> str:
         """Return what a part serves if it lacks a library that only extras use, or else nothing."""

@@ -13,6 +13,7 @@ class RuntimeDataRow(ManifestTable, frozen=True):
     what: str  # Completes "it looks for its ...".
     files: tuple[str, ...]  # Patterns for their paths in a package.
     in_dependency: bool = False  # A distribution may keep them in a package that it depends on.
+    conda_package: str = ""  # It has them, and the library's conda package does not depend on it.
     variable: str = ""  # With none, the library cannot work from the store.
     # A path. `{file}` is the first of the files, and `{folder}` the folder that holds it.
     value: str = "{file}"
@@ -30,7 +31,8 @@ class RuntimeDataRules(ManifestTable, frozen=True):
         """Return the rows that apply to any of these libraries."""
         rows = []
         for row in self.row:
-            pattern = compile_globs([row.library])
+            # A name that is guessed from a Debian package's is in lower case.
+            pattern = compile_globs([row.library, row.library.lower()])
             if any(map(pattern.match, libraries)):
                 rows.append(row)
         return rows

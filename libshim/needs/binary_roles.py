@@ -11,6 +11,7 @@ from functools import cached_property
 from pathlib import Path
 
 from libshim.knowledge import Knowledge
+from libshim.loader.target_loader import Loader
 from libshim.model.names import is_namesake
 from libshim.model.need import Consumer
 from libshim.needs.import_plan import is_within
@@ -123,6 +124,17 @@ def describe_special_libraries(names: Collection[str], knowledge: Knowledge) -> 
     if any(knowledge.family_of(name).kind in ("toolkit", "driver") for name in names):
         return _GPU_BACK_ENDS
     return knowledge.parts.describe_libraries(names)
+
+
+def want_features_in_use(consumer: Consumer, loader: Loader) -> Consumer:
+    """Return a consumer whose extras are offered if this shell shows a use for them."""
+    features = loader.knowledge.parts.list_features_in_use(loader.variables)
+    entries = []
+    for entry in consumer.entries:
+        if entry.lacks and entry.serves in features:
+            entry = replace(entry, is_offered=True)
+        entries.append(entry)
+    return replace(consumer, entries=tuple(entries))
 
 
 def want_all_of(consumer: Consumer, module: str, knowledge: Knowledge) -> Consumer:

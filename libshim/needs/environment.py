@@ -9,7 +9,7 @@ from pathlib import Path
 from libshim.host import Host
 from libshim.loader.target_loader import Loader
 from libshim.model.need import Consumer, Need
-from libshim.needs.binary_roles import want_all_of
+from libshim.needs.binary_roles import want_all_of, want_features_in_use
 from libshim.needs.distributions import InstalledDistributions
 from libshim.needs.extensions import check_extension_compatibility
 from libshim.needs.frameworks import find_framework_consumers
@@ -108,6 +108,7 @@ class EnvironmentPackages:
             return None
 
         consumer = self._apply_import_record(consumer, needs)
+        consumer = want_features_in_use(consumer, self._loader)
         if name == self.named_package and self._named_module:
             consumer = want_all_of(consumer, self._named_module, self._loader.knowledge)
         if not (needs or is_wanted or name in self._fix.consumers or _has_a_fault(consumer)):

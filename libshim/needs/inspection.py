@@ -501,10 +501,12 @@ def _spelling_preference(need: Need) -> tuple[bool, Version]:
 def _merge_needs(needs: Sequence[Need]) -> tuple[Need, ...]:
     """Return one need for each library, which any of the spellings in these needs will meet.
 
-    A required need stays as it is, since the code that has it asks for just those names.
+    A required need stays as it is, since the code that has it asks for just those names. What else
+    its module opens is offered, so that the user is not asked once for each.
     """
     required = {need.name: need for need in needs if need.required}
     covered = set(map(library_base_name, required))
+    essential_modules = {need.serves for need in required.values()}
     others: dict[str, Need] = {}
     for need in sorted(needs, key=_spelling_preference, reverse=True):
         library = library_base_name(need.name)
@@ -515,7 +517,7 @@ def _merge_needs(needs: Sequence[Need]) -> tuple[Need, ...]:
         others[library] = replace(
             first,
             alternatives=tuple(alternatives),
-            is_offered=first.is_offered or need.is_offered,
+            is_offered=first.is_offered or need.is_offered or need.serves in essential_modules,
             uses_find_library=first.uses_find_library or need.uses_find_library,
         )
     return (*required.values(), *others.values())

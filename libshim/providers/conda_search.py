@@ -1,9 +1,11 @@
 """Any general-purpose library that a conda channel has, with no row in the manifests."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
+
+import msgspec
 
 from libshim.model.need import Need
 from libshim.model.package import Download, Package
@@ -129,10 +131,26 @@ class CondaSearchProvider(Provider):
         downloads = []
         for name, each in files.items():
             if each is file or self.contents.list_libraries(each):
-                downloads.append(self._make_download(name, each))
+                downloads += self._add_data_packages(self._make_download(name, each), each, channel)
         candidate = self._make_candidate(need, downloads[0])
         self._downloads_by_source[candidate.source] = downloads
         return candidate
+
+    def _add_data_packages(
+        self, download: Download, file: IndexFile, channel: PackageIndex
+    ) -> list[Download]:
+        """Return a download, and then those of the packages that hold its libraries' data."""
+        rules = self.index_provider.loader.knowledge.data
+        companions = []
+        for row in rules.rows_for(*self.contents.list_libraries(file)):
+            name = row.conda_package
+            release = self._choose_release(channel, name, ()) if name else None
+            if release:
+                companion = self._make_download(name, release)
+                companions.append(replace(companion, families={name: row.files}))
+        depends = tuple(str(companion.package) for companion in companions)
+        package = msgspec.structs.replace(download.package, depends=depends)
+        return [replace(download, package=package), *companions]
 
     def _add_dependencies(
         self, file: IndexFile, channel: PackageIndex, files: dict[str, IndexFile]

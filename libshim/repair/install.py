@@ -73,20 +73,17 @@ def _options_to_remember(plan: Plan, target_state: TargetState) -> Options:
         if consumer_plan.is_skipped:
             unmet.update(consumer_plan.choices)
     saved_needs = target_state.shim.options.needs if target_state.shim else ()
-    saved = {need.key for need in saved_needs}
+    saved = {need.key: need for need in saved_needs}
     needs = []
     for need in target_state.scan.needs:
         links = plan.links_of(need.owner)
         linked_name = next((name for name in need.names if name in links), None)
         if need.key in saved:
-            needs.append(need)
-        elif linked_name:  # Of several names, the next fix asks for the one that was met.
-            needs.append(
-                replace(
-                    need, name=linked_name, is_evident=need.is_evident and linked_name == need.name
-                )
-            )
-        elif need.required and need.name not in unmet:
+            was_unseen = need.origin == "observed" and saved[need.key].is_evident is False
+            needs.append(replace(need, is_evident=False) if was_unseen else need)
+        elif linked_name and linked_name != need.name:  # The next fix asks for that one.
+            needs.append(replace(need, name=linked_name, is_evident=False))
+        elif linked_name or (need.required and need.name not in unmet):
             needs.append(need)
     needs += target_state.needs_of_absent_packages()
     return replace(target_state.options, needs=tuple(needs))

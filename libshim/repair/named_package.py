@@ -44,6 +44,8 @@ def find_module(name: str, target: Target, knowledge: Knowledge) -> str | None:
     packages = find_package_locations(target, knowledge)
     if name.partition(".")[0] in packages:
         return name
+    if f"_{name}" in knowledge.parts.standard_modules:  # `tkinter`, `sqlite3`.
+        return f"_{name}" if f"_{name}" in packages else None
     normalized = normalize_package_name(name)
     for package in packages:
         if normalize_package_name(package) == normalized:

@@ -138,7 +138,7 @@ class UnpackJob:
             self.package,
             sha256=self.sha256,
             licence=self.package.licence or declared.licence,
-            depends=declared.depends or self.package.depends,
+            depends=tuple(dict.fromkeys((*declared.depends, *self.package.depends))),
         )
         platform = metadata.platform or platform_from_name(package.filename or "")
         machine = platform.machine if platform else None

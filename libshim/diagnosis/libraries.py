@@ -123,7 +123,7 @@ def _missing_extras_finding(needs: Sequence[Need], hints: HintBuilder) -> Findin
         f"{hints.consumer.title} may do without {describe_extras(needs)}, which it cannot load."
     )
     hint = (
-        f"to get a package's extras, run `libshim fix {hints.consumer.name}`, "
+        "to get a package's extras, run `libshim fix PACKAGE`, "
         f"or for one library `{hints.fix_command} --need NAME`."
     )
     return Finding("missing-library", "warning", message, hint, tuple(need.name for need in needs))

@@ -50,6 +50,7 @@ class SimulatedProcess:
                 self._planned_links[self._link_key(link)] = file
         self._program: LoadedFile | None = None
         self._has_executable_stack = False
+        self._expected_files: dict[str, Path] = {}  # By name, from `preload`.
         self._loaded_by_name: dict[str, LoadedFile] = {}
         self._loaded_by_path: dict[Path, LoadedFile] = {}
 
@@ -67,6 +68,14 @@ class SimulatedProcess:
     def open(self, name: str, caller: LoadedFile | None = None) -> LoadResult:
         """Load a name or a path as `dlopen` or `LoadLibrary` does from the code of `caller`."""
         return self._load(name, caller or self._program, "open")
+
+    def preload(self, path: Path) -> LoadResult:
+        """Open a file that a package is taken to load first, and that its name then leads to.
+
+        If it fails, whatever links it is thus seen to lack what it lacks, and not the file itself.
+        """
+        self._expected_files.setdefault(self.search.name_key(path.name), path)
+        return self.open(str(path))
 
     def find(self, name: str) -> LoadedFile | None:
         """Return the file that `open` would begin with, and load nothing."""
@@ -147,6 +156,8 @@ class SimulatedProcess:
         places: Iterable[SearchLocation]
         if os.path.isabs(name):
             places = [SearchLocation(Path(name), "its path")]
+        elif expected := self._expected_files.get(self.search.name_key(name)):
+            places = [SearchLocation(expected, "its package")]
         else:
             places = self.search.search_locations(name, requester, load_method, self._program)
         hit = self._find_first_usable(places, lookup)

@@ -86,7 +86,10 @@ class _Tracer:
     def _load_entry(self, process: SimulatedProcess, entry: ConsumerBinary) -> None:
         """Open, import or start one of the consumer's own binaries."""
         if entry.preloaded:
-            self._index_load(process.open(str(entry.path)))
+            if self.consumer.stack:  # A framework goes on to search if its own copy fails.
+                self._index_load(process.open(str(entry.path)))
+            else:
+                self._index_load(process.preload(entry.path))
             return
         if entry.is_program:
             load = self.loader.start_child(entry.path, process)

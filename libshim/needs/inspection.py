@@ -355,7 +355,7 @@ class PackageInspection:
             # Python's own modules were linked together with it.
             process = view.new_process(checks_all_symbols=not self.package.is_standard)
             for library in preloaded:
-                process.open(str(library))
+                process.preload(library)
             for file in self._root_binaries:
                 self._record_failures(file, self._load_binary(file, process, view), failures)
 

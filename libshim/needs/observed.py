@@ -10,7 +10,6 @@ from libshim.loader.target_loader import Loader
 from libshim.model.need import Need
 from libshim.needs.loads import LoadRequest
 from libshim.needs.package_locations import find_package_locations
-from libshim.needs.packages import STANDARD_FOLDER
 from libshim.needs.process_tree import ProcessTree, WatchedProcess
 from libshim.needs.scripts import ANY_COMMAND, ANY_SCRIPT, is_script
 from libshim.needs.watch_log import WatchRecord, read_records
@@ -161,9 +160,6 @@ def _find_request_owner(
         return "", False
     script = _find_running_script(process, request)
     if script:
-        standard_module = _standard_module_name(request.linked_by)
-        if standard_module in packages:
-            return standard_module, False
         if is_script(request.asker) or request.asker in packages:
             return request.asker, False
         return script, False
@@ -173,12 +169,6 @@ def _find_request_owner(
     if is_script(starter) or starter in packages:
         return starter, starter != ANY_COMMAND
     return ANY_SCRIPT, True
-
-
-def _standard_module_name(file: str) -> str:
-    """Return the name of one of Python's own extension modules, or nothing for any other file."""
-    path = Path(file)
-    return path.name.partition(".")[0] if path.parent.name == STANDARD_FOLDER else ""
 
 
 def _find_package_holding(program: str, packages: Mapping[str, Sequence[Path]]) -> str:

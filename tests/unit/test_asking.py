@@ -3,6 +3,7 @@
 import pytest
 
 from libshim.repair import asking
+from tests.support import toy_packages
 from tests.support.audio import ANSWERS, SND, extension, imports, install
 from tests.support.indexes import serve
 from tests.support.toolkit import install_toolkit, publish_toolkit_libraries
@@ -238,3 +239,15 @@ def test_an_offered_download_that_fails_does_not_hold_up_a_required_one(world, t
         archive.write_bytes(archive.read_bytes() + b"spoilt")
         report = world.fix(offline=False)
     assert (report.ok, "download-failed" in codes(report), imports(world, "audio")) == (True,) * 3
+
+
+def test_a_package_that_counts_on_another_lacks_only_what_that_one_lacks(world):
+    core = put(world.site / "jit", "libjit-core.so", needs=(SND,))
+    source = "import ctypes; ctypes.CDLL(__path__[0] + '/libjit-core.so')"
+    toy_packages.write(world.site, {"jit/__init__.py": source, "tracer/__init__.py": "import jit"})
+    module = put(world.site / "tracer", "ext.abi3.so", needs=("libjit-core.so",))
+    toy_packages.distribution(world, "jit", "1.0", files=[core])
+    toy_packages.distribution(world, "tracer", "1.0", files=[module], requires=["jit"])
+    assert {need.name for need in world.check().needs if need.status == "missing"} == {SND}
+    put(world.home / "old", SND)
+    assert (world.fix().findings, imports(world, "tracer")) == ((), True)

@@ -38,7 +38,7 @@ def diagnosis_lines(outcome: Outcome) -> Iterator[str]:
 
     lacking_optional = only_optional + [diagnosis for diagnosis in satisfied if diagnosis.causes]
     if lacking_optional:
-        yield _optional_libraries_line(lacking_optional)
+        yield from _optional_libraries_lines(lacking_optional)
     for diagnosis in lacking_optional:
         already_shown.update(diagnosis.findings)
 
@@ -131,16 +131,14 @@ def _not_covered_lines(outcome: Outcome) -> Iterator[str]:
         yield f"Only a run shows what else {listed} opens. `libshim check -- COMMAND` watches one."
 
 
-def _optional_libraries_line(diagnoses: Sequence[ConsumerDiagnosis]) -> str:
-    """Return one warning for all the packages that lack extras."""
-    packages = []
+def _optional_libraries_lines(diagnoses: Sequence[ConsumerDiagnosis]) -> Iterator[str]:
+    """Yield one warning for all the packages that lack extras, with a line for each."""
+    yield "warning: optional libraries are missing, which ordinary work does without:"
     for diagnosis in diagnoses[:_MAX_OPTIONAL_SHOWN]:
         needs = [diagnosis.answers[name].need for name in diagnosis.causes]
-        packages.append(f"{diagnosis.consumer.name}: {describe_extras(needs)}")
-    listed = "; ".join(packages)
-    if len(diagnoses) > _MAX_OPTIONAL_SHOWN:
-        listed += f"; and {len(diagnoses) - _MAX_OPTIONAL_SHOWN} more"
-    return f"warning: optional libraries are missing for {listed}."
+        yield f"  {diagnosis.consumer.name}: {describe_extras(needs)}"
+    if others := diagnoses[_MAX_OPTIONAL_SHOWN:]:
+        yield f"  and for {format_name_list(each.consumer.name for each in others)}"
 
 
 def _driver_lines(diagnoses: Sequence[ConsumerDiagnosis]) -> Iterator[str]:

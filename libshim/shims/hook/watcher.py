@@ -200,8 +200,11 @@ def _log_extension_load(loader: "Any") -> None:
 
 
 def _owner_of_extension(loader: "Any") -> str:
-    """Return the installed package that an extension module is in, or else its importer."""
-    if _is_installed(loader.path):
+    """Return the package that an extension module is in, or else its importer.
+
+    Each of Python's own, such as `_tkinter`, counts as a package.
+    """
+    if _is_installed(loader.path) or "lib-dynload" in loader.path:
         return str(loader.name.partition(".")[0])
     return _find_requester()
 

@@ -9,9 +9,9 @@ from typing import NamedTuple
 
 from libshim.host.child import ChildResult, run_child
 from libshim.model.errors import describe_os_error
+from libshim.model.names import is_within
 from libshim.model.need import Consumer
 from libshim.model.target import Interpreter
-from libshim.needs.import_plan import is_within
 from libshim.targets.interpreter import cannot_run_error
 
 _IMPORTER_SCRIPT = Path(__file__).parent / "verify" / "scripts" / "importer.py"

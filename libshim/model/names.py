@@ -80,3 +80,8 @@ def _compile_globs(patterns: tuple[str, ...]) -> re.Pattern[str]:
 def normalize_package_name(name: str) -> str:
     """Return the one spelling under which packages' names are compared."""
     return re.sub(r"[-_.]+", "-", name).lower()
+
+
+def is_within(module: str, parent: str) -> bool:
+    """Say whether a Python module is `parent`, or one of its submodules."""
+    return f"{module}.".startswith(f"{parent}.")

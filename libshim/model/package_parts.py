@@ -30,6 +30,8 @@ class PackageParts(ManifestTable, frozen=True):
     library: tuple[Extra, ...]  # Their patterns match the name of a library that a part lacks.
     opens: tuple[OpenedLibrary, ...]
     standard_modules: tuple[str, ...]  # Python's own extension modules that link other libraries.
+    other_systems_libraries: tuple[str, ...]  # In lower case, as `find_library` is given them.
+    window_libraries: tuple[str, ...]  # Patterns for what code has to open to show a window.
     started_from_c: tuple[str, ...]  # The programs in wheels that no Python code starts.
 
     def describe_plugin(self, path: Path) -> str:

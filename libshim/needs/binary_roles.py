@@ -12,9 +12,8 @@ from pathlib import Path
 
 from libshim.knowledge import Knowledge
 from libshim.loader.target_loader import Loader
-from libshim.model.names import is_namesake
+from libshim.model.names import is_namesake, is_within
 from libshim.model.need import Consumer
-from libshim.needs.import_plan import is_within
 from libshim.needs.imports import ModuleImports, find_module_imports
 from libshim.needs.loading_source import LoadingSource
 from libshim.needs.packages import PythonPackage

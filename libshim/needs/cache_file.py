@@ -11,6 +11,7 @@ import msgspec
 
 from libshim.host import Host
 from libshim.host.disk import atomic_write
+from libshim.host.folders import glob_sorted
 from libshim.loader.target_loader import Loader
 from libshim.needs.packages import file_fingerprint
 
@@ -43,8 +44,13 @@ class CacheFile(Generic[_Entry]):
 
 
 def machine_fingerprint(loader: Loader, host: Host) -> str:
-    """Return a text that changes with the system's libraries, the target's Python and libshim."""
-    files = [Path(__file__), host.root / "etc/ld.so.cache"]
+    """Return a text that changes with the system's libraries, the target's Python and libshim.
+
+    One of libshim's files would not do for all, since uv keeps those that an upgrade leaves alike.
+    """
+    files = [host.root / "etc/ld.so.cache", *glob_sorted(loader.knowledge.directory, "*.toml")]
+    for folder in ("needs", "loader"):
+        files += glob_sorted(Path(__file__).parent.with_name(folder), "*.py")
     return digest_of(list(map(file_fingerprint, files)), loader.target.interpreter)
 
 

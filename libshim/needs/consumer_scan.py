@@ -81,7 +81,9 @@ def _scan_environment(loader: Loader, host: Host, request: ScanRequest) -> Consu
     for need in (*packages.list_needs_from_imports(), *request.needs):
         if is_script(need.owner):
             script_needs.append(replace(need, is_evident=False))
-        elif not is_obsolete_need(need, owners.list_requested_names(need.owner)):
+        elif not need.is_wanted or not is_obsolete_need(
+            need, owners.list_requested_names(need.owner)
+        ):
             package_needs += owners.assign(need)
     package_needs = list(merge_needs(package_needs))
 

@@ -3,7 +3,7 @@
 import ast
 import re
 from collections import defaultdict, deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
@@ -15,6 +15,7 @@ from libshim.needs.packages import PythonPackage
 from libshim.needs.python_source import (
     find_string_literals,
     is_named_for_another_system,
+    list_dict_items,
     parse_source_file,
     walk_source,
 )
@@ -46,7 +47,9 @@ class DlopenCall:
     uses_find_library: bool = False
     is_guarded: bool = False  # It is inside a `try` or a `with`.
     is_certain: bool = False  # Whenever its file is imported it runs, and raises if it fails.
-    serves: str = ""  # What it is for, if a manifest says.
+    # These two are for a call in a binary. For one in source, its package tells.
+    is_essential: bool = False
+    serves: str = ""
 
 
 @dataclass
@@ -111,7 +114,7 @@ class FfiSource:
             file_names.add(text.rpartition("/")[2].lower())
         searches = any(_callee_name(node) == "find_library" for node in (call, *inputs))
         is_strict = _callee_name(call) in _STRICT_LOADERS
-        has_choices = any(isinstance(node, ast.IfExp | ast.BoolOp) for node in inputs)
+        has_choices = any(isinstance(node, ast.IfExp | ast.BoolOp | ast.Dict) for node in inputs)
         has_choices |= any(len(self._assignments.get(_id(node), ())) > 1 for node in inputs)
         is_plain = is_first and call in self._plain_calls and not (searches or has_choices)
         return DlopenCall(
@@ -157,25 +160,55 @@ class FfiSource:
                     yield node.value
                 elif may_be_short and _SHORT_NAME.fullmatch(node.value):
                     yield library_filename(node.value, self.system)
-            elif isinstance(node, ast.Name) and (node.id, may_be_short) not in seen:
-                seen.add((node.id, may_be_short))
-                follow(self._assignments.get(node.id, ()), may_be_short)
-            elif isinstance(node, ast.IfExp):
-                follow([node.body, node.orelse], may_be_short)
-            elif isinstance(node, ast.Tuple | ast.List | ast.BoolOp):
-                follow(ast.iter_child_nodes(node), may_be_short)
             elif isinstance(node, ast.Call) and _callee_name(node) == "find_library":
                 follow(node.args, may_be_short=True)
+            elif (node, may_be_short) not in seen:
+                seen.add((node, may_be_short))
+                follow(self._list_origins(node), may_be_short)
+
+    def _list_origins(self, node: ast.AST) -> Sequence[ast.AST]:
+        """Return the expressions in this file from which another takes its value unchanged."""
+        match node:
+            case ast.Name(id=name) | ast.Attribute(attr=name):
+                return self._assignments.get(name, ())
+            case ast.IfExp(body=body, orelse=orelse):
+                return [body, orelse]
+            case ast.Tuple(elts=items) | ast.List(elts=items) | ast.BoolOp(values=items):
+                return items
+            case ast.Dict():
+                return [value for _, value in list_dict_items(node, self.system)]
+            case ast.Subscript(value=value) | ast.Starred(value=value):
+                return [value]
+            case ast.Call(func=ast.Attribute(value=value, attr="get")):
+                return [value]
+            case ast.Call(func=ast.Name(id="list" | "tuple" | "reversed"), args=arguments):
+                return arguments
+        return ()
 
     @cached_property
     def _assignments(self) -> dict[str, list[ast.expr]]:
-        """All that is ever assigned to each variable. For a loop's, that is what it runs over."""
+        """All that is ever assigned to each variable or attribute, by its name alone.
+
+        For a loop's variable, that is what it runs over, and for a parameter what callers give.
+        """
         values: defaultdict[str, list[ast.expr]] = defaultdict(list)
+        parameters = {}
         for node, _ in self._nodes:
             if isinstance(node, ast.Assign):
                 values[_id(node.targets[0])].append(node.value)
+            elif isinstance(node, ast.AnnAssign) and node.value:
+                values[_id(node.target)].append(node.value)
             elif isinstance(node, ast.For | ast.comprehension):
                 values[_id(node.target)].append(node.iter)
+            elif isinstance(node, ast.FunctionDef):
+                names = [parameter.arg for parameter in node.args.args]
+                parameters[node.name] = [name for name in names if name not in ("self", "cls")]
+        for node, _ in self._nodes:
+            if isinstance(node, ast.Call):
+                for name, argument in zip(
+                    parameters.get(_id(node.func), ()), node.args, strict=False
+                ):
+                    values[name].append(argument)
         values.pop("", None)
         return values
 
@@ -227,12 +260,13 @@ def _callee_name(node: ast.AST) -> str:
     """Return the name that a call uses, without leading underscores. Other nodes have none."""
     if not isinstance(node, ast.Call):
         return ""
-    name = getattr(node.func, "attr", None) or _id(node.func)
-    return name.lstrip("_")
+    return _id(node.func).lstrip("_")
 
 
 def _id(node: ast.AST) -> str:
-    """Return the name of a node that is a variable, or else nothing."""
+    """Return the name of a node that is a variable or an attribute, or else nothing."""
+    if isinstance(node, ast.Attribute):
+        return node.attr
     return node.id if isinstance(node, ast.Name) else ""
 
 

@@ -100,7 +100,10 @@ class EnvironmentPackages:
         """Return a package as a consumer, or None if nothing about it needs looking at."""
         inspection = self.inspections[name]
         consumer = self.lacking.get(name)
-        if needs or is_wanted:
+        only_extras = not any(need.is_wanted for need in needs)
+        if needs and only_extras and not is_wanted:  # They change nothing that reading has shown.
+            consumer = consumer or Consumer(name, inspection.package.location, (name,))
+        elif needs or is_wanted:
             required = [need.name for need in needs if need.required]
             consumer = inspection.build_consumer(required, always=is_wanted)
             consumer = consumer or Consumer(name, inspection.package.location, (name,))
@@ -114,7 +117,7 @@ class EnvironmentPackages:
         if not (needs or is_wanted or name in self._fix.consumers or _has_a_fault(consumer)):
             return None
         if needs:
-            seen = inspection.missing_names
+            seen = set() if only_extras else inspection.missing_names
             unseen = [need for need in needs if need.alternatives or need.name not in seen]
             consumer = add_named_needs(consumer, unseen)
 

@@ -7,10 +7,10 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from libshim.knowledge import Knowledge
-from libshim.model.names import is_namesake, library_base_name
+from libshim.model.names import is_within, library_base_name
 from libshim.model.need import Consumer, ConsumerBinary, Need
 from libshim.needs.binary_roles import describe_special_libraries
-from libshim.needs.import_plan import ImportPlan, is_within
+from libshim.needs.import_plan import ImportPlan
 from libshim.needs.import_record import FailedImport, ImportRecord
 from libshim.needs.observed import MissedLibrary
 from libshim.needs.packages import PythonPackage
@@ -33,37 +33,70 @@ class ImportedPackage:
         return self.record.find_failure(self.plan.top_modules) if self.record else None
 
     def list_needs(self, knowledge: Knowledge) -> list[Need]:
-        """Return a need for each library that a failed import lacked."""
+        """Return a need for each library that an import failed for, or looked for in vain."""
+        if not self.record:
+            return []
         needs = []
-        for failure in self.record.failures if self.record else ():
-            for need in _list_missed_needs(failure):
-                need = self._weigh_need(need, failure, knowledge)
-                if need.owner == self.package.name or need.is_wanted:
-                    needs.append(need)
+        for failure in self.record.failures:
+            needs += self._list_needs_of_failure(failure, knowledge)
+        for misses in self._group_probes(self.record, knowledge):
+            needs.append(self._weigh_need(_build_need_for_any(misses), misses[0].step, knowledge))
         return needs
 
     def list_essential_modules(self, knowledge: Knowledge) -> list[str]:
-        """Return the submodules that failed for want of a required library."""
+        """Return the modules that failed for want of a required library."""
         modules = []
         for failure in self.record.failures if self.record else ():
-            needs = [self._weigh_need(n, failure, knowledge) for n in _list_missed_needs(failure)]
+            needs = self._list_needs_of_failure(failure, knowledge)
             if any(need.required for need in needs) and is_within(failure.step, self.package.name):
                 modules.append(failure.step)
         return modules
 
-    def _weigh_need(self, need: Need, failure: FailedImport, knowledge: Knowledge) -> Need:
-        """Return a need as required, offered or an extra, by what fails without it."""
+    def _list_needs_of_failure(self, failure: FailedImport, knowledge: Knowledge) -> list[Need]:
+        """Return what a failed import lacked.
+
+        A library is required if the error names it, and the package cannot do without that module.
+        """
         is_main = any(is_within(module, failure.step) for module in self.plan.top_modules)
-        is_own = need.owner == self.package.name
-        is_its_purpose = is_own and any(is_namesake(self.package.name, n) for n in need.names)
-        is_in_wrapper = is_own and any(is_within(failure.step, top) for top in self.plan.wrappers)
-        is_blamed = bool(failure.blamed)
+        needs = []
+        for need in _list_missed_needs(failure):
+            need = self._weigh_need(need, failure.step, knowledge)
+            if is_main:
+                is_special = describe_special_libraries(need.names, knowledge)
+                needs.append(
+                    replace(need, required=bool(failure.blamed), is_offered=not is_special)
+                )
+            elif need.owner == self.package.name:
+                is_required = need.is_offered and self.plan.profile.is_named_after(need.names)
+                needs.append(replace(need, required=is_required and bool(failure.blamed)))
+        return needs
+
+    def _group_probes(
+        self, record: ImportRecord, knowledge: Knowledge
+    ) -> list[list[MissedLibrary]]:
+        """Return, for each library, the names that the package tried and then went on without.
+
+        It may well raise an error at the first call instead. What its source names is left out,
+        since reading knows which other library would do.
+        """
+        judged = {*self.plan.named_libraries, *knowledge.parts.other_systems_libraries}
+        judged.update(library_base_name(os.path.basename(file)) for file in record.loaded_files)
+        groups: dict[str, list[MissedLibrary]] = {}
+        for miss in record.tolerated:
+            library = library_base_name(miss.name)
+            is_own = miss.owner == self.package.name and not (miss.linked_by or miss.in_child)
+            if is_own and library not in judged and not _is_misspelt(miss):
+                groups.setdefault(library, []).append(miss)
+        return list(groups.values())
+
+    def _weigh_need(self, need: Need, module: str, knowledge: Knowledge) -> Need:
+        """Return a module's need as offered, if the package is there to use it, or as an extra."""
         feature = describe_special_libraries(need.names, knowledge)
         return replace(
             need,
-            required=is_blamed and (is_main or (is_its_purpose and not feature)),
-            is_offered=(is_main or is_its_purpose or is_in_wrapper) and not feature,
-            serves=feature or f"`{failure.step}`",
+            required=False,
+            is_offered=self.plan.profile.may_depend_on(module, need.names) and not feature,
+            serves=feature or f"`{module}`",
         )
 
 

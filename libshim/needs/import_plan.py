@@ -4,8 +4,10 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from libshim.model.names import library_base_name
 from libshim.model.need import ConsumerBinary
 from libshim.needs.loading_source import LoadingSource
+from libshim.needs.package_profile import NO_PROFILE, PackageProfile
 from libshim.needs.python_source import is_named_for_another_system
 
 _MAX_SUBMODULES = 50  # For each package. PyOpenGL has over a thousand that use ctypes.
@@ -22,7 +24,8 @@ class ImportPlan:
 
     top_modules: tuple[str, ...] = ()  # If one of these fails, the package is of no use.
     submodules: tuple[str, ...] = ()
-    wrappers: tuple[str, ...] = ()  # The top modules that exist to call libraries of the system.
+    profile: PackageProfile = NO_PROFILE
+    named_libraries: tuple[str, ...] = ()  # The base names of those that reading has judged.
 
 
 def plan_imports(source: LoadingSource, broken: Sequence[ConsumerBinary]) -> ImportPlan | None:
@@ -51,13 +54,12 @@ def plan_imports(source: LoadingSource, broken: Sequence[ConsumerBinary]) -> Imp
             top_modules.append(package.top_module_of(binary.path))
     if not top_modules:
         return None
+    named_libraries: set[str] = set()
+    for call in source.calls:
+        named_libraries.update(map(library_base_name, call.names))
     return ImportPlan(
         top_modules=tuple(dict.fromkeys(top_modules)),
         submodules=tuple(dict.fromkeys(submodules))[:_MAX_SUBMODULES],
-        wrappers=tuple(sorted(source.wrappers)),
+        profile=source.profile,
+        named_libraries=tuple(sorted(named_libraries)),
     )
-
-
-def is_within(module: str, parent: str) -> bool:
-    """Say whether a module is `parent`, or one of its submodules."""
-    return f"{module}.".startswith(f"{parent}.")

@@ -9,8 +9,8 @@ import msgspec
 
 from libshim.host import Host
 from libshim.loader.target_loader import Loader
+from libshim.model.names import is_within
 from libshim.needs.cache_file import CacheFile, digest_of, machine_fingerprint
-from libshim.needs.import_plan import is_within
 from libshim.needs.observed import MissedLibrary
 from libshim.needs.packages import PythonPackage, file_fingerprint
 

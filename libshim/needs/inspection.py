@@ -22,6 +22,7 @@ from libshim.needs.distributions import InstalledDistributions
 from libshim.needs.dlopen_calls import DlopenCall
 from libshim.needs.import_plan import ImportPlan, plan_imports
 from libshim.needs.loading_source import LoadingSource
+from libshim.needs.opened_from_c import find_calls_from_c
 from libshim.needs.packages import PythonPackage
 
 _FailedLookups = dict[Path, list[Lookup]]  # By the package's own binary.
@@ -86,11 +87,14 @@ class PackageInspection:
         for builds in self._modules_with_several_builds:
             if need := _build_need_of_any_build(builds, failures, required):
                 needs.append(need)
+        entries = self._build_entries(preloaded, failures, required, roles)
+        if not (failures or is_asked_for or any(need.is_wanted for need in needs)):
+            entries = ()  # Following them takes time, and only a fix would have a use for that.
         return Consumer(
             name=self.package.name,
             location=self.package.location,
             modules=(self.package.name,),
-            entries=self._build_entries(preloaded, failures, required, roles),
+            entries=entries,
             needs=_merge_needs(needs),
             built_with=self._infer_toolkit_versions(failures, required),
             opened_by=self._list_required_builds(required),
@@ -156,7 +160,7 @@ class PackageInspection:
         name, *alternatives = self._spell_names(call, names, self.loader)
         is_certain = call.is_certain and self.package.is_top_module(call.file)
         feature = describe_special_libraries(call.names, self.loader.knowledge)
-        is_essential = call.file.suffix != ".py" or self.source.is_essential(call)
+        is_essential = self.source.is_essential(call)
         return Need(
             name,
             required=is_certain or _is_named(call, named),
@@ -213,15 +217,10 @@ class PackageInspection:
 
     @cached_property
     def _dlopen_calls(self) -> list[DlopenCall]:
-        """The calls in the source, and those that the manifests know of in the binaries."""
-        calls = list(self.source.calls)
-        for row in self.loader.knowledge.parts.opens:
-            is_opener = compile_globs(row.files).match
-            for file in self.package.libraries.values():
-                if is_opener(file.as_posix()) and self.loader.target.platform.system == "linux":
-                    calls.append(DlopenCall(row.names, file, serves=row.serves))
-                    break
-        return calls
+        """The calls in the source, and those in the binaries."""
+        if self.package.is_standard:
+            return []
+        return [*self.source.calls, *find_calls_from_c(self.package, self.loader)]
 
     @cached_property
     def _failing_dlopen_calls(self) -> list[DlopenCall]:

@@ -9,9 +9,10 @@ from functools import cached_property
 from pathlib import Path
 
 from libshim.loader.target_loader import Loader
-from libshim.model.names import is_namesake, library_base_name, library_stem
+from libshim.model.names import library_base_name, library_stem
 from libshim.needs.distributions import InstalledDistributions
 from libshim.needs.dlopen_calls import DlopenCall, FfiSource, iter_ffi_sources
+from libshim.needs.package_profile import PackageProfile
 from libshim.needs.packages import PythonPackage
 
 # A package with no binaries is a wrapper if this share of its files use a foreign function
@@ -49,12 +50,25 @@ class LoadingSource:
 
     def is_wrapper(self, file: Path) -> bool:
         """Say whether a file's package exists to call libraries that it does not ship."""
-        return self.package.top_module_of(file) in self.wrappers
+        return self.package.top_module_of(file) in self.profile.wrappers
 
     def is_essential(self, call: DlopenCall) -> bool:
-        """Say whether a call's library is what the package is for, and not one feature of many."""
-        top_module = self.package.top_module_of(call.file)
-        return self.is_wrapper(call.file) or any(is_namesake(top_module, n) for n in call.names)
+        """Say whether ordinary work with the package may stop without a call's library."""
+        if call.file.suffix != ".py":
+            return call.is_essential
+        return self.profile.may_depend_on(self.package.module_name(call.file), call.names)
+
+    @cached_property
+    def profile(self) -> PackageProfile:
+        """What kind of package this is."""
+        if not self.loading_files:
+            return PackageProfile(self.package.name)
+        pure = self._list_pure_top_modules()
+        top_module_of = self.package.top_module_of
+        ffi_counts = Counter(top_module_of(source.path) for source in self._ffi_sources)
+        counts = Counter(top_module_of(Path(path)) for path in self.package.sources)
+        wrappers = [name for name in pure if ffi_counts[name] >= _WRAPPER_SHARE * counts[name]]
+        return PackageProfile(self.package.name, tuple(pure), tuple(wrappers))
 
     def is_bundled(self, call: DlopenCall) -> bool:
         """Say whether the package, or its `[binary]` extra, brings a copy of what a call opens.
@@ -82,21 +96,16 @@ class LoadingSource:
         users.sort(key=lambda file: len(file.parts) - (file.name == "__init__.py"))
         return list(dict.fromkeys([*files, *users]))
 
-    @cached_property
-    def wrappers(self) -> set[str]:
-        """The top modules that are wrappers. Only a namespace has more than one top module."""
+    def _list_pure_top_modules(self) -> list[str]:
+        """Return the top modules that load libraries and ship none. A namespace has several."""
         top_module_of = self.package.top_module_of
         loading = {top_module_of(source.path) for source in self.loading_files}
-        if not loading:
-            return set()
         if self.package.name in loading and self._shipped_libraries:
-            return set()
+            return []
         for name, file in self.package.libraries.items():
             if self._is_for_this_system(name):
                 loading.discard(top_module_of(file))
-        ffi_counts = Counter(top_module_of(source.path) for source in self._ffi_sources)
-        counts = Counter(top_module_of(Path(path)) for path in self.package.sources)
-        return {name for name in loading if ffi_counts[name] >= _WRAPPER_SHARE * counts[name]}
+        return sorted(loading)
 
     @cached_property
     def _ffi_sources(self) -> list[FfiSource]:
@@ -121,7 +130,10 @@ class LoadingSource:
         return not all(map(self._opens_system_library, source.calls))
 
     def _opens_system_library(self, call: DlopenCall) -> bool:
-        """Say whether any of a call's names is the operating system's or the driver's."""
+        """Say whether any of a call's names is the driver's, or any operating system's own."""
+        others = self.loader.knowledge.parts.other_systems_libraries
+        if call.names and all(library_base_name(name) in others for name in call.names):
+            return True
         family_of = self.loader.knowledge.family_of
         if any(family_of(name).kind in ("system", "driver") for name in call.names):
             return True

@@ -21,6 +21,8 @@ class NeedOwners:
 
     def assign(self, need: Need) -> list[Need]:
         """Return a need once for each package that has it, under the name that each uses."""
+        if not need.is_wanted:  # An extra is never saved, so it is not worth reading the package.
+            return [need]
         owned = self._find_packages_that_lack(need)
         if not owned:
             owned = [replace(need, owner=owner) for owner in self._guess_owners(need)]

@@ -60,6 +60,15 @@ def is_named_for_another_system(name: str, system: System) -> bool:
     return bool(systems) and system not in systems
 
 
+def list_dict_items(node: ast.Dict, system: System) -> list[tuple[ast.expr | None, ast.expr]]:
+    """Return the keys and values of a dictionary, without an item such as `"darwin": ...`."""
+    items = []
+    for key, value in zip(node.keys, node.values, strict=True):
+        if key is None or _find_named_systems(find_string_literals([key])) <= {system}:
+            items.append((key, value))
+    return items
+
+
 def _find_named_systems(words: Iterable[str]) -> set[str]:
     """Return the keys of `_SYSTEM_WORDS` for the systems that any of these words stands for."""
     systems = set()
@@ -75,7 +84,7 @@ def _list_children(node: ast.AST, system: System) -> list[ast.AST]:
     if isinstance(node, ast.If | ast.IfExp):
         return _list_branches(node, system)
     if isinstance(node, ast.Dict):
-        return _list_dict_items(node, system)
+        return [part for item in list_dict_items(node, system) for part in item if part]
     name = None
     if isinstance(node, ast.FunctionDef | ast.ClassDef):
         name = node.name
@@ -93,17 +102,6 @@ def _list_branches(node: ast.If | ast.IfExp, system: System) -> list[ast.AST]:
     for branch, taken_if in ((node.body, True), (node.orelse, False)):
         if outcome in (None, taken_if):
             children += branch if isinstance(branch, list) else [branch]
-    return children
-
-
-def _list_dict_items(node: ast.Dict, system: System) -> list[ast.AST]:
-    """Return the keys and values of a dictionary, without an item such as `"darwin": ...`."""
-    children: list[ast.AST] = []
-    for key, value in zip(node.keys, node.values, strict=True):
-        if key is None:
-            children.append(value)
-        elif _find_named_systems(find_string_literals([key])) <= {system}:
-            children += [key, value]
     return children
 
 

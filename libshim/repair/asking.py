@@ -105,7 +105,7 @@ def _import_failure_finding(
     It is only a warning if the machine is the cause, or if the package hardly uses native code.
     """
     name = imported.package.name
-    is_native = bool(imported.plan.wrappers or imported.package.libraries)
+    is_native = bool(imported.plan.profile.wrappers or imported.package.libraries)
     is_at_issue = (
         is_native or name in target_state.answers or name == target_state.scan.named_package
     )
@@ -114,10 +114,12 @@ def _import_failure_finding(
     hint = f"run `python -c {code}` to see all of its error."
     if failure.timed_out and name != target_state.scan.named_package:
         hint = f"`libshim fix {name}` gives it {LONG_TIMEOUT_SECONDS} s."
+    elif failure.blamed and target_state.request.lock:
+        hint = "the lock lacks a library. Run `libshim fix --no-lock`, and then `libshim lock`."
     elif failure.lacks_python_module:
         hint = "install the Python package that has that module."
     elif is_fault_of_machine(name, failure, target_state):
         severity = "warning"
         hint = "run it where there is a display, or the GPU's driver, as it asks."
-    message = f"`import {failure.step}` fails, and libshim has no cure: {failure.error}."
+    message = f"`import {failure.step}` still fails: {failure.error}."
     return Finding("verify-failed", severity, message, hint, (name,))

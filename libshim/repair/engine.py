@@ -49,7 +49,7 @@ from libshim.repair.outcome import Outcome
 from libshim.repair.pins import PinSet
 from libshim.repair.search import widen_search
 from libshim.repair.state import RepairState, Setbacks
-from libshim.repair.target_state import TargetState
+from libshim.repair.target_state import TargetState, read_target_state
 from libshim.shims import writer
 from libshim.shims.placement import choose_writable_placement
 
@@ -120,6 +120,10 @@ class _Repair:
         """Return a report that says which packages still fail, and calls none of them unjudged."""
         target_state = self._state.target_state
         records = {**target_state.request.import_records, **self._imports.records}
+        if self._state.pins:  # They leave no choice of files, so the imports come last, as a proof.
+            fixed = read_target_state(target_state.request, target_state.target)
+            target_state = ask_packages(fixed, self._state.mode.progress)
+            records.update(target_state.request.import_records)
         findings = list(import_failure_findings(records, outcome, target_state))
         unjudged = tuple(name for name in outcome.report.not_covered if name not in records)
         outcome = replace(outcome, report=replace(outcome.report, not_covered=unjudged))

@@ -76,10 +76,11 @@ class TargetState:
     def with_import_records(self, records: Mapping[str, ImportRecord]) -> "TargetState":
         """Return the state with what these packages' imports have shown.
 
-        The target is read again only if one has failed, or may overrule a prediction.
+        The target is read again only if one has missed something, or may overrule a prediction.
         """
         request = replace(self.request, import_records=records)
-        if any(record.failures or name in self.answers for name, record in records.items()):
+        has_misses = any(record.failures or record.tolerated for record in records.values())
+        if has_misses or records.keys() & self.answers.keys():
             return read_target_state(request, self.target)
         return replace(self, request=request)
 

@@ -22,6 +22,7 @@ from libshim.model.plan import WRONG_VERSION_OBJECTION, Candidate, Objection
 from libshim.model.versions import Version, format_version, parse_version
 from libshim.providers.provenance import ProvenanceReader
 from libshim.resolve.pins import check_pin
+from libshim.store import Store
 
 
 @dataclass(frozen=True)
@@ -56,7 +57,9 @@ class CandidateRules:
                 return candidate
             return replace(candidate, objection=WRONG_VERSION_OBJECTION)
 
-        actual_name = differing_soname(candidate)
+        actual_name = (
+            None if self._is_named_by_its_package(candidate) else differing_soname(candidate)
+        )
         if not (actual_name or is_namesake or any_version or self._is_same_release(candidate)):
             actual_name = filename
         candidate = replace(candidate, alias_of=actual_name)
@@ -210,6 +213,15 @@ class CandidateRules:
 
         specs = dependency_specs(user.package.depends, used.package.name)
         return not all(matches_version_spec(used.package.version, spec) for spec in specs)
+
+    def _is_named_by_its_package(self, candidate: Candidate) -> bool:
+        """Say whether an ordinary library has this very name in the package that it came in.
+
+        Debian's `libclang-19.so.1` is a link to a file with another soname, and is no alias.
+        """
+        is_general = self.knowledge.family_of(candidate.name).kind == "general"
+        is_from_package = candidate.package and Store.root_containing(candidate.path)
+        return bool(is_general and is_from_package) and candidate.path.name == candidate.name
 
     def _is_same_release(self, candidate: Candidate) -> bool:
         """Say whether a file under another name is the one asked for.

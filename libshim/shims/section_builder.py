@@ -219,7 +219,9 @@ class SectionBuilder:
 
     def _opened_names(self) -> set[str]:
         """Return the names that the consumer's code opens, on this machine or an earlier one."""
-        names = {need.name for need in self.consumer.needs}
+        names: set[str] = set()
+        for need in self.consumer.needs:
+            names.update(need.names)
         if self._previous_section:
             for short_name in self._previous_section.short_names.values():
                 if not short_name.is_fallback:
@@ -249,7 +251,10 @@ class SectionBuilder:
         """
         if not self._can_system_replace_links:
             return ()
-        any_version = {f"{need.name}." for need in self.consumer.needs if need.uses_find_library}
+        any_version: set[str] = set()
+        for need in self.consumer.needs:
+            if need.uses_find_library:
+                any_version.update(f"{name}." for name in need.names)
         if self._previous_section:
             any_version.update(self._previous_section.lacked)
         names = []

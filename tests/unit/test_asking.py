@@ -44,6 +44,13 @@ FIRST_CALL = {
     "literal": "import ctypes\ndef play(): ctypes.CDLL('libsnd.so.9')",
     "through a helper": "import ctypes\ndef names(): return ['libsnd.so.9']\n"
     "def play(): ctypes.CDLL(names()[0])",
+    "table of names": "import ctypes.util as u, ctypes\nclass Driver:\n"
+    " names = {'main': ('snd2', 'snd'), 'darwin': ('mac',)}\n"
+    " def open(self, key):\n  for name in self.names.get(key):\n"
+    "   if u.find_library(name): return ctypes.CDLL(u.find_library(name))\n"
+    "def play(): Driver().open('main').snd_answer",
+    "looked for at import": f"import ctypes\ntry: lib = ctypes.CDLL({COMPOSED})\n"
+    "except OSError: lib = None\ndef play(): lib.snd_answer",
     "own function": "import ctypes.util as u, ctypes\n"
     "def load_library(name): return ctypes.CDLL(u.find_library(name)).snd_answer\n"
     "def play(): load_library('snd')",
@@ -251,3 +258,24 @@ def test_a_package_that_counts_on_another_lacks_only_what_that_one_lacks(world):
     assert {need.name for need in world.check().needs if need.status == "missing"} == {SND}
     put(world.home / "old", SND)
     assert (world.fix().findings, imports(world, "tracer")) == ((), True)
+
+
+def test_what_c_code_opens_is_named_and_the_window_system_is_fetched(world):
+    names = ["libXtoy.so.9", "libXtoycursor.so.9", "libxcb-toy.so.9", "libbidi.so.9"]
+    calls = "".join(f'dlopen("{name}", 2);' for name in names)
+    source = f"void *dlopen(const char *, int); void start(void) {{ {calls} }}"
+    put(world.site / "window", "_native.abi3.so", source=source)
+    for name in names[:3]:
+        put(world.home / "old", name)
+    report = world.fix()
+    assert sorted(link.name for link in report.links) == sorted(names[:3])
+    assert [(f.severity, f.names) for f in report.findings] == [("warning", ("libbidi.so.9",))]
+
+
+def test_a_packages_own_link_to_a_file_with_another_soname_is_no_alias(world, tmp_path):
+    install(world, "audio", {"audio.py": "import ctypes; ctypes.CDLL('libsnd.so.1')"})
+    with serve(tmp_path / "server") as server:
+        server.add_conda("snd", "1", {"lib/libsnd.so.1": toy(SND).read_bytes()})
+        world.variables = server.variables
+        assert world.fix(offline=False).findings == ()
+    assert (imports(world, "audio"), world.fix().changed) == (True, False)

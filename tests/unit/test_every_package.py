@@ -31,14 +31,14 @@ def test_a_name_that_is_certain_to_stop_the_import_is_an_error_and_is_fixed(worl
 def test_one_features_library_is_named_and_is_fixed_only_when_asked_for_by_any_name(world):
     files = {f"suite/part{number}.py": "" for number in range(20)}
     files["suite/__init__.py"] = ""
-    files["suite/sound.py"] = "import ctypes\nctypes.CDLL('libsnd.so.9')"
+    files["suite/contrib/sound.py"] = "import ctypes\nctypes.CDLL('libsnd.so.9')"
     install(world, "suite", files)
     put(world.home / "old", SND, **ANSWERS)
     report = world.fix()
     assert report.links == ()
     (finding,) = report.findings
     assert (finding.code, finding.severity) == ("missing-library", "warning")
-    assert "`libsnd.so.9` (`suite.sound`)" in finding.message
+    assert "`libsnd.so.9` (`suite.contrib.sound`)" in finding.message
     assert (codes(world.fix(needs=["snd"])), len(world.fix().links)) == ([], 1)
     assert world.fix(forget=["snd"]).links == ()
     with pytest.raises(InputError, match="no `--need snd` is remembered"):

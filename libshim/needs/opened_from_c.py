@@ -1,0 +1,73 @@
+"""The libraries that a package's compiled code may open by name, where no table lists them."""
+
+import mmap
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+
+from libshim.binaries.record import BadBinary, Binary
+from libshim.loader.target_loader import Loader
+from libshim.model.names import compile_globs, library_base_name
+from libshim.needs.dlopen_calls import DlopenCall
+from libshim.needs.packages import PythonPackage
+
+_MAX_SCANNED_BYTES = 40 << 20  # A larger binary names many libraries, and is slow to read.
+_VERSION_SUFFIX = re.compile(rb"\.so(\.\d+)+\0")
+_NAME_BEFORE_SUFFIX = re.compile(rb"\0(lib[\w.+-]{1,60})$")
+# matplotlib opens two of the window system's libraries, only to see whether there is a display.
+_MIN_WINDOW_LIBRARIES = 3
+
+
+def find_calls_from_c(package: PythonPackage, loader: Loader) -> Iterator[DlopenCall]:
+    """Yield a call for each library that a manifest says is opened, or that a binary names."""
+    if loader.target.platform.system != "linux":
+        return
+    files = list(package.libraries.values())
+    for row in loader.knowledge.parts.opens:
+        is_opener = compile_globs(row.files).match
+        for opener in [file for file in files if is_opener(file.as_posix())][:1]:
+            yield DlopenCall(
+                row.names, opener, uses_find_library=True, is_essential=True, serves=row.serves
+            )
+    for file in files:
+        with suppress(BadBinary, OSError):
+            yield from _iter_named_libraries(file, loader)
+
+
+def _iter_named_libraries(file: Path, loader: Loader) -> Iterator[DlopenCall]:
+    """Yield a call for each soname in a binary that uses `dlopen`.
+
+    Most are for one feature or another. But code that opens the window system is there to do so.
+    """
+    binary = loader.inspector.read(file)
+    if binary.platform != loader.target.platform or file.stat().st_size > _MAX_SCANNED_BYTES:
+        return
+    if "dlopen" not in loader.inspector.undefined_symbols(binary):
+        return
+    by_library: defaultdict[str, list[str]] = defaultdict(list)
+    for name in _find_sonames(binary):
+        if loader.knowledge.family_of(name).kind == "general":
+            by_library[library_base_name(name)].append(name)
+
+    is_for_windows = compile_globs(loader.knowledge.parts.window_libraries).match
+    window_libraries = [names for names in by_library.values() if is_for_windows(names[0])]
+    for names in by_library.values():
+        is_essential = names in window_libraries and len(window_libraries) >= _MIN_WINDOW_LIBRARIES
+        yield DlopenCall(tuple(names), file, is_essential=is_essential, serves=f"`{file.name}`")
+
+
+def _find_sonames(binary: Binary) -> list[str]:
+    """Return the names with a version that a binary holds as whole strings, and does not link."""
+    own = {library_base_name(name) for name in (*binary.needed, binary.soname or "")}
+    names = []
+    with (
+        binary.path.open("rb") as file,
+        mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data,
+    ):
+        for suffix in _VERSION_SUFFIX.finditer(data):
+            before = data[max(suffix.start() - 70, 0) : suffix.start()]
+            if stem := _NAME_BEFORE_SUFFIX.search(before):
+                names.append((stem[1] + suffix[0]).rstrip(b"\0").decode())
+    return [name for name in dict.fromkeys(names) if library_base_name(name) not in own]

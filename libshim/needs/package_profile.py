@@ -1,0 +1,36 @@
+"""Tells the libraries that a package is there to use from those that serve one of its extras."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from libshim.model.names import is_namesake, is_within
+
+# A module in such a folder is one of several, or a feature that most users never turn on.
+_ADD_ON_FOLDERS = frozenset(
+    {"contrib", "plugins", "backends", "extras", "optional", "experimental"}
+)
+
+
+@dataclass(frozen=True)
+class PackageProfile:
+    """How a package comes by its native code."""
+
+    name: str
+    pure_modules: tuple[str, ...] = ()  # The top modules that ship no binaries.
+    wrappers: tuple[str, ...] = ()  # Those of them that exist to call libraries.
+
+    def may_depend_on(self, module: str, names: Iterable[str]) -> bool:
+        """Say whether ordinary work may stop without a library that one of its modules opens.
+
+        A package that ships binaries has its core in those, and opens others only to do more.
+        """
+        if self.is_named_after(names) or any(is_within(module, top) for top in self.wrappers):
+            return True
+        is_pure = any(is_within(module, top) for top in self.pure_modules)
+        return is_pure and _ADD_ON_FOLDERS.isdisjoint(module.split("."))
+
+    def is_named_after(self, names: Iterable[str]) -> bool:
+        return any(is_namesake(self.name, name) for name in names)
+
+
+NO_PROFILE = PackageProfile("")  # For a package that is imported only because it is named.

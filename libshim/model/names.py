@@ -26,6 +26,11 @@ def library_base_name(name: str) -> str:
     return re.split(r"-\d", library_stem(name).lower().removeprefix("lib"))[0]
 
 
+def spelling_preference(name: str) -> tuple[bool, Version]:
+    """Return a key that is largest for a name with a soname's version, and then for the newest."""
+    return not name.endswith(".so"), parse_version(name.partition("-")[2])
+
+
 def is_namesake(package: str, library: str) -> bool:
     """Say whether a package is named after a library, as `pyzbar` is after `libzbar.so.0`."""
     word = re.sub(r"[\W_]", "", library_base_name(library))

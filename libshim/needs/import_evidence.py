@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from libshim.knowledge import Knowledge
-from libshim.model.names import is_within, library_base_name
+from libshim.model.names import is_within, library_base_name, spelling_preference
 from libshim.model.need import Consumer, ConsumerBinary, Need
 from libshim.needs.binary_roles import describe_special_libraries
 from libshim.needs.import_plan import ImportPlan
@@ -61,11 +61,13 @@ class ImportedPackage:
         needs = []
         for need in _list_missed_needs(failure):
             need = self._weigh_need(need, failure.step, knowledge)
+            is_special = describe_special_libraries(need.names, knowledge)
             if is_main:
-                is_special = describe_special_libraries(need.names, knowledge)
                 needs.append(
                     replace(need, required=bool(failure.blamed), is_offered=not is_special)
                 )
+            elif need.owner == self.package.name and need.name in self.package.libraries:
+                needs.append(replace(need, is_offered=not is_special))  # It ships it, out of reach.
             elif need.owner == self.package.name:
                 is_required = need.is_offered and self.plan.profile.is_named_after(need.names)
                 needs.append(replace(need, required=is_required and bool(failure.blamed)))
@@ -130,7 +132,7 @@ def _is_misspelt(miss: MissedLibrary) -> bool:
 
 def _build_need_for_any(misses: Sequence[MissedLibrary]) -> Need:
     """Return one need that any of these names will meet. One with a version is the best."""
-    best, *others = sorted(misses, key=lambda miss: miss.name.endswith(".so"))
+    best, *others = sorted(misses, key=lambda miss: spelling_preference(miss.name), reverse=True)
     alternatives = dict.fromkeys(miss.name for miss in others if miss.name != best.name)
     return replace(
         best.as_need(),

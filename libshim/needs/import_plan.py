@@ -3,9 +3,9 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 from libshim.model.names import library_base_name
-from libshim.model.need import ConsumerBinary
 from libshim.needs.loading_source import LoadingSource
 from libshim.needs.package_profile import NO_PROFILE, PackageProfile
 from libshim.needs.python_source import is_named_for_another_system
@@ -28,7 +28,9 @@ class ImportPlan:
     named_libraries: tuple[str, ...] = ()  # The base names of those that reading has judged.
 
 
-def plan_imports(source: LoadingSource, broken: Sequence[ConsumerBinary]) -> ImportPlan | None:
+def plan_imports(
+    source: LoadingSource, broken_modules: Sequence[Path], other_broken_binaries: Sequence[Path]
+) -> ImportPlan | None:
     """Return what to import of a package, or None if it loads nothing that could be missing."""
     package = source.package
     if package.is_standard:  # Python is of use without any one of these.
@@ -41,17 +43,16 @@ def plan_imports(source: LoadingSource, broken: Sequence[ConsumerBinary]) -> Imp
 
     top_modules = []
     submodules = []
-    code_files = [*source.list_files_to_import(), *(each.path for each in broken if each.module)]
-    for file in code_files:
+    for file in (*source.list_files_to_import(), *broken_modules):
         module = package.module_name(file)
         if is_importable(module):
             top_modules.append(package.top_module_of(file))
             if not package.is_top_module(file):
                 submodules.append(module)
-    for binary in broken:  # The package that it lies in may load it.
-        is_in_namespace = package.is_top_module(binary.path) and package.contains(binary.path)
-        if not (binary.module or is_in_namespace):
-            top_modules.append(package.top_module_of(binary.path))
+    for file in other_broken_binaries:  # The package that it lies in may load it.
+        is_in_namespace = package.is_top_module(file) and package.contains(file)
+        if not is_in_namespace:
+            top_modules.append(package.top_module_of(file))
     if not top_modules:
         return None
     named_libraries: set[str] = set()

@@ -13,10 +13,10 @@ from libshim.loader.process import SimulatedProcess
 from libshim.loader.target_loader import Loader
 from libshim.model.findings import Finding
 from libshim.model.formatting import format_name_list
-from libshim.model.names import compile_globs, library_base_name
+from libshim.model.names import compile_globs, library_base_name, spelling_preference
 from libshim.model.need import Consumer, ConsumerBinary, Need
 from libshim.model.stack import Extensions
-from libshim.model.versions import Version, parse_version
+from libshim.model.versions import Version
 from libshim.needs.binary_roles import BinaryRoles, describe_special_libraries
 from libshim.needs.distributions import InstalledDistributions
 from libshim.needs.dlopen_calls import DlopenCall
@@ -60,10 +60,19 @@ class PackageInspection:
             names.update(call.names)
         return names
 
-    def plan_imports(self, consumer: Consumer | None) -> ImportPlan | None:
-        """Return what to import of the package, which is `consumer` if it lacks anything."""
-        entries = consumer.entries if consumer else ()
-        return plan_imports(self.source, [entry for entry in entries if entry.is_broken])
+    def plan_imports(self) -> ImportPlan | None:
+        """Return what to import of the package.
+
+        That includes what loads only if a library nearby is loaded first, which is a guess.
+        """
+        modules = []
+        others = []
+        for file in self._initial_failures:
+            if file in self.package.modules and self._may_be_importable(file):
+                modules.append(file)
+            else:
+                others.append(file)
+        return plan_imports(self.source, modules, others)
 
     def build_consumer(
         self, named: Collection[str] = (), *, always: bool = False
@@ -492,11 +501,6 @@ def _build_need_of_any_build(
     return Need(name, is_required, "linked", alternatives=tuple(alternatives), is_offered=True)
 
 
-def _spelling_preference(need: Need) -> tuple[bool, Version]:
-    """Return a key that is largest for a name with a soname's version, and then for the newest."""
-    return not need.name.endswith(".so"), parse_version(need.name.partition("-")[2])
-
-
 def _merge_needs(needs: Sequence[Need]) -> tuple[Need, ...]:
     """Return one need for each library, which any of the spellings in these needs will meet.
 
@@ -507,7 +511,7 @@ def _merge_needs(needs: Sequence[Need]) -> tuple[Need, ...]:
     covered = set(map(library_base_name, required))
     essential_modules = {need.serves for need in required.values()}
     others: dict[str, Need] = {}
-    for need in sorted(needs, key=_spelling_preference, reverse=True):
+    for need in sorted(needs, key=lambda need: spelling_preference(need.name), reverse=True):
         library = library_base_name(need.name)
         if library in covered:
             continue

@@ -9,12 +9,13 @@ from pathlib import Path
 
 from libshim.binaries.record import BadBinary, Binary
 from libshim.loader.target_loader import Loader
-from libshim.model.names import compile_globs, library_base_name
+from libshim.model.names import compile_globs, library_base_name, spelling_preference
 from libshim.needs.dlopen_calls import DlopenCall
 from libshim.needs.packages import PythonPackage
 
-_MAX_SCANNED_BYTES = 40 << 20  # A larger binary names many libraries, and is slow to read.
-_VERSION_SUFFIX = re.compile(rb"\.so(\.\d+)+\0")
+# For a package with compiled modules. A larger binary names many libraries, and is slow to read.
+_MAX_SCANNED_BYTES = 40 << 20
+_VERSION_SUFFIX = re.compile(rb"\.so(\.\d+)*\0")
 _NAME_BEFORE_SUFFIX = re.compile(rb"\0(lib[\w.+-]{1,60})$")
 # matplotlib opens two of the window system's libraries, only to see whether there is a display.
 _MIN_WINDOW_LIBRARIES = 3
@@ -33,16 +34,17 @@ def find_calls_from_c(package: PythonPackage, loader: Loader) -> Iterator[Dlopen
             )
     for file in files:
         with suppress(BadBinary, OSError):
-            yield from _iter_named_libraries(file, loader)
+            if not package.modules or file.stat().st_size <= _MAX_SCANNED_BYTES:
+                yield from _iter_named_libraries(file, loader)
 
 
 def _iter_named_libraries(file: Path, loader: Loader) -> Iterator[DlopenCall]:
-    """Yield a call for each soname in a binary that uses `dlopen`.
+    """Yield a call for each library that is named in a binary that uses `dlopen`.
 
     Most are for one feature or another. But code that opens the window system is there to do so.
     """
     binary = loader.inspector.read(file)
-    if binary.platform != loader.target.platform or file.stat().st_size > _MAX_SCANNED_BYTES:
+    if binary.platform != loader.target.platform:
         return
     if "dlopen" not in loader.inspector.undefined_symbols(binary):
         return
@@ -51,15 +53,23 @@ def _iter_named_libraries(file: Path, loader: Loader) -> Iterator[DlopenCall]:
         if loader.knowledge.family_of(name).kind == "general":
             by_library[library_base_name(name)].append(name)
 
-    is_for_windows = compile_globs(loader.knowledge.parts.window_libraries).match
+    parts = loader.knowledge.parts
+    is_for_windows = compile_globs(parts.window_libraries).match
     window_libraries = [names for names in by_library.values() if is_for_windows(names[0])]
+    opens_windows = len(window_libraries) >= _MIN_WINDOW_LIBRARIES
     for names in by_library.values():
-        is_essential = names in window_libraries and len(window_libraries) >= _MIN_WINDOW_LIBRARIES
-        yield DlopenCall(tuple(names), file, is_essential=is_essential, serves=f"`{file.name}`")
+        is_vital = not set(names).isdisjoint(parts.vital_libraries)
+        yield DlopenCall(
+            tuple(sorted(names, key=spelling_preference, reverse=True)),
+            file,
+            uses_find_library=True,  # It may add a version of its own to a name that has none.
+            is_essential=is_vital or (opens_windows and names in window_libraries),
+            serves=f"`{file.name}`",
+        )
 
 
 def _find_sonames(binary: Binary) -> list[str]:
-    """Return the names with a version that a binary holds as whole strings, and does not link."""
+    """Return the libraries that a binary names in whole strings, and does not link."""
     own = {library_base_name(name) for name in (*binary.needed, binary.soname or "")}
     names = []
     with (

@@ -3,6 +3,7 @@
 import hashlib
 import os
 import re
+import sys
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -124,6 +125,8 @@ def is_extension_module(filename: str, target: Target) -> bool:
 def _add_file(package: PythonPackage, path: str, target: Target, *, may_be_module: bool) -> bool:
     """Add a file to the package's list for its kind, and say whether there is one."""
     filename = os.path.basename(path)
+    if _is_copy_of_standard_module(package, path, filename):
+        return False
     if filename.endswith(".py"):
         package.sources.append(path)
     elif may_be_module and is_extension_module(filename, target):
@@ -136,6 +139,19 @@ def _add_file(package: PythonPackage, path: str, target: Target, *, may_be_modul
     else:
         return False
     return True
+
+
+def _is_copy_of_standard_module(package: PythonPackage, path: str, filename: str) -> bool:
+    """Say whether a binary is part of another Python, which a wheel brings to build programs with.
+
+    Such files lie in a folder that is no package.
+    """
+    name, _, suffix = filename.partition(".")
+    if not suffix.startswith("cpython-") or package.is_standard:
+        return False
+    folder = Path(path).parent
+    is_standard = name in sys.stdlib_module_names or name.startswith("_test")
+    return is_standard and package.contains(folder) and not (folder / "__init__.py").exists()
 
 
 def _is_executable(path: str, filename: str, target: Target) -> bool:

@@ -59,7 +59,7 @@ class ScanCache:
             consumer = inspection.build_consumer()
         files = sorted(map(str, tried))
         fingerprint = self._compute_fingerprint(inspection.package, files)
-        return InspectionResult(fingerprint, files, consumer, inspection.plan_imports(consumer))
+        return InspectionResult(fingerprint, files, consumer, inspection.plan_imports())
 
     def _compute_fingerprint(self, package: PythonPackage, files: list[str]) -> str:
         file_fingerprints = list(map(self._file_fingerprint, files))

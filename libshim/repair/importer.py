@@ -49,11 +49,15 @@ class ImportJob:
         return list_module_steps(self.plan.top_modules)
 
     def list_steps(self) -> list[ImportStep]:
-        """Return the required steps, and then the other submodules."""
-        required = self.list_required_steps()
+        """Return the top modules, then the other submodules, and then the other required steps.
+
+        Those come last because they preload libraries, which would hide what a submodule lacks.
+        """
+        top = list_module_steps(self.plan.top_modules)
+        required = [step for step in self.list_required_steps() if step not in top]
         covered = {step.module for step in required}
         others = [module for module in self.plan.submodules if module not in covered]
-        return [*required, *list_module_steps(others)]
+        return [*top, *list_module_steps(others), *required]
 
 
 @dataclass(frozen=True)

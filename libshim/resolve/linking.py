@@ -9,7 +9,6 @@ from libshim.knowledge import Knowledge
 from libshim.loader.need_result import NeedResult
 from libshim.loader.target_loader import Loader
 from libshim.model.plan import Candidate
-from libshim.resolve.assessment import is_working
 
 
 def select_files_to_link(
@@ -24,7 +23,8 @@ def select_files_to_link(
     is worth a link only beside a linked library that needs it.
     """
     knowledge = loader.knowledge
-    unaided = _UnaidedLoader(answers, previous_links, loader.after_login(), is_working(answers))
+    lacks_nothing = all(each.is_satisfied for each in answers.values() if each.need.is_wanted)
+    unaided = _UnaidedLoader(answers, previous_links, loader.after_login(), lacks_nothing)
     not_found = {name for name, candidate in chosen.items() if not unaided.finds(candidate)}
 
     linked = set()

@@ -1,9 +1,10 @@
 """Sets one consumer's problem: the providers that it may draw on, and the needs to be met."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from libshim.host.folders import glob_sorted
 from libshim.loader.need_result import NeedResult
 from libshim.model.need import Need, SearchScope
 from libshim.model.plan import Plan, Rank
@@ -26,6 +27,7 @@ def create_problem(
         _shared_files_provider(case, earlier_plan),
         _previous_fix_provider(case),
         _loaded_files_provider(case, is_bystander),
+        _own_files_provider(case),
         *providers,
     ]
     if not case.may_download:
@@ -95,6 +97,21 @@ def _loaded_files_provider(case: ConsumerCase, is_bystander: bool) -> Provider:
     else:
         rank = Rank.DISK
     return FolderProvider(rank, case.rules.provenance, folders.values)
+
+
+def _own_files_provider(case: ConsumerCase) -> Provider:
+    """Return a provider of the libraries that a package ships, where its loader does not look."""
+
+    def find_folders() -> Iterator[SearchFolder]:
+        consumer = case.rules.consumer
+        if consumer.stack or not consumer.modules:
+            return
+        for name, answer in case.answers.items():
+            if answer.need.is_wanted and not answer.candidate:
+                for file in glob_sorted(consumer.location, f"**/{name}"):
+                    yield SearchFolder(file.parent, "the package's own folder")
+
+    return FolderProvider(Rank.TARGET, case.rules.provenance, find_folders)
 
 
 def _is_resolvable(answer: NeedResult) -> bool:

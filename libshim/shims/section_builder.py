@@ -2,14 +2,17 @@
 
 import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 
 import msgspec
 
+from libshim.binaries.record import BadBinary
 from libshim.formats.receipt import ConflictingPackage, Link, Section, ShortName, Variable
 from libshim.knowledge import Knowledge
 from libshim.loader import linker
+from libshim.loader.process import absent_versions
 from libshim.loader.target_loader import Loader
 from libshim.model.names import library_major_version, library_stem
 from libshim.model.need import Consumer, Need
@@ -20,7 +23,7 @@ from libshim.providers.data_files import find_data_files
 from libshim.resolve.sharing import find_own_copies_to_preload
 from libshim.shims.data_files import DataFiles
 from libshim.shims.groups import build_groups
-from libshim.shims.hook.loading import fingerprint_files
+from libshim.shims.hook.loading import ANY_EXTENSION, CXX_RUNTIME, fingerprint_files
 from libshim.shims.installed import Shim
 from libshim.shims.link_builder import LinkBuilder
 from libshim.shims.machines import glibc_needed_by
@@ -62,7 +65,7 @@ class SectionBuilder:
             consumer=consumer.name,
             title=consumer.title,
             folder=section_folder_name(consumer.name),
-            modules=consumer.modules,
+            modules=self._list_imports_to_wait_for(),
             site=self.place.to_recorded_path(consumer.location.parent),
             distribution=consumer.distribution.metadata.name if consumer.distribution else None,
             evidence=tuple(map(self.place.to_recorded_path, consumer.evidence)),
@@ -109,6 +112,22 @@ class SectionBuilder:
         """Return the names of the links that the consumer itself asks for, in each spelling."""
         unversioned = {need.asked_as for need in self.consumer.needs if need.asked_as}
         return {*self.consumer_plan.requested_links, *unversioned}
+
+    def _list_imports_to_wait_for(self) -> tuple[str, ...]:
+        """Return the consumer's imports, and any package's if its links need a newer C++ runtime.
+
+        A process has one runtime, and NumPy's wheel maps the system's even in conda.
+        """
+        modules = self.consumer.modules
+        system_copy = self.loader.after_login().find_system_library(CXX_RUNTIME)
+        if not (modules and system_copy and CXX_RUNTIME in self._candidates):
+            return modules
+        for link in self._candidates.values():
+            with suppress(BadBinary):  # A link may be to a data file.
+                binary = self.loader.inspector.read(link.file)
+                if absent_versions(binary, CXX_RUNTIME, system_copy.binary):
+                    return *modules, ANY_EXTENSION
+        return modules
 
     def _own_programs(self) -> list[str]:
         """Return the package's programs that lack a link, here or on an earlier machine."""

@@ -6,8 +6,11 @@ LIBRARY_NAME = re.compile(r"\blib[\w+.-]+")
 LIBRARY_FILE = re.compile(r"\blib[\w+.-]+?\.so\b")
 SEARCHED_FOR = re.compile(r"find library=(\S+)")
 FOUND = re.compile(r"file=(\S+) \[\d+\];\s+generating link map")
-# A line that starts with one of these words, and the indented lines under it.
-COMPLAINT = re.compile(r"^(?:warning|error)\b.*(?:\n[ \t]+\S.*)*", re.MULTILINE | re.IGNORECASE)
+# A warning or an error with the indented lines under it, or a table's row for an unmet need.
+COMPLAINT = re.compile(
+    r"^(?:warning|error)\b.*(?:\n[ \t]+\S.*)*|^  (?:missing|unusable|optional) .*",
+    re.MULTILINE | re.IGNORECASE,
+)
 
 
 def lacking_libraries(case, release, failed_job):
@@ -25,7 +28,7 @@ def lacking_libraries(case, release, failed_job):
 
 
 def relevant_complaint(output, lacking):
-    """Return the first warning or error in `output` that names a stem in `lacking`, or None."""
+    """Return the first complaint in `output` that names a stem in `lacking`, or None."""
     for complaint in COMPLAINT.findall(output):
         for name in LIBRARY_NAME.findall(complaint):
             if library_stem(name) in lacking:

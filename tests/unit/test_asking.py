@@ -279,3 +279,27 @@ def test_a_packages_own_link_to_a_file_with_another_soname_is_no_alias(world, tm
         world.variables = server.variables
         assert world.fix(offline=False).findings == ()
     assert (imports(world, "audio"), world.fix().changed) == (True, False)
+
+
+def test_a_library_that_a_package_ships_out_of_reach_is_not_taken_for_loaded(world):
+    install(world, "audio", {"audio/__init__.py": "from . import core"})
+    extension(world, "audio/core")
+    put(world.site / "audio/lib", SND, **ANSWERS)
+    assert world.check().not_covered == ("audio",)
+    assert (world.fix().findings, imports(world, "audio")) == ((), True)
+
+
+def test_a_plugins_library_gets_a_dependency_that_the_package_also_ships(world):
+    install(world, "gui", {"gui/__init__.py": ""})
+    put(world.site / "gui", "libauth.so.9")
+    put(world.site / "gui", "core.abi3.so", needs=("libauth.so.9",), runpath="$ORIGIN")
+    put(world.site / "gui", "libdisplay.so", needs=("libwindow.so.9",))
+    put(world.home / "old", "libauth.so.9")
+    put(world.home / "old", "libwindow.so.9", needs=("libauth.so.9",))
+    assert world.fix().findings == ()
+
+
+def test_another_pythons_modules_in_a_wheel_are_passed_over(world):
+    extension(world, "deploy_libs/_sqlite3")
+    report = world.fix()
+    assert (report.findings, report.not_covered) == ((), ())

@@ -1,6 +1,6 @@
 """The import test: a fix counts only if the broken package then imports, through the real hook."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -109,19 +109,16 @@ class ImportCheck:
         target_state = self._state.target_state
         if self._state.pins or self._rounds == _MAX_ROUNDS:
             return []
-        known: set[tuple[str, str]] = set()
-        for owner, answers in target_state.answers.items():
-            for answer in answers.values():
-                if answer.need.is_wanted:
-                    known.update((owner, name) for name in answer.need.names)
-        known.update(need.key for need in target_state.request.discovered_needs)
+        known = list(target_state.request.discovered_needs)
+        for answers in target_state.answers.values():
+            known += [answer.need for answer in answers.values()]
 
         new_needs = []
         for name in records.keys() & target_state.scan.imported.keys():
             imported = replace(target_state.scan.imported[name], record=records[name])
             for need in imported.list_needs(target_state.loader.knowledge):
                 is_linked = need.name in plan.links_of(need.owner)
-                if need.is_wanted and need.key not in known and not is_linked:
+                if not (is_linked or _is_covered(need, known)):
                     new_needs.append(need)
         return sorted(new_needs, key=lambda need: need.key)
 
@@ -201,6 +198,15 @@ class ImportCheck:
             f"`{command} -- python -c {code}` finds that."
         )
         return Finding("verify-failed", "error", message, hint, (consumer.name,))
+
+
+def _is_covered(need: Need, known: Iterable[Need]) -> bool:
+    """Say whether one of the known needs has this one's owner and name, and counts as much."""
+    for other in known:
+        is_same = other.owner == need.owner and need.name in other.names
+        if is_same and (other.is_wanted or not need.is_wanted):
+            return True
+    return False
 
 
 def _is_worth_trying(consumer_plan: ConsumerPlan, retries: _Retries) -> bool:

@@ -15,6 +15,8 @@ if MYPY:  # Importing `typing` would cost more than all the rest.
     PreloadFiles = dict[str, list[str]]  # By import: the files to open for it.
 
 ANY_SCRIPT = "__main__"
+ANY_EXTENSION = "__extension__"
+CXX_RUNTIME = "libstdc++.so.6"
 _SEARCH_OWN_AND_DEFAULT_FOLDERS = 0x1100  # For `LoadLibraryExW`.
 
 
@@ -26,6 +28,9 @@ def serve(generation: str, module: str) -> None:
     receipt = read_receipt(generation)
     for section in receipt["sections"]:
         if module not in section["modules"]:
+            continue
+        if module == ANY_EXTENSION:
+            _load_cxx_runtime(generation, receipt, section)
             continue
         _stop_watching_modules(section["modules"])
         site = _find_module_site(module)
@@ -43,6 +48,14 @@ def serve(generation: str, module: str) -> None:
             if not problem:
                 _warn_of_old_cxx_runtime(generation, receipt, section)
         _warn_needs_fix(problem)
+
+
+def _load_cxx_runtime(generation: str, receipt: "Record", section: "Record") -> None:
+    """Load a section's C++ runtime, before another package maps the system's older one for good."""
+    problem, groups, _ = check_section(generation, receipt, section)
+    for group in groups if groups and not problem else ():
+        if CXX_RUNTIME in group["names"] and not _is_loaded(CXX_RUNTIME):
+            load_group(private_folder(generation, section), group, receipt["driver"])
 
 
 def _stop_watching_modules(modules: "list[str]") -> None:
@@ -609,7 +622,7 @@ def _warn_needs_fix(problem: "str | None") -> None:
 
 def _warn_of_old_cxx_runtime(generation: str, receipt: "Record", section: "Record") -> None:
     """Warn if a newer C++ runtime came too late, since another package has loaded one first."""
-    name = "libstdc++.so.6"
+    name = CXX_RUNTIME
     package = section["consumer"]
     ours = os.path.join(private_folder(generation, section), name)
     is_asked_for = f"{package}:{name}" in receipt["options"].get("needs", ())

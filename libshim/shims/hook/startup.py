@@ -9,6 +9,7 @@ import sys
 
 ROOT = ""  # The shim's folder, as seen from this file's. Filled in when it is installed.
 ONLY_FOR = ""  # In a user's site-packages, which many environments share: the one that it serves.
+ANY_EXTENSION = "__extension__"  # To wait for the first compiled module of any package.
 
 
 class ImportHookFinder:
@@ -79,7 +80,15 @@ class _NoticingAttribute:
         package = str(getattr(instance, "name", "")).partition(".")[0]
         if package in self._finder.modules and (not self._is_of_spec or _is_within_import()):
             self._finder.notice_import(package)
+        if ANY_EXTENSION in self._finder.modules and _is_package_extension(instance):
+            self._finder.notice_import(ANY_EXTENSION)
         return self._original.__get__(instance, owner)
+
+
+def _is_package_extension(loader: object) -> bool:
+    """Say whether this is the loader of a compiled module that is not Python's own."""
+    path = str(getattr(loader, "path", ""))
+    return path.endswith(".so") and "-packages" in path
 
 
 def _is_within_import() -> bool:

@@ -46,6 +46,7 @@ class Need:
     scope: SearchScope = SearchScope.ANYWHERE
     is_offered: bool = False  # It is not required, but ordinary work may stop without it.
     serves: str = ""  # What it is for, if it is not required: "database drivers".
+    module: str = ""  # The Python module that opens it, if that is known.
 
     # These are for a need that was named or observed, which a receipt remembers.
     child_programs: tuple[str, ...] = ()  # The programs that the owner starts, and that lack it.

@@ -149,7 +149,7 @@ def want_all_of(consumer: Consumer, module: str, knowledge: Knowledge) -> Consum
         entries.append(entry)
     needs = []
     for need in consumer.needs:
-        is_in_module = module == consumer.name or is_within(need.serves.strip("`"), module)
+        is_in_module = module == consumer.name or is_within(need.module, module)
         if is_in_module and not describe_special_libraries(need.names, knowledge):
             need = replace(need, is_offered=True)
         needs.append(need)

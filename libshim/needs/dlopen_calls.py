@@ -177,6 +177,8 @@ class FfiSource:
                 return items
             case ast.Dict():
                 return [value for _, value in list_dict_items(node, self.system)]
+            case ast.Subscript(slice=ast.Slice()):
+                return ()
             case ast.Subscript(value=value) | ast.Starred(value=value):
                 return [value]
             case ast.Call(func=ast.Attribute(value=value, attr="get")):

@@ -111,15 +111,15 @@ class EnvironmentPackages:
             return None
 
         consumer = self._apply_import_record(consumer, needs)
-        consumer = want_features_in_use(consumer, self._loader)
-        if name == self.named_package and self._named_module:
-            consumer = want_all_of(consumer, self._named_module, self._loader.knowledge)
         if not (needs or is_wanted or name in self._fix.consumers or _has_a_fault(consumer)):
             return None
         if needs:
             seen = set() if only_extras else inspection.missing_names
             unseen = [need for need in needs if need.alternatives or need.name not in seen]
             consumer = add_named_needs(consumer, unseen)
+        consumer = want_features_in_use(consumer, self._loader)
+        if name == self.named_package and self._named_module:
+            consumer = want_all_of(consumer, self._named_module, self._loader.knowledge)
 
         distribution = self._installed.find_distribution(consumer.location)
         consumer = replace(consumer, distribution=distribution)

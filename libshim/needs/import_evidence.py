@@ -99,6 +99,7 @@ class ImportedPackage:
             required=False,
             is_offered=self.plan.profile.may_depend_on(module, need.names) and not feature,
             serves=feature or f"`{module}`",
+            module=module,
         )
 
 

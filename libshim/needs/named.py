@@ -52,6 +52,7 @@ def add_named_needs(consumer: Consumer, named: Sequence[Need]) -> Consumer:
             required=known.required or need.required,
             is_offered=known.is_offered or need.is_offered,
             serves=known.serves or need.serves,
+            module=known.module or need.module,
         )
     return replace(consumer, needs=tuple(needs.values()))
 

@@ -65,7 +65,6 @@ WORK = {
         "PNG",
     ),
 }
-TRIES_MANY = ("psycopg", "Wand")  # Only a run shows which of its choices it cannot do without.
 NAMES_FILES = """
 #include <stdio.h>
 void *magic_open(int); int magic_load(void *, const char *); char *magic_file(void *, const char *);
@@ -137,7 +136,7 @@ def test_a_package_works_after_one_fix(root, requirement):
     command = [env / "bin/python", "-c", code]
     assert root.user.run(*command).returncode != 0
 
-    report = fix(root, env, *(["--", *command] if requirement in TRIES_MANY else []))
+    report = fix(root, env)
 
     assert report.count("To download") == 1
     assert "sudo apt-get install lib" in report

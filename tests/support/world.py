@@ -149,7 +149,7 @@ def snapshot(folder):
 
 def snapshot_without_cache(folder):
     """Return a snapshot without libshim's own cache, which any look may fill."""
-    return {path: state for path, state in snapshot(folder).items() if ".cache" not in path}
+    return {path: state for path, state in snapshot(folder).items() if "home/.cache" not in path}
 
 
 def contents(files):

@@ -80,6 +80,8 @@ def _headline(explanation: "NeedExplanation") -> str:
     """Return a sentence that says who wants a library, and which file they get."""
     answer = explanation.answer
     role = "required" if answer.need.required else "optional"
+    if answer.need.is_offered and not answer.need.required:
+        role = "perhaps needed"
     if answer.need.serves and not answer.need.required:
         role += f" ({answer.need.serves})"
     wanted_by = explanation.title

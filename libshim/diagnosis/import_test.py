@@ -2,6 +2,7 @@
 
 import json
 import tempfile
+import threading
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -54,11 +55,12 @@ def try_import(
     variables: Mapping[str, str],
     timeout: float,
     hook: Sequence[str] = (),
+    stop: threading.Event | None = None,
 ) -> ImportResult:
     """Run the steps in a child process, and return how that went."""
     result = ImportResult()
     for _ in range(_MAX_PROCESSES):
-        child = _run_importer(steps, python, variables, timeout, hook)
+        child = _run_importer(steps, python, variables, timeout, hook, stop)
         fatal_step = _add_reports(child, steps[0].name, result)
         if not fatal_step or child.status is None:
             break
@@ -93,6 +95,7 @@ def _run_importer(
     variables: Mapping[str, str],
     timeout: float,
     hook: Sequence[str],
+    stop: threading.Event | None,
 ) -> ChildResult:
     """Run the importer script once, in an empty folder."""
     with tempfile.TemporaryDirectory(prefix="libshim-", ignore_cleanup_errors=True) as scratch:
@@ -100,7 +103,7 @@ def _run_importer(
         job_file.write_text(json.dumps({"hook": hook, "steps": steps}), "ascii")
         command = (python.executable, "-B", "-u", _IMPORTER_SCRIPT, job_file)
         try:
-            return run_child(command, variables, Path(scratch), timeout)
+            return run_child(command, variables, Path(scratch), timeout, stop=stop)
         except OSError as error:
             raise cannot_run_error(python.executable, describe_os_error(error)) from None
 

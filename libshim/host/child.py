@@ -6,6 +6,7 @@ import signal
 import subprocess
 import sys
 import threading
+import time
 from collections import deque
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -19,6 +20,7 @@ _REPORT_PREFIX = b"@libshim\t"
 _LINE_LIMIT = 16 << 10
 _OUTPUT_LIMIT = 256 << 10  # Bytes from the start of the output, and as many from its end.
 _GRACE_SECONDS = 2.0
+_STOP_POLL_SECONDS = 0.1
 _FIRST_WINDOWS_ERROR_STATUS = 0xC0000000
 
 
@@ -56,10 +58,12 @@ def run_child(
     cwd: Path,
     timeout: float,
     on_report: Callable[[ChildReport], None] | None = None,
+    stop: threading.Event | None = None,
 ) -> ChildResult:
     """Run a command for at most `timeout` seconds, and then kill all that is left of it.
 
-    `on_report` is given each report as it arrives. Raise `OSError` if the command cannot start.
+    `on_report` is given each report as it arrives. Another thread can end the wait with `stop`.
+    Raise `OSError` if the command cannot start.
     """
     process = subprocess.Popen(
         command,
@@ -73,14 +77,21 @@ def run_child(
     assert process.stdout
     reader = _OutputReader(process.stdout, on_report)
     reader.start()
-    status = None
     try:
-        with contextlib.suppress(subprocess.TimeoutExpired):
-            status = process.wait(timeout)
+        status = _wait(process, timeout, stop or threading.Event())
     finally:
         _kill_process_tree(process, variables)
     reader.join(_GRACE_SECONDS)
     return ChildResult(tuple(reader.reports), reader.output(), status, timeout)
+
+
+def _wait(process: "subprocess.Popen[bytes]", timeout: float, stop: threading.Event) -> int | None:
+    """Return a process's exit status, or None if the time is up or `stop` is set before it ends."""
+    deadline = time.monotonic() + timeout
+    while not stop.is_set() and time.monotonic() < deadline:
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            return process.wait(_STOP_POLL_SECONDS)
+    return None
 
 
 def _kill_process_tree(process: "subprocess.Popen[bytes]", variables: Mapping[str, str]) -> None:

@@ -70,6 +70,11 @@ class Need:
         return self.required or self.is_offered
 
     @property
+    def is_guess(self) -> bool:
+        """Whether it is offered only because some code names it, or has looked for it."""
+        return self.is_offered and not self.required and self.origin != "linked"
+
+    @property
     def is_library_data(self) -> bool:
         """Whether this is a file that a library looks for, and that comes in its package."""
         return self.kind == "data" and self.opener is not None

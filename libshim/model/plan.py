@@ -132,6 +132,12 @@ class ConsumerPlan(msgspec.Struct, frozen=True):
         """Whether the consumer is skipped, or would still lack something that it requires."""
         return self.is_skipped or self.lacks_a_required_need
 
+    def is_in_no_index(self, name: str) -> bool:
+        """Say whether a need is unmet, though every index has answered the question for it."""
+        misses = self.provider_misses.get(name, ())
+        has_answered = bool(misses) and all(miss.code != "download-failed" for miss in misses)
+        return name in self.unmet_needs and has_answered
+
     def is_held_up_by(self, name: str) -> bool:
         """Say whether nothing was chosen for a required need, or for a candidate's dependency."""
         return self.unmet_needs.get(name, name not in self.choices)

@@ -117,6 +117,7 @@ class EnvironmentPackages:
             seen = set() if only_extras else inspection.missing_names
             unseen = [need for need in needs if need.alternatives or need.name not in seen]
             consumer = add_named_needs(consumer, unseen)
+        consumer = self._without_unobtainable_offers(consumer)
         consumer = want_features_in_use(consumer, self._loader)
         if name == self.named_package and self._named_module:
             consumer = want_all_of(consumer, self._named_module, self._loader.knowledge)
@@ -149,6 +150,15 @@ class EnvironmentPackages:
         for distribution in self._installed.list_with_dependencies(own) if own else ():
             names |= distribution.top_level_names
         return names
+
+    def _without_unobtainable_offers(self, consumer: Consumer) -> Consumer:
+        """Return a consumer in which what an earlier fix could not get is an extra."""
+        imported = self.imported.get(consumer.name)
+        unobtainable = imported.record.unobtainable if imported and imported.record else ()
+        needs = []
+        for need in consumer.needs:
+            needs.append(replace(need, is_offered=False) if need.name in unobtainable else need)
+        return replace(consumer, needs=tuple(needs))
 
     def _apply_import_record(self, consumer: Consumer, needs: Sequence[Need]) -> Consumer:
         """Return a consumer with the modules that have to import, and only its real faults."""

@@ -38,6 +38,7 @@ class ImportRecord:
     failures: tuple[FailedImport, ...] = ()
     loaded_files: tuple[str, ...] = ()  # All the binaries that the process had in the end.
     tolerated: tuple[MissedLibrary, ...] = ()  # What the modules that imported did without.
+    unobtainable: tuple[str, ...] = ()  # What its code names, and a fix has sought in vain.
 
     def find_failure(self, steps: Iterable[str]) -> FailedImport | None:
         """Return the first failure of one of these steps, or of a package above one."""

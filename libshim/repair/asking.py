@@ -6,9 +6,11 @@ from dataclasses import replace
 
 from libshim.model.findings import Finding, Severity
 from libshim.model.formatting import format_name_list, quote_for_shell
+from libshim.model.plan import Plan
 from libshim.model.progress import Progress
 from libshim.needs.import_evidence import ImportedPackage
 from libshim.needs.import_record import FailedImport, FixInEffect, ImportCache, ImportRecord
+from libshim.repair.findings import list_unobtainable_guesses
 from libshim.repair.importer import (
     LONG_TIMEOUT_SECONDS,
     TIMEOUT_SECONDS,
@@ -19,7 +21,8 @@ from libshim.repair.importer import (
 from libshim.repair.outcome import Outcome
 from libshim.repair.target_state import TargetState
 from libshim.repair.watch.findings import has_error_about
-from libshim.shims.installed import describe_fix_in_effect
+from libshim.shims.installed import Shim, describe_fix_in_effect
+from libshim.shims.placement import find_active_placement
 
 _NO_DISPLAY = re.compile(r"\bdisplay\b|X (server|connection)", re.IGNORECASE)
 
@@ -57,6 +60,22 @@ def save_records(
         if not failure or failure.blamed:
             cache.put(imported.package, record, fix)
     cache.save()
+
+
+def remember_unobtainable_guesses(plan: Plan, target_state: TargetState) -> None:
+    """Note in each package's record what no index had for it, so that no later fix asks again."""
+    host = target_state.request.host
+    cache = ImportCache(target_state.loader, host)
+    fix = describe_fix_in_effect(Shim.load(find_active_placement(target_state.target, host)))
+    for name in target_state.scan.imported.keys() & target_state.answers.keys():
+        package = target_state.scan.imported[name].package
+        earlier = target_state.scan.imported[name].record
+        names = list_unobtainable_guesses(name, target_state, plan)
+        names += earlier.unobtainable if earlier else ()
+        record = cache.get(package, fix) if names else None
+        if record and set(names) != set(record.unobtainable):
+            cache.put(package, replace(record, unobtainable=tuple(dict.fromkeys(names))), fix)
+            cache.save()
 
 
 def import_failure_findings(

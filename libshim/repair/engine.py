@@ -31,7 +31,11 @@ from typing import TYPE_CHECKING
 
 from libshim.diagnosis.python_version import is_empty_after_python_change, python_version_findings
 from libshim.model.plan import Plan
-from libshim.repair.asking import ask_packages, import_failure_findings
+from libshim.repair.asking import (
+    ask_packages,
+    import_failure_findings,
+    remember_unobtainable_guesses,
+)
 from libshim.repair.changes import describe_proposal, describe_result
 from libshim.repair.checks.imports import ImportCheck
 from libshim.repair.checks.loading import check_libraries_load
@@ -110,10 +114,11 @@ class _Repair:
 
     def run(self) -> Outcome:
         """Run the loop, and return the report on the plan that passed."""
-        plan_until_accepted(self._state, self._try_plan)
+        plan = plan_until_accepted(self._state, self._try_plan)
         assert self._outcome
         if self._command:  # So far, only the command has had the fix.
             return self._command.keep_fix(self._outcome)
+        remember_unobtainable_guesses(plan, self._state.target_state)
         return self._add_import_results(self._outcome)
 
     def _add_import_results(self, outcome: Outcome) -> Outcome:

@@ -81,7 +81,9 @@ def _diagnose_consumer(
         finding = cpu_only_finding(consumer, target, target_state.request.host)
         return ConsumerDiagnosis(consumer, {}, {}, (finding,), None)
 
-    answers = target_state.answers[consumer.name]
+    answers = dict(target_state.answers[consumer.name])
+    for name in list_unobtainable_guesses(consumer.name, target_state, plan):
+        answers[name] = replace(answers[name], need=replace(answers[name].need, is_offered=False))
     hints = _make_hint_builder(consumer, target_state, plan, setbacks)
     causes = diagnose_unmet_needs(answers, hints)
     findings = list(consumer.notes)
@@ -100,6 +102,19 @@ def _diagnose_consumer(
             shown[name] = answer
     driver_note = target_state.driver.describe_cuda_support(cuda_version)
     return ConsumerDiagnosis(consumer, shown, causes, tuple(findings), driver_note)
+
+
+def list_unobtainable_guesses(consumer: str, target_state: TargetState, plan: Plan) -> list[str]:
+    """Return the libraries that a consumer's code names, and that no index has.
+
+    Such a name is most likely another system's, or an alternative's, so it counts as an extra.
+    """
+    consumer_plan = plan.find_consumer_plan(consumer)
+    names = []
+    for name, answer in target_state.answers[consumer].items():
+        if consumer_plan and answer.need.is_guess and consumer_plan.is_in_no_index(name):
+            names.append(name)
+    return names
 
 
 def _make_hint_builder(

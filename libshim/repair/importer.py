@@ -2,9 +2,11 @@
 
 import os
 import tempfile
+import threading
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 from libshim.binaries.inspector import Inspector
@@ -70,11 +72,16 @@ class Importer:
 
     def import_all(self, jobs: Sequence[ImportJob]) -> dict[str, ImportRecord]:
         """Import each package in a process of its own, a few at a time, and return the records."""
-        with ThreadPoolExecutor(min(_MAX_WORKERS, os.cpu_count() or 1)) as executor:
-            records = executor.map(self._import, jobs)
+        stop = threading.Event()
+        executor = ThreadPoolExecutor(min(_MAX_WORKERS, os.cpu_count() or 1))
+        try:
+            records = executor.map(partial(self._import, stop=stop), jobs)
             return {job.name: record for job, record in zip(jobs, records, strict=True)}
+        finally:  # After Ctrl-C, the children would run on in sessions of their own.
+            stop.set()
+            executor.shutdown(cancel_futures=True)
 
-    def _import(self, job: ImportJob) -> ImportRecord:
+    def _import(self, job: ImportJob, stop: threading.Event) -> ImportRecord:
         """Import one package, and return how that went."""
         target = self.target_state.target
         host = self.target_state.request.host
@@ -84,7 +91,9 @@ class Importer:
         with tempfile.TemporaryDirectory(prefix="libshim-", ignore_cleanup_errors=True) as scratch:
             watch = set_up_watch(Path(scratch), child_variables(host), loader, host)
             steps = job.list_steps()
-            result = try_import(steps, target.interpreter, watch.variables, job.timeout, self._hook)
+            result = try_import(
+                steps, target.interpreter, watch.variables, job.timeout, self._hook, stop
+            )
             misses = [_with_owner(miss, job.name) for miss in read_misses(watch.log, loader)]
 
         failures = [_blame_failure(failure, misses) for failure in result.failures]

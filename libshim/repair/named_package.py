@@ -1,9 +1,13 @@
 """Tells a package's name from a path, in `check NAME` and `fix NAME`."""
 
+import difflib
 import os
 import re
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from pathlib import Path
 
+from libshim.host.folders import list_names
 from libshim.knowledge import Knowledge
 from libshim.model.errors import InputError
 from libshim.model.formatting import format_name_list
@@ -30,13 +34,32 @@ def resolve_package_argument(request: Request) -> Request:
         return request  # There is no default target, so the error is to be about the path.
 
     target = for_default.locate()
-    if module := find_module(name, target, request.knowledge):
+    packages = find_package_locations(target, request.knowledge)
+    module = find_module(name, target, request.knowledge)
+    if module:
+        _require_submodule(module, packages)
         return replace(for_default, module=module)
+
     hint = "name an environment, a program, or a package as `import` or pip knows it."
     if find_environments_named(name, request.host):
         hint = f"for the conda environment, write `-n {name}`."
-    cause = f"No such file or directory, and `{target.path}` has no package of that name"
-    raise InputError("bad-target", f"cannot read `{path}`", cause=cause, hint=hint)
+    elif similar := difflib.get_close_matches(name, packages):
+        hint = f"if you meant a package, name {format_name_list(similar[:1])}."
+    message = f"`{name}` is no path, and `{target.path}` has no package of that name"
+    raise InputError("bad-target", message, cause=f"`{path}`: No such file or directory", hint=hint)
+
+
+def _require_submodule(module: str, packages: Mapping[str, Sequence[Path]]) -> None:
+    """Raise `InputError` unless a dotted name leads to a file or a folder in its package."""
+    package, *parts = module.split(".")
+    if not parts:
+        return
+    for location in packages[package]:
+        entries = list_names(location.joinpath(*parts[:-1]))
+        if any(entry.partition(".")[0] == parts[-1] for entry in entries):
+            return
+    message = f"`{package}` has no file for a module `{module}`"
+    raise InputError("bad-target", message, hint=f"check its spelling, or name all of `{package}`.")
 
 
 def find_module(name: str, target: Target, knowledge: Knowledge) -> str | None:

@@ -56,7 +56,8 @@ def find_exportable_general_links(
     links = {}
     owners = {}
     claims: list[_Claim] = []
-    for consumer_plan in plan.consumer_plans:
+    # By name, since the order of planning may differ at the next fix, which is to change nothing.
+    for consumer_plan in sorted(plan.consumer_plans, key=lambda each: each.consumer):
         for link in consumer_plan.links.values():
             if loader.knowledge.family_of(link.name).kind == "general":
                 links[link.name] = link

@@ -1,5 +1,10 @@
 """`fix` imports packages to learn what they lack, and believes them over what reading predicts."""
 
+import os
+import subprocess
+import sys
+import time
+
 import pytest
 
 from libshim.repair import asking
@@ -303,3 +308,37 @@ def test_another_pythons_modules_in_a_wheel_are_passed_over(world):
     extension(world, "deploy_libs/_sqlite3")
     report = world.fix()
     assert (report.findings, report.not_covered) == ((), ())
+
+
+def test_a_name_that_no_index_has_becomes_an_extra_and_is_not_sought_again(world, tmp_path):
+    source = "from ctypes import CDLL\ndef a(): CDLL('libsnd.so.9')\ndef b(): CDLL('libwin.so.9')"
+    install(world, "audio", {"audio.py": source})
+    with serve(tmp_path / "server") as server:
+        server.add_conda("snd", "1", {f"lib/{SND}": toy(SND).read_bytes()})
+        world.variables = server.variables
+        reports = [world.fix(offline=False)]
+    reports += [world.fix(offline=False), world.check()]  # The server is gone.
+    for report in reports:
+        assert ["may do without `libwin.so.9`" in f.message for f in report.findings] == [True]
+
+
+def test_an_import_that_stops_before_its_library_keeps_it_and_names_the_real_cause(world):
+    install(world, "audio", {"audio.py": "import ctypes\ninput()\nctypes.CDLL('libsnd.so.9')"})
+    put(world.home / "old", SND)
+    report = world.fix()
+    assert (len(report.links), ["EOFError" in f.message for f in report.findings]) == (1, [True])
+
+
+@pytest.mark.slow
+def test_a_signal_ends_the_imports_at_once(world):
+    note = world.home / "pid"
+    source = f"import ctypes, os, time; os.symlink(str(os.getpid()), {str(note)!r}); time.sleep(99)"
+    install(world, "slow", {"slow.py": source + "; ctypes.CDLL(time)"})
+    command = [sys.executable, "-m", "libshim", "fix", "--offline", world.env]
+    with subprocess.Popen(command, env={"HOME": str(world.home)}) as process:
+        while not note.is_symlink():
+            assert process.poll() is None
+            time.sleep(0.05)
+        process.terminate()
+        assert process.wait(10) == 143
+    assert not os.path.exists(f"/proc/{os.readlink(note)}")

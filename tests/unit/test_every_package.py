@@ -157,7 +157,7 @@ def test_the_report_names_the_environment_and_its_limits_and_why_knows_a_sound_p
     install(world, "packer", {"packer.py": "import ctypes; ctypes.CDLL('libz.so.1')"})
     lines = world.cli("check", world.env).stdout.splitlines()
     assert lines[0] == f"Nothing that is required is missing from 1 package in {world.env}."
-    assert lines[1] == "Only a run can judge `packer`. `libshim fix` imports them."
+    assert lines[1] == "Only a run can judge `packer`. `libshim fix` imports it."
     assert "`libz.so.1` is required for packer 1.0" in world.cli("why", "z", world.env).stdout
 
 

@@ -76,5 +76,6 @@ def test_a_name_that_is_neither_a_path_nor_a_package_is_refused(world):
     install(world, "audio", {"audio/__init__.py": ""})
     done = world.cli("fix", "vidoe", VIRTUAL_ENV=world.env)
     assert (done.returncode, "has no package of that name" in done.stderr) == (2, True)
+    assert "name `audio`" in world.cli("check", "audoi", VIRTUAL_ENV=world.env).stderr
     status, report = run(world, "fix", "audio.absent")
-    assert (status, "audio.absent" in report["findings"][0]["message"]) == (1, True)
+    assert (status, "audio.absent" in report["error"]["message"]) == (2, True)

@@ -114,7 +114,8 @@ def _healthy_packages_lines(outcome: Outcome, only_optional_count: int) -> Itera
     packages = f"{count:,} {noun} in {outcome.target.path}"
     module_count = sum(len(package.modules) for package in outcome.healthy_packages)
     if module_count:
-        packages += f", with {module_count:,} modules compiled"
+        modules = "module" if module_count == 1 else "modules"
+        packages += f", with {module_count:,} {modules} compiled"
     yield f"Nothing that is required is missing from {packages}."
 
 
@@ -125,7 +126,8 @@ def _not_covered_lines(outcome: Outcome) -> Iterator[str]:
         yield f"Not covered: {join_with_and(names)}."
     elif names and outcome.target.interpreter:
         listed = format_name_list(names, most=len(names))
-        yield f"Only a run can judge {listed}. `libshim fix` imports them."
+        pronoun = "it" if len(names) == 1 else "them"
+        yield f"Only a run can judge {listed}. `libshim fix` imports {pronoun}."
     elif names:
         listed = format_name_list(names)
         yield f"Only a run shows what else {listed} opens. `libshim check -- COMMAND` watches one."

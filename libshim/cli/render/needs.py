@@ -8,6 +8,7 @@ from libshim.cli.render.findings import is_cured_by_fix, target_wide_findings
 from libshim.loader.need_result import NeedResult
 from libshim.model.findings import Finding
 from libshim.model.names import library_major_version
+from libshim.model.need import Consumer
 from libshim.model.versions import format_version
 from libshim.providers.folder import collection_root
 from libshim.repair.outcome import ConsumerDiagnosis, Outcome
@@ -29,9 +30,12 @@ def headline(diagnosis: ConsumerDiagnosis, outcome: Outcome) -> str:
         return f"{subject} {cannot}: {_count_failing(failing, len(required))}."
 
     findings = [*diagnosis.findings, *target_wide_findings(outcome)]
-    errors = [finding for finding in findings if _is_error_of(finding, consumer.name)]
+    errors = [finding for finding in findings if _is_error_of(finding, consumer)]
     if not errors and lacks_an_offered_library(diagnosis):
-        return f"{subject} has parts that cannot load."
+        lacked = [diagnosis.answers[name].need for name in diagnosis.causes]
+        if any(need.is_offered and not need.is_guess for need in lacked):
+            return f"{subject} has parts that cannot load."
+        return f"{subject} may open libraries that are missing."
     if not errors:
         return f"{subject} finds all the libraries that it needs."
     if all(map(is_cured_by_fix, errors)):
@@ -43,10 +47,11 @@ def lacks_an_offered_library(diagnosis: ConsumerDiagnosis) -> bool:
     return any(diagnosis.answers[name].need.is_offered for name in diagnosis.causes)
 
 
-def _is_error_of(finding: Finding, consumer: str) -> bool:
-    """Say whether a finding is an error, and not the failed import of another package."""
-    is_anothers = finding.code == "verify-failed" and finding.names not in ((), (consumer,))
-    return finding.severity == "error" and not is_anothers
+def _is_error_of(finding: Finding, consumer: Consumer) -> bool:
+    """Say whether a finding is an error, and not another package's or a whole command's failure."""
+    is_anothers = finding.code == "verify-failed" and finding.names not in ((), (consumer.name,))
+    is_commands = finding.code in ("command-failed", "interrupted") and bool(consumer.modules)
+    return finding.severity == "error" and not (is_anothers or is_commands)
 
 
 def needs_table(diagnosis: ConsumerDiagnosis) -> list[str]:

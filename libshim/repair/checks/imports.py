@@ -100,6 +100,9 @@ class ImportCheck:
         consumers = index_consumers(target_state)
         jobs = []
         for name in dict.fromkeys(names):
+            earlier = imported[name].main_failure if name in imported else None
+            if earlier and earlier.timed_out:
+                continue
             import_plan = imported[name].plan if name in imported else ImportPlan()
             jobs.append(ImportJob(name, import_plan, consumers.get(name)))
         return jobs
@@ -127,6 +130,10 @@ class ImportCheck:
         failure = record.find_failure(step.name for step in job.list_required_steps())
         if not failure or failure.lacks_python_module:
             return None
+        imported = self._state.target_state.scan.imported.get(job.name)
+        earlier = imported.main_failure if imported else None
+        if earlier and not earlier.misses and earlier.error == failure.error:
+            return None  # It stops where it did before, which is not at a library.
         is_another_packages = any(miss.owner != job.name for miss in failure.blamed)
         if is_another_packages or is_fault_of_machine(job.name, failure, self._state.target_state):
             return None

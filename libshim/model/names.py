@@ -28,7 +28,8 @@ def library_base_name(name: str) -> str:
 
 def spelling_preference(name: str) -> tuple[bool, Version]:
     """Return a key that is largest for a name with a soname's version, and then for the newest."""
-    return not name.endswith(".so"), parse_version(name.partition("-")[2])
+    version = re.search(r"-(\d[\d.]*)", name)
+    return not name.endswith(".so"), parse_version(version[1]) if version else ()
 
 
 def is_namesake(package: str, library: str) -> bool:

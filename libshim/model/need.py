@@ -99,6 +99,7 @@ def merge_needs(needs: Iterable[Need]) -> tuple[Need, ...]:
             origin=origin,
             required=earlier.required or need.required,
             is_offered=earlier.is_offered or need.is_offered,
+            alternatives=tuple(dict.fromkeys(earlier.alternatives + need.alternatives)),
             child_programs=tuple(dict.fromkeys(earlier.child_programs + need.child_programs)),
             is_for_all_children=earlier.is_for_all_children or need.is_for_all_children,
         )

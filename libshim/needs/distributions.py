@@ -69,6 +69,11 @@ class InstalledDistributions:
             return []
         return [Path(os.path.normpath(file)) for file in own.binaries if ".." in file.parts]
 
+    def is_required_by_another(self, location: Path) -> bool:
+        """Say whether a package is from a distribution that another installed one requires."""
+        own = self.find_distribution(location)
+        return any(own in self._find_requirements(other) for other in self._distributions)
+
     def _find_requirements(self, distribution: Distribution) -> list[Distribution]:
         """Return the installed distributions that this one requires directly."""
         installed = []

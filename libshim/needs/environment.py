@@ -132,6 +132,8 @@ class EnvironmentPackages:
 
     def _adapt_import_plan(self, name: str, plan: ImportPlan | None) -> ImportPlan | None:
         """Return what to import of a package, given the module that the user has named."""
+        if name != self.named_package and self._is_imported_by_its_framework(name):
+            return None
         if self._related_packages is None or not self._named_module:
             return plan
         if name == self.named_package:
@@ -139,6 +141,18 @@ class EnvironmentPackages:
             top_modules = dict.fromkeys((*plan.top_modules, self._named_module))
             return replace(plan, top_modules=tuple(top_modules))
         return plan if name in self._related_packages else None
+
+    def _is_imported_by_its_framework(self, name: str) -> bool:
+        """Say whether a package is named after a framework that requires it.
+
+        `tensorflow_io_gcs_filesystem` imports only from within TensorFlow.
+        """
+        for framework in self.frameworks.values():
+            if framework.distribution and name.startswith(framework.modules):
+                own = self._installed.find_distribution(self._locations[name][0])
+                if own in self._installed.list_with_dependencies(framework.distribution)[1:]:
+                    return True
+        return False
 
     @cached_property
     def _related_packages(self) -> set[str] | None:

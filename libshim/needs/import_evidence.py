@@ -17,6 +17,7 @@ from libshim.needs.packages import PythonPackage
 
 # `find_library` was given a whole file name, or another system's.
 _MISSPELT_NAME = re.compile(r"^liblib|\.(so|dll|dylib)\b.*\.so$")
+_MIN_PREFIX_LENGTH = 4  # Many names begin with `c` or `z` by chance.
 
 
 @dataclass(frozen=True)
@@ -79,15 +80,19 @@ class ImportedPackage:
         """Return, for each library, the names that the package tried and then went on without.
 
         It may well raise an error at the first call instead. What its source names is left out,
-        since reading knows which other library would do.
+        since reading knows which other library would do. So is a longer spelling of one that it
+        has loaded, such as `MagickWandHDRI`.
         """
         judged = {*self.plan.named_libraries, *knowledge.parts.other_systems_libraries}
-        judged.update(library_base_name(os.path.basename(file)) for file in record.loaded_files)
+        loaded = [library_base_name(os.path.basename(file)) for file in record.loaded_files]
+        judged.update(loaded)
+        prefixes = tuple(name for name in loaded if len(name) >= _MIN_PREFIX_LENGTH)
         groups: dict[str, list[MissedLibrary]] = {}
         for miss in record.tolerated:
             library = library_base_name(miss.name)
             is_own = miss.owner == self.package.name and not (miss.linked_by or miss.in_child)
-            if is_own and library not in judged and not _is_misspelt(miss):
+            is_settled = library in judged or library.startswith(prefixes)
+            if is_own and not (is_settled or _is_misspelt(miss)):
                 groups.setdefault(library, []).append(miss)
         return list(groups.values())
 

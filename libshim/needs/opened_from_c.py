@@ -50,7 +50,9 @@ def _iter_named_libraries(file: Path, loader: Loader) -> Iterator[DlopenCall]:
         return
     by_library: defaultdict[str, list[str]] = defaultdict(list)
     for name in _find_sonames(binary):
-        if loader.knowledge.family_of(name).kind == "general":
+        # A name with no version is mostly a plugin's, or a message's.
+        is_soname = not name.endswith(".so") or name in loader.knowledge.parts.vital_libraries
+        if is_soname and loader.knowledge.family_of(name).kind == "general":
             by_library[library_base_name(name)].append(name)
 
     parts = loader.knowledge.parts

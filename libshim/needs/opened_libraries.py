@@ -36,7 +36,8 @@ class OpenedLibraries:
     @cached_property
     def calls(self) -> list[DlopenCall]:
         """The calls in the source, and those in the binaries."""
-        if self.package.is_standard:
+        is_only_a_carrier = not (self.package.modules or self.source.loading_files)
+        if self.package.is_standard or is_only_a_carrier:
             return []
         return [*self.source.calls, *find_calls_from_c(self.package, self.loader)]
 

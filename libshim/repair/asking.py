@@ -8,6 +8,7 @@ from libshim.model.findings import Finding, Severity
 from libshim.model.formatting import format_name_list, quote_for_shell
 from libshim.model.plan import Plan
 from libshim.model.progress import Progress
+from libshim.needs.distributions import InstalledDistributions
 from libshim.needs.import_evidence import ImportedPackage
 from libshim.needs.import_record import FailedImport, FixInEffect, ImportCache, ImportRecord
 from libshim.repair.findings import list_unobtainable_guesses
@@ -119,16 +120,9 @@ def _list_jobs(target_state: TargetState) -> list[ImportJob]:
 def _import_failure_finding(
     failure: FailedImport, imported: ImportedPackage, target_state: TargetState
 ) -> Finding:
-    """Return the finding for an import that failed, and that no library of ours would cure.
-
-    It is only a warning if the machine is the cause, or if the package hardly uses native code.
-    """
+    """Return the finding for an import that failed, and that no library of ours would cure."""
     name = imported.package.name
-    is_native = bool(imported.plan.profile.wrappers or imported.package.libraries)
-    is_at_issue = (
-        is_native or name in target_state.answers or name == target_state.scan.named_package
-    )
-    severity: Severity = "error" if is_at_issue else "warning"
+    severity: Severity = "error" if _is_at_issue(failure, imported, target_state) else "warning"
     code = quote_for_shell(f"import {failure.step}")
     hint = f"run `python -c {code}` to see all of its error."
     if failure.timed_out and name != target_state.scan.named_package:
@@ -142,3 +136,20 @@ def _import_failure_finding(
         hint = "run it where there is a display, or the GPU's driver, as it asks."
     message = f"`import {failure.step}` still fails: {failure.error}."
     return Finding("verify-failed", severity, message, hint, (name,))
+
+
+def _is_at_issue(
+    failure: FailedImport, imported: ImportedPackage, target_state: TargetState
+) -> bool:
+    """Say whether a package's failed import is likely to stop the user's work with native code.
+
+    It is not if the package hardly uses any. Nor is it if only another package is meant to import
+    this one, perhaps after some preparation, and no library was missed.
+    """
+    package = imported.package
+    if package.name == target_state.scan.named_package or failure.misses:
+        return True
+    if InstalledDistributions(target_state.target).is_required_by_another(package.location):
+        return bool(re.search(r"\.so\b|\.dll\b|\bDLL\b|was killed", failure.error))
+    is_native = bool(imported.plan.profile.wrappers or package.libraries)
+    return is_native or package.name in target_state.answers

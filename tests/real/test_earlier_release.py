@@ -336,6 +336,7 @@ def test_every_json_field_and_exit_status_is_kept(latest, new, machine):
     before, after = machine(node="old"), machine(node="new")
     for world in (before, after):
         world.variables["VIRTUAL_ENV"] = world.env
+        (world.site / "packer.py").write_text("import ctypes; ctypes.CDLL('libz.so.1')")
     for arguments, status, example in steps:
         released = fields(latest(before, *arguments, status=status))
         assert example in released

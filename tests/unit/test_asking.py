@@ -342,3 +342,23 @@ def test_a_signal_ends_the_imports_at_once(world):
         process.terminate()
         assert process.wait(10) == 143
     assert not os.path.exists(f"/proc/{os.readlink(note)}")
+
+
+def test_the_spellings_that_are_tried_before_the_one_that_loads_are_not_needs(world):
+    source = """if True:
+        import ctypes, ctypes.util
+        names = ['wand' + suffix for suffix in ('', 'HDRI', '-Q16', '-7', '-6')]
+        found = next(filter(None, map(ctypes.util.find_library, names)), None)
+        if not found: raise ImportError('Wand shared library not found')
+    """
+    install(world, "magick", {"magick.py": source})
+    put(world.home / "old", "libwand-6.so.9")
+    assert (world.fix().findings, imports(world, "magick")) == ((), True)
+    assert world.check().findings == ()
+
+
+@pytest.mark.parametrize(("requires", "severity"), [(["plugin"], "warning"), ([], "error")])
+def test_a_dependency_that_does_not_import_by_itself_is_only_a_warning(world, requires, severity):
+    install(world, "plugin", {"plugin.py": "import ctypes\nhost.register(ctypes.CDLL(host.path))"})
+    toy_packages.distribution(world, "host", "1.0", requires=requires)
+    assert [finding.severity for finding in world.fix().findings] == [severity]

@@ -315,7 +315,7 @@ def test_an_old_configuration(old, new, machine, server):
 def fields(value, path=""):
     """The path to every key of a JSON document, such as `.needs[].name`."""
     if isinstance(value, list):
-        return {field for item in value for field in fields(item, f"{path}[]")}
+        return {path}.union(*(fields(item, f"{path}[]") for item in value))
     if isinstance(value, dict):
         return {path}.union(*(fields(item, f"{path}.{key}") for key, item in value.items()))
     return {path}
@@ -340,6 +340,8 @@ def test_every_json_field_and_exit_status_is_kept(latest, new, machine):
     for arguments, status, example in steps:
         released = fields(latest(before, *arguments, status=status))
         assert example in released
+        if arguments[0] != "check":
+            released.discard(".not_covered[]")  # The list is empty once `fix` has run the imports.
         assert released - fields(new(after, *arguments, status=status)) == set(), arguments
 
 

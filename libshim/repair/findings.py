@@ -107,12 +107,15 @@ def _diagnose_consumer(
 def list_unobtainable_guesses(consumer: str, target_state: TargetState, plan: Plan) -> list[str]:
     """Return the libraries that a consumer's code names, and that no index has.
 
-    Such a name is most likely another system's, or an alternative's, so it counts as an extra.
+    Such a name is most likely another system's, or an alternative's, so it counts as an extra. One
+    that the manifests call vital is left out, so that the report goes on saying that it is missing.
     """
     consumer_plan = plan.find_consumer_plan(consumer)
+    vital = set(target_state.loader.knowledge.parts.vital_libraries)
     names = []
     for name, answer in target_state.answers[consumer].items():
-        if consumer_plan and answer.need.is_guess and consumer_plan.is_in_no_index(name):
+        is_doubtful = answer.need.is_guess and vital.isdisjoint(answer.need.names)
+        if consumer_plan and is_doubtful and consumer_plan.is_in_no_index(name):
             names.append(name)
     return names
 

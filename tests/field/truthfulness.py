@@ -7,8 +7,9 @@ LIBRARY_FILE = re.compile(r"\blib[\w+.-]+?\.so\b")
 SEARCHED_FOR = re.compile(r"find library=(\S+)")
 FOUND = re.compile(r"file=(\S+) \[\d+\];\s+generating link map")
 # A warning or an error with the indented lines under it, or a table's row for an unmet need.
+# A row that calls a library optional gives no warning.
 COMPLAINT = re.compile(
-    r"^(?:warning|error)\b.*(?:\n[ \t]+\S.*)*|^  (?:missing|unusable|optional) .*",
+    r"^(?:warning|error)\b.*(?:\n[ \t]+\S.*)*|^  (?:missing|unusable) .*",
     re.MULTILINE | re.IGNORECASE,
 )
 

@@ -6,7 +6,9 @@ import sys
 import time
 
 import pytest
+from msgspec.structs import replace
 
+from libshim.knowledge import Knowledge
 from libshim.repair import asking
 from tests.support import toy_packages
 from tests.support.audio import ANSWERS, SND, extension, imports, install
@@ -320,6 +322,21 @@ def test_a_name_that_no_index_has_becomes_an_extra_and_is_not_sought_again(world
     reports += [world.fix(offline=False), world.check()]  # The server is gone.
     for report in reports:
         assert ["may do without `libwin.so.9`" in f.message for f in report.findings] == [True]
+
+
+@pytest.mark.slow
+def test_a_vital_library_that_no_index_has_is_still_called_missing(world, tmp_path):
+    world.knowledge = Knowledge()
+    world.knowledge.parts = replace(world.knowledge.parts, vital_libraries=("libwords.so",))
+    source = 'void *dlopen(const char *, int); void start(void) { dlopen("libwords.so", 2); }'
+    put(world.site / "runtime", "_native.abi3.so", source=source)
+    with serve(tmp_path / "server") as server:
+        world.variables = server.variables
+        fixed = world.fix(offline=False)
+    for report in (fixed, world.check()):
+        [finding] = report.findings
+        assert finding.names == ("libwords.so",)
+        assert "may do without" not in finding.message
 
 
 def test_an_import_that_stops_before_its_library_keeps_it_and_names_the_real_cause(world):

@@ -180,6 +180,7 @@ def test_a_fix_that_is_undone_is_not_remembered_as_working(world):
     assert (world.fix().changed, imports(world, "audio")) == (True, True)
 
 
+@pytest.mark.slow
 def test_an_import_that_hangs_is_an_error_and_holds_up_no_other(world, monkeypatch):
     monkeypatch.setattr(asking, "TIMEOUT_SECONDS", 2)
     install(world, "slow", {"slow.py": "import ctypes, time; time.sleep(99); ctypes.CDLL(time)"})

@@ -138,6 +138,7 @@ def test_what_the_exporter_finds_unlinked_travels_too(node, world):
     assert node.has_gpu()
 
 
+@pytest.mark.slow
 def test_aliases_extra_needs_and_copies_travel(tmp_path):
     here, there = (World(tmp_path / name).install_tensorflow("2.4.0") for name in "ab")
     folder = cudnn(toolkit(here.home / "cuda", "11.8"), "8.6.0")
@@ -259,6 +260,7 @@ def test_a_failed_write_keeps_the_earlier_bundle(source, bundle, tmp_path):
     assert snapshot(tmp_path) == before
 
 
+@pytest.mark.slow
 def test_a_programs_libraries_travel_by_the_command_line(world, node):
     library = put(world.home / "lib", "libhelper.so.1")
     program = toys.compile_c(

@@ -57,6 +57,7 @@ def test_each_package_of_one_distribution_has_its_own_verdict(world):
     ]
 
 
+@pytest.mark.slow
 def test_a_dry_run_tells_links_that_are_there_from_new_ones(active):
     def heading(*flags):
         return active.cli("fix", "--offline", "--dry-run", *flags).stdout.splitlines()[0]
@@ -67,6 +68,7 @@ def test_a_dry_run_tells_links_that_are_there_from_new_ones(active):
     assert heading("--search", cudnn(active.directory / "other", "7.6.5")) == "To link:"
 
 
+@pytest.mark.slow
 def test_a_download_can_be_carried_in_as_the_dry_run_says(world, tmp_path):
     install(world, "audio", {"audio.py": "import ctypes; ctypes.CDLL('libsnd.so.9')"})
     with serve(tmp_path / "server") as server:
@@ -156,6 +158,7 @@ def test_bad_input_exits_2_with_one_message_and_json(active, arguments, words):
 
 
 @pytest.mark.parametrize(("reply", "status"), [(b"\n", 0), (b"n\n", 1)])
+@pytest.mark.slow
 def test_a_terminal_is_asked_before_a_download(active, reply, status):
     (active.cudnn / "libcudnn.so.7.6.5").unlink()
     with serve(active.directory / "index") as index:
@@ -268,6 +271,7 @@ def test_an_interrupt_exits_130_and_says_so(tmp_path):
     assert (process.returncode, document["error"]["code"]) == (130, "interrupted")
 
 
+@pytest.mark.slow
 def test_export_and_prune_as_json(active):
     files = {"lib/libcudnn.so.7.6.5": toy("libcudnn.so.7")}
     archive = archives.conda_package(active.directory, "cudnn", "7.6.5", files)

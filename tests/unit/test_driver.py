@@ -164,6 +164,7 @@ def test_a_failing_call_is_named(installed, fault, words):
     assert words in finding.message
 
 
+@pytest.mark.slow
 def test_a_hang_is_cut_short(installed):
     start = time.monotonic()
     finding = installed.finding(FAKE_CUDA_INIT="hang", timeout=1.5)

@@ -345,6 +345,7 @@ def test_a_flood_of_errors_hides_no_gpu_library():
 
 
 @pytest.mark.parametrize("unit", [b"step 7 loss 0.25\n", b"step 7 loss 0.25 ", b" ", b"\xff"])
+@pytest.mark.slow
 def test_memory_does_not_grow_with_the_log(unit):
     def peak(blocks):
         log = io.BytesIO(

@@ -135,6 +135,7 @@ def test_cudnn_finds_the_driver_under_its_bare_name(world):
 
 
 @pytest.mark.parametrize("mode", ["hardlink", "copy"])
+@pytest.mark.slow
 def test_hard_links_and_copies_outlive_their_originals(university, mode):
     original = university.cudnn / "libcudnn.so.7.6.5"
     original.chmod(0o640)

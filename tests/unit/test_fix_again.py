@@ -21,6 +21,7 @@ def cudnn_folder(world, **variables):
     return world.loaded(**variables)["libcudnn.so.8"].parent
 
 
+@pytest.mark.slow
 def test_the_latest_search_wins_and_repeating_it_changes_nothing(world):
     first, second = (cudnn(world.directory / name, "8.6.0") for name in "ab")
     for folder in (first, second, first):

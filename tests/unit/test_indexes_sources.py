@@ -348,6 +348,7 @@ def test_ctrl_c_does_not_wait_for_a_stalled_index(server, tmp_path):
     assert child.communicate(timeout=15)[1].endswith(b"KeyboardInterrupt\n")
 
 
+@pytest.mark.slow
 def test_retry_after_is_obeyed(ask, server):
     faults = [(429, {"Retry-After": "1"}, b"")]
     server.fault = lambda path: faults.pop() if faults else None

@@ -87,6 +87,7 @@ def test_a_fix_that_has_lost_its_hook_is_cured(world):
 
 @pytest.mark.parametrize("suffix", ["", "t"])
 @pytest.mark.parametrize("has_ledger", [True, False])
+@pytest.mark.slow
 def test_the_hook_of_another_python_stays_until_undo(world, suffix, has_ledger):
     """With the suffix, the other Python is the free-threaded build of the same version."""
     fixed_gadget(world, world.home / "cogs")

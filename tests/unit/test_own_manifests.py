@@ -24,6 +24,7 @@ def knowing(*folders):
     return Knowledge(custom_folders=lambda: folders)
 
 
+@pytest.mark.slow
 def test_the_guides_example_is_all_that_an_in_house_package_needs(world):
     code = "import ctypes; ctypes.CDLL('lib' + 'solver'.lower() + '.so.%d' % len('ab'))"
     toy_packages.write(world.site, {"acme/__init__.py": code})

@@ -30,6 +30,7 @@ def with_tensorflow(world):
 
 
 @pytest.mark.parametrize("fault", [REFUSES, CRASHES])
+@pytest.mark.slow
 def test_a_library_that_fails_the_import_changes_nothing_or_gives_way(world, fault):
     extension(world, "audio")
     bad, before = put(world.home / "a", SND, **fault), snapshot(world.env)
@@ -92,6 +93,7 @@ def test_a_download_that_needs_consent_holds_up_only_its_own_package(world, chan
     assert (world.has_gpu(), imports(world, "audio")) == (True, False)
 
 
+@pytest.mark.slow
 def test_a_download_that_fails_holds_up_only_its_own_package(world, channel, tmp_path):
     for name in ("snd", "img"):
         opener(world, f"uses_{name}", soname := f"lib{name}.so.9")
@@ -138,6 +140,7 @@ if not (extra(), attempt())[1]: raise ImportError(reasons)
     assert [need.name for need in world.check().needs if need.required] == [SND]
 
 
+@pytest.mark.slow
 def test_verify_imports_any_package(world):
     def stages(*flags):
         report = json.loads(world.cli("verify", world.env, "--json", *flags).stdout)
@@ -154,6 +157,7 @@ def test_verify_imports_any_package(world):
     assert world.cli("verify", world.env, "--package", "").returncode == 2
 
 
+@pytest.mark.slow
 def test_verify_ends_with_the_one_hint_that_check_gives(world):
     extension(world, "audio")
     put(world.home / "lib", SND, **ANSWERS)

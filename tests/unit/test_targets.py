@@ -83,6 +83,7 @@ def test_libraries_that_are_linked_directly_are_needs(world):
 
 
 @pytest.mark.parametrize("name", [".venv", "venv"])
+@pytest.mark.slow
 def test_a_target_is_a_folder_a_python_a_project_or_the_active_one(tmp_path, name):
     world = World(tmp_path, name=f"project/{name}").install_tensorflow("2.2.0")
     inside = (world.env / "lib", world.site, world.site / "tensorflow")
@@ -110,6 +111,7 @@ def test_a_conda_environment_is_found_by_name(tmp_path, folder, file, text):
     assert world.check(target=None, conda_name="tf").target == str(world.env)
 
 
+@pytest.mark.slow
 def test_packages_in_the_users_site_count_only_where_python_sees_them(world):
     world.install_tensorflow("2.2.0")
     user_site = world.home / ".local/lib" / world.site.parent.name / "site-packages"
@@ -170,6 +172,7 @@ def test_macos_is_refused(world):
     assert refusal.value.code == "unsupported-platform"
 
 
+@pytest.mark.slow
 def test_an_activated_environment_is_the_target_even_if_it_is_libshims_own(world):
     world.variables = {"VIRTUAL_ENV": sys.prefix}
     assert world.check(target=None).target == os.path.realpath(sys.prefix)

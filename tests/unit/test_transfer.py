@@ -108,6 +108,7 @@ def test_a_download_is_retried_as_often_as_pip_is_told_to(scene, tmp_path):
     scene.succeeds()
 
 
+@pytest.mark.slow
 def test_retry_after_is_obeyed(scene):
     scene.fail(Status(429, {"Retry-After": "1"}))
     scene.succeeds()

@@ -149,6 +149,7 @@ def test_a_silent_exit_is_no_success(verify):
     assert statuses(verify("matmul", "sys.exit(0)")) == "ok ok failed not-run not-run"
 
 
+@pytest.mark.slow
 def test_a_hang_ends_with_all_that_it_started(verify):
     body = "print(subprocess.Popen(['sleep', '60']).pid); time.sleep(60)"
     result = verify("matmul", body, timeout=2)

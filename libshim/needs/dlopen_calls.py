@@ -115,7 +115,7 @@ class FfiSource:
         searches = any(_callee_name(node) == "find_library" for node in (call, *inputs))
         is_strict = _callee_name(call) in _STRICT_LOADERS
         has_choices = any(isinstance(node, ast.IfExp | ast.BoolOp | ast.Dict) for node in inputs)
-        has_choices |= any(len(self._assignments.get(_id(node), ())) > 1 for node in inputs)
+        has_choices |= any(len(self._assignments.get(_name_of(node), ())) > 1 for node in inputs)
         is_plain = is_first and call in self._plain_calls and not (searches or has_choices)
         return DlopenCall(
             names=_sort_names(self._iter_library_names(call)),
@@ -197,18 +197,18 @@ class FfiSource:
         parameters = {}
         for node, _ in self._nodes:
             if isinstance(node, ast.Assign):
-                values[_id(node.targets[0])].append(node.value)
+                values[_name_of(node.targets[0])].append(node.value)
             elif isinstance(node, ast.AnnAssign) and node.value:
-                values[_id(node.target)].append(node.value)
+                values[_name_of(node.target)].append(node.value)
             elif isinstance(node, ast.For | ast.comprehension):
-                values[_id(node.target)].append(node.iter)
+                values[_name_of(node.target)].append(node.iter)
             elif isinstance(node, ast.FunctionDef):
                 names = [parameter.arg for parameter in node.args.args]
                 parameters[node.name] = [name for name in names if name not in ("self", "cls")]
         for node, _ in self._nodes:
             if isinstance(node, ast.Call):
                 for name, argument in zip(
-                    parameters.get(_id(node.func), ()), node.args, strict=False
+                    parameters.get(_name_of(node.func), ()), node.args, strict=False
                 ):
                     values[name].append(argument)
         values.pop("", None)
@@ -262,10 +262,10 @@ def _callee_name(node: ast.AST) -> str:
     """Return the name that a call uses, without leading underscores. Other nodes have none."""
     if not isinstance(node, ast.Call):
         return ""
-    return _id(node.func).lstrip("_")
+    return _name_of(node.func).lstrip("_")
 
 
-def _id(node: ast.AST) -> str:
+def _name_of(node: ast.AST) -> str:
     """Return the name of a node that is a variable or an attribute, or else nothing."""
     if isinstance(node, ast.Attribute):
         return node.attr

@@ -101,11 +101,10 @@ class EnvironmentPackages:
         inspection = self.inspections[name]
         consumer = self.lacking.get(name)
         only_extras = not any(need.is_wanted for need in needs)
-        if needs and only_extras and not is_wanted:  # They change nothing that reading has shown.
-            consumer = consumer or Consumer(name, inspection.package.location, (name,))
-        elif needs or is_wanted:
+        if is_wanted or not only_extras:  # Extras change nothing that reading has shown.
             required = [need.name for need in needs if need.required]
             consumer = inspection.build_consumer(required, always=is_wanted)
+        if needs or is_wanted:
             consumer = consumer or Consumer(name, inspection.package.location, (name,))
         if not consumer:
             return None

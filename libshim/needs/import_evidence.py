@@ -84,7 +84,7 @@ class ImportedPackage:
         has loaded, such as `MagickWandHDRI`.
         """
         judged = {*self.plan.named_libraries, *knowledge.parts.other_systems_libraries}
-        loaded = [library_base_name(os.path.basename(file)) for file in record.loaded_files]
+        loaded = record.list_loaded_libraries()
         judged.update(loaded)
         prefixes = tuple(name for name in loaded if len(name) >= _MIN_PREFIX_LENGTH)
         groups: dict[str, list[MissedLibrary]] = {}
@@ -205,4 +205,4 @@ class SuccessfulImport:
 
     @cached_property
     def _loaded_libraries(self) -> set[str]:
-        return {library_base_name(os.path.basename(file)) for file in self.record.loaded_files}
+        return self.record.list_loaded_libraries()

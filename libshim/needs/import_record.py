@@ -1,5 +1,6 @@
 """What importing each package has shown, remembered until the package or the machine changes."""
 
+import os
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cache
@@ -9,7 +10,7 @@ import msgspec
 
 from libshim.host import Host
 from libshim.loader.target_loader import Loader
-from libshim.model.names import is_within
+from libshim.model.names import is_within, library_base_name
 from libshim.needs.cache_file import CacheFile, digest_of, machine_fingerprint
 from libshim.needs.observed import MissedLibrary
 from libshim.needs.packages import PythonPackage, file_fingerprint
@@ -39,6 +40,10 @@ class ImportRecord:
     loaded_files: tuple[str, ...] = ()  # All the binaries that the process had in the end.
     tolerated: tuple[MissedLibrary, ...] = ()  # What the modules that imported did without.
     unobtainable: tuple[str, ...] = ()  # What its code names, and a fix has sought in vain.
+
+    def list_loaded_libraries(self) -> set[str]:
+        """Return the base names of the binaries that the process had."""
+        return {library_base_name(os.path.basename(file)) for file in self.loaded_files}
 
     def find_failure(self, steps: Iterable[str]) -> FailedImport | None:
         """Return the first failure of one of these steps, or of a package above one."""

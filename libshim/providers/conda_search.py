@@ -131,12 +131,14 @@ class CondaSearchProvider(Provider):
         downloads = []
         for name, each in files.items():
             if each is file or self.contents.list_libraries(each):
-                downloads += self._add_data_packages(self._make_download(name, each), each, channel)
+                downloads += self._with_data_packages(
+                    self._make_download(name, each), each, channel
+                )
         candidate = self._make_candidate(need, downloads[0])
         self._downloads_by_source[candidate.source] = downloads
         return candidate
 
-    def _add_data_packages(
+    def _with_data_packages(
         self, download: Download, file: IndexFile, channel: PackageIndex
     ) -> list[Download]:
         """Return a download, and then those of the packages that hold its libraries' data."""

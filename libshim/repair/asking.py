@@ -122,7 +122,7 @@ def _import_failure_finding(
 ) -> Finding:
     """Return the finding for an import that failed, and that no library of ours would cure."""
     name = imported.package.name
-    severity: Severity = "error" if _is_at_issue(failure, imported, target_state) else "warning"
+    severity: Severity = "error" if _may_stop_work(failure, imported, target_state) else "warning"
     code = quote_for_shell(f"import {failure.step}")
     hint = f"run `python -c {code}` to see all of its error."
     if failure.timed_out and name != target_state.scan.named_package:
@@ -138,7 +138,7 @@ def _import_failure_finding(
     return Finding("verify-failed", severity, message, hint, (name,))
 
 
-def _is_at_issue(
+def _may_stop_work(
     failure: FailedImport, imported: ImportedPackage, target_state: TargetState
 ) -> bool:
     """Say whether a package's failed import is likely to stop the user's work with native code.

@@ -33,12 +33,23 @@ def spelling_preference(name: str) -> tuple[bool, Version]:
 
 
 def is_namesake(package: str, library: str) -> bool:
-    """Say whether a package is named after a library, as `pyzbar` is after `libzbar.so.0`."""
-    word = re.sub(r"[\W_]", "", library_base_name(library))
-    own = re.sub(r"[\W_]", "", package.lower())
+    """Say whether a package has a library's name, or part of it: `wand` and `libMagickWand.so`."""
+    word = _letters_and_digits(library_base_name(library))
+    own = _letters_and_digits(package)
+    is_part = len(own) > _MIN_NAMESAKE_LENGTH and own in word and not word.startswith("python")
+    return is_part or has_name_of_library(package, library)
+
+
+def has_name_of_library(package: str, library: str) -> bool:
+    """Say whether a package's name holds all of a library's, as `pyzbar` does `libzbar.so.0`."""
+    word = _letters_and_digits(library_base_name(library))
     if len(word) < _MIN_NAMESAKE_LENGTH or word.startswith("python"):
         return False
-    return word in own or (len(own) > _MIN_NAMESAKE_LENGTH and own in word)
+    return word in _letters_and_digits(package)
+
+
+def _letters_and_digits(name: str) -> str:
+    return re.sub(r"[\W_]", "", name.lower())
 
 
 def library_filename(word: str, system: System) -> str:

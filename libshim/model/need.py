@@ -45,6 +45,7 @@ class Need:
     minimum: Version = ()  # Of the file's own version.
     scope: SearchScope = SearchScope.ANYWHERE
     is_offered: bool = False  # It is not required, but ordinary work may stop without it.
+    is_vital: bool = False  # It is no guess: the manifests say so, or the package has its name.
     serves: str = ""  # What it is for, if it is not required: "database drivers".
     module: str = ""  # The Python module that opens it, if that is known.
 
@@ -72,7 +73,7 @@ class Need:
     @property
     def is_guess(self) -> bool:
         """Whether it is offered only because some code names it, or has looked for it."""
-        return self.is_offered and not self.required and self.origin != "linked"
+        return self.is_offered and not (self.required or self.is_vital or self.origin == "linked")
 
     @property
     def is_library_data(self) -> bool:
@@ -99,6 +100,7 @@ def merge_needs(needs: Iterable[Need]) -> tuple[Need, ...]:
             origin=origin,
             required=earlier.required or need.required,
             is_offered=earlier.is_offered or need.is_offered,
+            is_vital=earlier.is_vital or need.is_vital,
             alternatives=tuple(dict.fromkeys(earlier.alternatives + need.alternatives)),
             child_programs=tuple(dict.fromkeys(earlier.child_programs + need.child_programs)),
             is_for_all_children=earlier.is_for_all_children or need.is_for_all_children,

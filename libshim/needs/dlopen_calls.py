@@ -47,8 +47,9 @@ class DlopenCall:
     uses_find_library: bool = False
     is_guarded: bool = False  # It is inside a `try` or a `with`.
     is_certain: bool = False  # Whenever its file is imported it runs, and raises if it fails.
-    # These two are for a call in a binary. For one in source, its package tells.
+    # The rest is for a call in a binary. For one in source, its package tells.
     is_essential: bool = False
+    is_vital: bool = False  # As for a `Need`.
     serves: str = ""
 
 

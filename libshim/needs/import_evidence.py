@@ -103,6 +103,7 @@ class ImportedPackage:
             need,
             required=False,
             is_offered=self.plan.profile.may_depend_on(module, need.names) and not feature,
+            is_vital=self.plan.profile.is_made_for(need.names),
             serves=feature or f"`{module}`",
             module=module,
         )

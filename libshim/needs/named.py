@@ -51,6 +51,7 @@ def add_named_needs(consumer: Consumer, named: Sequence[Need]) -> Consumer:
             alternatives=tuple(dict.fromkeys((*need.alternatives, *known.alternatives))),
             required=known.required or need.required,
             is_offered=known.is_offered or need.is_offered,
+            is_vital=known.is_vital or need.is_vital,
             serves=known.serves or need.serves,
             module=known.module or need.module,
         )

@@ -30,7 +30,12 @@ def find_calls_from_c(package: PythonPackage, loader: Loader) -> Iterator[Dlopen
         is_opener = compile_globs(row.files).match
         for opener in [file for file in files if is_opener(file.as_posix())][:1]:
             yield DlopenCall(
-                row.names, opener, uses_find_library=True, is_essential=True, serves=row.serves
+                row.names,
+                opener,
+                uses_find_library=True,
+                is_essential=True,
+                is_vital=True,
+                serves=row.serves,
             )
     for file in files:
         with suppress(BadBinary, OSError):
@@ -48,16 +53,16 @@ def _iter_named_libraries(file: Path, loader: Loader) -> Iterator[DlopenCall]:
         return
     if "dlopen" not in loader.inspector.undefined_symbols(binary):
         return
+    parts = loader.knowledge.parts
     by_library: defaultdict[str, list[str]] = defaultdict(list)
     for name in _find_sonames(binary):
         # A name with no version is mostly a plugin's, or a message's.
-        is_soname = not name.endswith(".so") or name in loader.knowledge.parts.vital_libraries
+        is_soname = not name.endswith(".so") or name in parts.vital_libraries
         if is_soname and loader.knowledge.family_of(name).kind == "general":
             by_library[library_base_name(name)].append(name)
 
-    parts = loader.knowledge.parts
-    is_for_windows = compile_globs(parts.window_libraries).match
-    window_libraries = [names for names in by_library.values() if is_for_windows(names[0])]
+    is_window_library = compile_globs(parts.window_libraries).match
+    window_libraries = [names for names in by_library.values() if is_window_library(names[0])]
     opens_windows = len(window_libraries) >= _MIN_WINDOW_LIBRARIES
     for names in by_library.values():
         is_vital = not set(names).isdisjoint(parts.vital_libraries)
@@ -66,6 +71,7 @@ def _iter_named_libraries(file: Path, loader: Loader) -> Iterator[DlopenCall]:
             file,
             uses_find_library=True,  # It may add a version of its own to a name that has none.
             is_essential=is_vital or (opens_windows and names in window_libraries),
+            is_vital=is_vital,
             serves=f"`{file.name}`",
         )
 

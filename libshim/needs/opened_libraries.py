@@ -102,6 +102,7 @@ class OpenedLibraries:
             alternatives=tuple(alternatives),
             uses_find_library=call.uses_find_library,
             is_offered=self.source.is_essential(call) and not feature,
+            is_vital=call.is_vital or self.source.profile.is_made_for(call.names),
             serves=call.serves or feature or f"`{module}`",
             module=module,
         )
@@ -131,6 +132,7 @@ def _merge_needs(needs: Sequence[Need]) -> list[Need]:
             first,
             alternatives=tuple(alternatives),
             is_offered=first.is_offered or need.is_offered or need.module in essential_modules,
+            is_vital=first.is_vital or need.is_vital,
             uses_find_library=first.uses_find_library or need.uses_find_library,
         )
     return [*required.values(), *others.values()]

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from libshim.model.names import is_namesake, is_within
+from libshim.model.names import has_name_of_library, is_namesake, is_within
 
 # A module in such a folder is one of several, or a feature that most users never turn on.
 _ADD_ON_FOLDERS = frozenset(
@@ -28,6 +28,10 @@ class PackageProfile:
             return True
         is_pure = any(is_within(module, top) for top in self.pure_modules)
         return is_pure and _ADD_ON_FOLDERS.isdisjoint(module.split("."))
+
+    def is_made_for(self, names: Iterable[str]) -> bool:
+        """Say whether this is the library that the package is there to call, by its whole name."""
+        return any(has_name_of_library(self.name, name) for name in names)
 
     def is_named_after(self, names: Iterable[str]) -> bool:
         return any(is_namesake(self.name, name) for name in names)

@@ -13,7 +13,7 @@ from libshim.model.pins import LockedPackage
 from libshim.model.plan import Candidate, Objection, Rank
 from libshim.net.conda import dependency_specs, matches_version_spec
 from libshim.net.conda_contents import CondaPackageContents, guess_package_names
-from libshim.net.distributions.catalogue import main_library
+from libshim.net.distributions.package_names import main_library
 from libshim.net.index_reader import IndexFailure
 from libshim.net.listing import IndexFile, PackageIndex
 from libshim.providers import Provider

@@ -18,6 +18,7 @@ from libshim.model.plan import Candidate, Objection, Rank
 from libshim.model.progress import NULL_PROGRESS, Progress
 from libshim.net.distributions.catalogue import Catalogue, DistroPackage
 from libshim.net.distributions.manager import PackageManager, PackageManagerFailed
+from libshim.net.distributions.package_names import guess_soname
 from libshim.providers import Provider
 from libshim.store import Store, StoreEntry
 
@@ -143,6 +144,7 @@ class DistroProvider(Provider):
         """Return the packages that have a library, best first.
 
         A package with no list of files is found by any name in the library's family, as GLib's is.
+        Failing that, one with a similar name is tried, unless the need itself is in doubt.
         """
         catalogue = self._catalogue
         own_stem = library_stem(need.name)
@@ -157,7 +159,9 @@ class DistroProvider(Provider):
                 records = [record for record in records if not record.libraries]
             if records:
                 return records
-        return []
+        if need.is_guess or not need.is_wanted:
+            return []
+        return catalogue.guess_packages_containing(need.name)
 
     def _default_soname(self, name: str) -> str | None:
         """Return the soname of the distribution's usual version of a library."""
@@ -251,7 +255,7 @@ class DistroProvider(Provider):
         data = self.loader.knowledge.data
         libraries = (*record.libraries, *record.private_libraries)
         if not libraries:
-            libraries = self._catalogue.guess_sonames(record)
+            libraries = (guess_soname(record.name),)
         companions = []
         if any(row.in_dependency for row in data.rows_for(*libraries)):
             companions = self._with_uninstalled_dependencies(record, "companions")[1:]

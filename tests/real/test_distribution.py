@@ -195,6 +195,31 @@ def test_with_no_contents_index_a_library_is_found_by_its_relative(site):
 
 
 @apt
+@pytest.mark.parametrize("name", ["libkitcore.so.7", "libkitcore.so"])
+def test_with_no_contents_index_a_library_is_found_by_its_project(site, name):
+    site.add("libbase2", site.base)
+    site.add("libkit7", toys.library(site.directory / "libkitcore.so.7"))
+    site.repository.publish(contents_in=None)
+
+    report = site.fix_app(needs=[name])
+
+    assert report.ok
+    assert "libkit7" in packages(report)
+
+
+@apt
+def test_a_wrong_guess_at_a_package_leaves_the_library_missing(site):
+    site.add("libbase2", site.base)
+    site.add("libkit7", toys.library(site.directory / "libkit.so.7"))
+    site.repository.publish(contents_in=None)
+
+    report = site.fix_app(needs=["libkitcore.so.7"])
+
+    assert [finding.code for finding in report.findings] == ["missing-library"]
+    assert "libkitcore.so.7" in report.findings[0].message
+
+
+@apt
 @pytest.mark.parametrize("reserved", ["libcuda.so.1", "libc.so.6"])
 def test_no_package_of_the_driver_or_of_glibc_is_fetched(site, reserved):
     site.add("reserved", toys.library(site.directory / reserved), project="libtoy1")

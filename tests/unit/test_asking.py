@@ -340,6 +340,16 @@ def test_a_vital_library_that_no_index_has_is_still_called_missing(world, tmp_pa
         assert "may do without" not in finding.message
 
 
+@pytest.mark.parametrize("form", ["literal", "looked for at import"])
+def test_the_library_that_a_wrapper_is_named_after_is_never_an_extra(world, form, tmp_path):
+    (world.site / "pysnd.py").write_text(FIRST_CALL[form])
+    with serve(tmp_path / "server") as server:
+        world.variables = server.variables
+        [finding] = world.fix(offline=False).findings
+    assert finding.names == (SND,)
+    assert "may do without" not in finding.message
+
+
 def test_an_import_that_stops_before_its_library_keeps_it_and_names_the_real_cause(world):
     install(world, "audio", {"audio.py": "import ctypes\ninput()\nctypes.CDLL('libsnd.so.9')"})
     put(world.home / "old", SND)

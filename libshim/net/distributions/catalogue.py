@@ -1,6 +1,5 @@
 """Which of a distribution's packages holds a library."""
 
-import re
 from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Container, Iterable
 
@@ -8,11 +7,7 @@ import msgspec
 
 from libshim.model.names import library_stem
 from libshim.model.versions import parse_version
-
-LIBRARY_PACKAGE_NAME = re.compile(r"z?lib.*\d[a-z]{0,2}")
-# Debian adds these to a package's name when its library changes and the soname does not.
-_ABI_TRANSITION_SUFFIX = re.compile(r"(?<=\d)(t64|v5|c2a?|gf|[a-z])$")
-_PUNCTUATION = str.maketrans("", "", "-_.")
+from libshim.net.distributions.package_names import PackageNames, is_named_for
 
 
 class DistroPackage(msgspec.Struct, frozen=True, array_like=True):
@@ -30,6 +25,7 @@ class DistroPackage(msgspec.Struct, frozen=True, array_like=True):
     links: tuple[str, ...] = ()  # Sonames. A package's name stands for those that are not known.
     companions: tuple[str, ...] = ()  # The packages that it depends on, and that hold no library.
     aliases: tuple[str, ...] = ()  # Other names of the package: `libjpeg62` of `libjpeg62-turbo`.
+    dependents: int = 0  # How many packages depend on it by choice, if the index is read for that.
 
 
 class Catalogue:
@@ -43,54 +39,60 @@ class Catalogue:
         self.file_list_problem = gap  # Why some packages' files are not known.
         self._packages_by_library: dict[str, list[DistroPackage]] = defaultdict(list)
         self._packages_without_file_list: dict[str, list[DistroPackage]] = defaultdict(list)
-        self._dependent_counts: Counter[str] = Counter()
+        self._link_counts: Counter[str] = Counter()
         for record in self.packages.values():
             self._add_to_lookup_tables(record)
+        self._names = PackageNames(self._packages_without_file_list)
 
     def find_packages_containing(self, name: str) -> list[DistroPackage]:
-        """Return the packages that hold a library, the best first.
+        """Return the packages that hold a library, the one that the distribution prefers first.
 
         Where the index lists no files, a package's name has to tell.
         """
 
-        def sort_key(record: DistroPackage) -> tuple[bool, bool, int]:
-            return name not in record.libraries, not is_named_for(record.name, name), record.size
+        def sort_key(record: DistroPackage) -> tuple[bool, int, bool, int]:
+            is_private = name not in record.libraries
+            return is_private, -record.dependents, not is_named_for(record.name, name), record.size
 
         if name in self._packages_by_library:
             return sorted(self._packages_by_library[name], key=sort_key)
-        namesakes = self._packages_without_file_list.get(_normalize_name(name))
-        if not namesakes:  # `libxml2` has no second number.
-            stem = _normalize_name(library_stem(name))
-            namesakes = self._packages_without_file_list.get(stem, [])
-        # A namesake that is smaller only eases an upgrade.
-        return sorted(namesakes, key=lambda record: -record.size)
+        return self._list_packages_called(self._names.find_namesakes(name))
+
+    def guess_packages_containing(self, name: str) -> list[DistroPackage]:
+        """Return the packages that may hold a library among others, if file lists are lacking."""
+        if self._packages_by_library and not self.file_list_problem:
+            return []
+        return self._list_packages_called(self._names.find_projects(name))
 
     def find_sonames(self, stem: str) -> list[str]:
         """Return the sonames with a stem such as `libmagic`, the most used first."""
 
         def sort_key(soname: str) -> tuple[int, int, int]:
             version = parse_version(soname[len(stem) :]) or (-1,)
-            return -self._dependent_counts[soname], -version[0], len(version)
+            return -self._link_counts[soname], -version[0], len(version)
 
-        sonames = self._find_listed_sonames(stem) or self._guess_sonames_with_stem(stem)
+        sonames = self._find_listed_sonames(stem) or self._names.list_sonames(stem)
         return sorted((soname for soname in sonames if library_stem(soname) == stem), key=sort_key)
-
-    @staticmethod
-    def guess_sonames(record: DistroPackage) -> tuple[str, ...]:
-        """Return the soname that a package's name suggests, for an index that lists no files."""
-        name = _ABI_TRANSITION_SUFFIX.sub("", record.name)
-        return (re.sub(r"-?(\d+)$", r".so.\1", name),)
 
     def _add_to_lookup_tables(self, record: DistroPackage) -> None:
         """File a package under its libraries or, if none is listed, under its own names."""
-        for link in record.links:
-            self._dependent_counts[link] += 1
+        self._link_counts.update(record.links)
         libraries = (*record.libraries, *record.private_libraries)
         for library in libraries:
             self._packages_by_library[library].append(record)
         if not libraries:
-            for name in filter(LIBRARY_PACKAGE_NAME.fullmatch, (record.name, *record.aliases)):
-                self._packages_without_file_list[_normalize_name(name)].append(record)
+            for name in (record.name, *record.aliases):
+                self._packages_without_file_list[name].append(record)
+
+    def _list_packages_called(self, names: Iterable[str]) -> list[DistroPackage]:
+        """Return the packages with no list of files that have these names, the most used first.
+
+        Among those that nothing depends on, a smaller one only eases an upgrade.
+        """
+        records = []
+        for name in names:
+            records += self._packages_without_file_list[name]
+        return sorted(dict.fromkeys(records), key=lambda record: (-record.dependents, -record.size))
 
     def _find_listed_sonames(self, stem: str) -> list[str]:
         """Return the names that begin with a stem, and that lie in the loader's folders."""
@@ -99,16 +101,6 @@ class Catalogue:
         for name, records in self._packages_by_library.items():
             if name.startswith(prefix) and any(name in record.libraries for record in records):
                 sonames.append(name)
-        return sonames
-
-    def _guess_sonames_with_stem(self, stem: str) -> list[str]:
-        """Return the sonames that Debian's rule gives for packages whose files are not known."""
-        words = map(re.escape, re.split(r"[-_]", stem.lower()))
-        package_name = re.compile("-?".join([*words, r"(\d[\d.]*)"]))
-        sonames = []
-        for records in self._packages_without_file_list.values():
-            if match := package_name.fullmatch(_ABI_TRANSITION_SUFFIX.sub("", records[0].name)):
-                sonames.append(f"{stem}.so.{match[1]}")
         return sonames
 
 
@@ -127,27 +119,3 @@ def dependency_closure(
                 found[name] = get_record(name)
                 queue.append(found[name])
     return list(found.values())
-
-
-def is_named_for(package: str, soname: str) -> bool:
-    """Say whether a package is named after a soname, by Debian's rule.
-
-    `libfoo.so.1` is in `libfoo1`, and `libglib-2.0.so.0` is in `libglib2.0-0`.
-    """
-    return _normalize_name(package) == _normalize_name(soname)
-
-
-def main_library(package: str, names: Iterable[str]) -> str:
-    """Return the library that stands for all of a package's: the one named most like it."""
-
-    def sort_key(name: str) -> tuple[bool, bool, bool, int, str]:
-        is_alike = _normalize_name(library_stem(name)).startswith(_normalize_name(package))
-        return not is_named_for(package, name), not is_alike, name.endswith(".so"), len(name), name
-
-    return min(names, key=sort_key)
-
-
-def _normalize_name(name: str) -> str:
-    """Return the spelling that a soname and the package named after it have in common."""
-    name = name.replace(".so", "") if ".so" in name else _ABI_TRANSITION_SUFFIX.sub("", name)
-    return name.lower().translate(_PUNCTUATION)

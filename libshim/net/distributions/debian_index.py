@@ -6,18 +6,13 @@ python-debian is not used: without python-apt it takes ten times as long over a 
 import gzip
 import posixpath
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import IO
 
-from libshim.net.distributions.catalogue import (
-    LIBRARY_PACKAGE_NAME,
-    DistroPackage,
-    dependency_closure,
-    is_named_for,
-    main_library,
-)
+from libshim.net.distributions.catalogue import DistroPackage, dependency_closure
+from libshim.net.distributions.package_names import LIBRARY_PACKAGE_NAME, is_named_for, main_library
 
 Stanza = dict[str, str]
 
@@ -28,6 +23,7 @@ _PACKAGE_FIELD = re.compile(
     r"|Depends|Pre-Depends): *(.*)"
 )
 _RELATION = re.compile(r"(?:^|\|)\s*([\w.+-]+)")
+_FIRST_CHOICE = re.compile(r"(?:^|,)\s*([\w.+-]+)")
 _LIBRARY_LINE = re.compile(
     r"(?:usr/)?lib(?:64)?/(?:\w+-linux-gnu\w*/(?P<below>(?:[\w.+-]+/){1,2})?)?"
     r"(?P<name>(?(below)lib|\w)[\w.+-]*\.so(?:\.[\w.]+)?)\s+(?P<packages>\S+)$"
@@ -77,11 +73,14 @@ class _RecordBuilder:
         self._aliases = {name: _provided_names(stanza) for name, stanza in packages.items()}
         self._providers = _providers_by_name(self._aliases)
         self._link_names: dict[str, str | None] = {}  # A cache for `_link_name`.
+        self._dependents = _count_dependents(packages.values())
 
     def is_library_package(self, name: str) -> bool:
-        """Say whether a package lists a library, or is named like a package that has one."""
+        """Say whether a package lists a library, or is named or filed like one that has one."""
         lists_a_library = name in self._public_libraries or name in self._private_libraries
-        return lists_a_library or self._is_named_as_library(name)
+        is_in_section = _section_name(self._packages[name]) in _LIBRARY_SECTIONS
+        is_filed_as_library = is_in_section and name.startswith("lib")
+        return lists_a_library or is_filed_as_library or self._is_named_as_library(name)
 
     def build_record(self, name: str) -> DistroPackage:
         """Return a package's record, with its dependencies split into links and companions."""
@@ -108,6 +107,7 @@ class _RecordBuilder:
             links=tuple(dict.fromkeys(links)),
             companions=tuple(companions),
             aliases=self._aliases[name],
+            dependents=self._dependents[name],
         )
 
     def _list_dependencies(self, stanza: Stanza) -> list[str]:
@@ -157,6 +157,14 @@ def _libraries_by_package(
             elif _section_name(packages[package]) in _LIBRARY_SECTIONS:
                 private[package].add(line["name"])
     return public, private
+
+
+def _count_dependents(packages: Iterable[Stanza]) -> Counter[str]:
+    """Return, for each package, how many others name it as their first choice."""
+    counts: Counter[str] = Counter()
+    for stanza in packages:
+        counts.update(_FIRST_CHOICE.findall(stanza.get("Depends", "")))
+    return counts
 
 
 def _provided_names(stanza: Stanza) -> tuple[str, ...]:

@@ -9,11 +9,11 @@ from pathlib import Path
 from libshim.host.folders import glob_sorted
 from libshim.host.text import read_text_or_empty
 from libshim.net.distributions.catalogue import (
-    LIBRARY_PACKAGE_NAME,
     DistroPackage,
     dependency_closure,
 )
 from libshim.net.distributions.manager import PackageManager, PackageManagerFailed
+from libshim.net.distributions.package_names import LIBRARY_PACKAGE_NAME
 from libshim.net.session import file_url_to_path
 
 _FIELDS = (

@@ -23,7 +23,7 @@ from libshim.net.distributions.catalogue import Catalogue, DistroPackage
 
 # The manager has its own, shorter limits for a server that is silent.
 COMMAND_TIMEOUT_SECONDS = 900
-_CACHE_FORMAT = 3
+_CACHE_FORMAT = 4
 # An activated environment's libraries and modules would break the system's tools.
 _EXCLUDED_VARIABLES = re.compile(r"LD_.*|PYTHON.*|LANGUAGE")
 

@@ -33,6 +33,7 @@ class PackageParts(ManifestTable, frozen=True):
     other_systems_libraries: tuple[str, ...]  # In lower case, as `find_library` is given them.
     window_libraries: tuple[str, ...]  # Patterns for what code has to open to show a window.
     vital_libraries: tuple[str, ...]  # Code that names one of these cannot do without it.
+    dotnet_drawing_libraries: tuple[str, ...]  # Code that uses one lists the font folders itself.
     started_from_c: tuple[str, ...]  # The programs in wheels that no Python code starts.
 
     def describe_plugin(self, path: Path) -> str:

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from libshim.diagnosis.conflicts import bundled_conflict_findings, toolkit_conflict_findings
 from libshim.diagnosis.driver import CUDA, hardware_findings
+from libshim.diagnosis.fonts import font_findings
 from libshim.diagnosis.hints import HintBuilder
 from libshim.diagnosis.libraries import diagnose_unmet_needs, library_findings
 from libshim.diagnosis.pollution import pollution_findings
@@ -89,6 +90,9 @@ def _diagnose_consumer(
     findings = list(consumer.notes)
     findings += library_findings(answers, causes, target_state.options.features, hints)
     findings += _linker_name_findings(consumer, target_state)
+    findings += font_findings(
+        consumer, target_state.loader.knowledge, target_state.request.host.root
+    )
     cuda_version = consumer.built_with.get(CUDA, ())
     if cuda_version:
         cudnn_version = _cudnn_version(answers)
@@ -107,15 +111,12 @@ def _diagnose_consumer(
 def list_unobtainable_guesses(consumer: str, target_state: TargetState, plan: Plan) -> list[str]:
     """Return the libraries that a consumer's code names, and that no index has.
 
-    Such a name is most likely another system's, or an alternative's, so it counts as an extra. One
-    that the manifests call vital is left out, so that the report goes on saying that it is missing.
+    Such a name is most likely another system's, or an alternative's, so it counts as an extra.
     """
     consumer_plan = plan.find_consumer_plan(consumer)
-    vital = set(target_state.loader.knowledge.parts.vital_libraries)
     names = []
     for name, answer in target_state.answers[consumer].items():
-        is_doubtful = answer.need.is_guess and vital.isdisjoint(answer.need.names)
-        if consumer_plan and is_doubtful and consumer_plan.is_in_no_index(name):
+        if consumer_plan and answer.need.is_guess and consumer_plan.is_in_no_index(name):
             names.append(name)
     return names
 

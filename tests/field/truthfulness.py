@@ -2,6 +2,8 @@
 
 import re
 
+# Debian's fontconfig brings fonts, so a job that is proved with libraries alone may need those too.
+FONTS = re.compile(r"\bfonts\b")
 LIBRARY_NAME = re.compile(r"\blib[\w+.-]+")
 LIBRARY_FILE = re.compile(r"\blib[\w+.-]+?\.so\b")
 SEARCHED_FOR = re.compile(r"find library=(\S+)")
@@ -19,9 +21,11 @@ def lacking_libraries(case, release, failed_job):
 
     They are those that the loader did not find, those that the job's error names, and those that
     its Debian packages are named after. `ctypes.util.find_library` never asks the loader.
+    `fonts` counts as one of them if the job's error has that word.
     """
     names = _not_found_by_loader(case)
     names += LIBRARY_FILE.findall(failed_job.stderr)
+    names += FONTS.findall(failed_job.stderr)
     for package in case.job.debian_packages(release):
         if package.startswith("lib"):
             names.append(package)
@@ -31,7 +35,7 @@ def lacking_libraries(case, release, failed_job):
 def relevant_complaint(output, lacking):
     """Return the first complaint in `output` that names a stem in `lacking`, or None."""
     for complaint in COMPLAINT.findall(output):
-        for name in LIBRARY_NAME.findall(complaint):
+        for name in LIBRARY_NAME.findall(complaint) + FONTS.findall(complaint):
             if library_stem(name) in lacking:
                 return " ".join(complaint.split())
     return None

@@ -25,20 +25,12 @@ from libshim.host.disk import encode_json
 from libshim.host.folders import list_names, real_path
 from libshim.model.versions import Version
 from libshim.shims import files, layout
-from libshim.shims.hook import loading
+from libshim.shims.hook_files import read_hook_files
 from libshim.shims.loader_library import build_loader_library
 from libshim.shims.placement import Placement
 from libshim.shims.pointer import find_current_or_newest_generation
 from libshim.shims.shells import Activation, generation_files
 from libshim.store import Store
-
-# The Python files of a generation, and the file in `hook/` that each is a copy of.
-HOOK_SOURCES = {
-    layout.HOOK_SCRIPT: "loading.py",
-    layout.FINDING_SCRIPT: "finding.py",
-    "children.py": "children.py",
-    "deferring.py": "deferring.py",
-}
 
 # The fields of a link that only say where its file was first found.
 _PROVENANCE_FIELDS = ("origin", "package", "version", "toolkit")
@@ -270,12 +262,6 @@ def _loader_needed_names(group: Group, groups: Sequence[Group]) -> tuple[str, ..
         names += new_names
         queue += new_names
     return tuple(names)
-
-
-def read_hook_files() -> dict[str, bytes]:
-    """Return the Python files of a generation, by name."""
-    folder = Path(loading.__file__).parent  # Some of them cannot be imported on Windows.
-    return {name: (folder / source).read_bytes() for name, source in HOOK_SOURCES.items()}
 
 
 def private_links(receipt: Receipt) -> dict[str, Link]:

@@ -27,7 +27,7 @@ from libshim.needs.import_record import FixInEffect
 from libshim.providers.provenance import ProvenanceReader
 from libshim.shims import layout, ledger, wiring
 from libshim.shims.files import is_file_of_size
-from libshim.shims.hook import loading, startup
+from libshim.shims.hook import staleness, startup, system_libraries
 from libshim.shims.machines import requires_newer_glibc
 from libshim.shims.placement import Placement, can_move_into_environment
 from libshim.shims.pointer import find_current_or_newest_generation
@@ -103,17 +103,19 @@ class Shim:
     def is_same_build(self, section: Section) -> bool:
         """Say whether the package that a section was made for is still installed."""
         fields = msgspec.to_builtins(section)
-        return not loading.describe_replaced_consumer(str(self.generation), fields)
+        return not staleness.describe_replaced_consumer(str(self.generation), fields)
 
     def is_glibc_compatible(self, section: Section) -> bool:
         """Say whether this machine's glibc is new enough for a section's links."""
-        return not loading.needs_newer_glibc(msgspec.to_builtins(section))
+        return not system_libraries.needs_newer_glibc(msgspec.to_builtins(section))
 
     def is_provided_by_system(self, section: Section) -> bool:
         """Say whether this machine's distribution has installed what a section stands in for."""
         if not section.defers_to_system:
             return False
-        return loading.system_has_libraries(str(self.section_folder(section)), list(section.lacked))
+        return system_libraries.system_has_libraries(
+            str(self.section_folder(section)), list(section.lacked)
+        )
 
     def find_section(self, consumer: str) -> Section | None:
         """Return the section of the consumer with this name, if it has one."""
@@ -184,7 +186,7 @@ class Shim:
         if not self.receipt:
             return False
         fields = msgspec.to_builtins(self.receipt)
-        installed = loading.find_watched_packages(str(self.generation), fields)
+        installed = staleness.find_watched_packages(str(self.generation), fields)
         if sorted(installed) != list(self.receipt.installed):
             return True
         return not all(map(self.is_same_build, self.sections))
@@ -231,7 +233,7 @@ class Shim:
         receipt_fields = msgspec.to_builtins(self.receipt)
         # The hook compares this with a list, as it would be if it were read from JSON.
         receipt_fields["installed"] = list(receipt_fields["installed"])
-        problem, groups, conflicting = loading.check_section(
+        problem, groups, conflicting = staleness.check_section(
             str(self.generation), receipt_fields, msgspec.to_builtins(section)
         )
         safe_groups = None if groups is None else msgspec.convert(groups, list[Group])

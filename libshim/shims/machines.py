@@ -12,7 +12,7 @@ from libshim.formats.receipt import Receipt, read_receipt
 from libshim.host.folders import glob_sorted
 from libshim.model.versions import Version, parse_version
 from libshim.shims import layout
-from libshim.shims.hook import loading
+from libshim.shims.hook import staleness, system_libraries
 from libshim.shims.hook.startup import machine_kind
 
 
@@ -53,7 +53,7 @@ def requires_newer_glibc(generation: Path) -> bool:
     Nothing else tells which machine a fix was made on, if that was before receipt format 3.
     """
     files = glob_sorted(generation, f"{layout.PRIVATE_FOLDER}/*/*.so*")
-    return loading.needs_newer_glibc({"glibc": glibc_needed_by(files, Inspector())})
+    return system_libraries.needs_newer_glibc({"glibc": glibc_needed_by(files, Inspector())})
 
 
 def _must_keep_default(before: Pointer, root: Path, by_kind: dict[str, str]) -> bool:
@@ -78,7 +78,7 @@ def _is_still_applicable(root: Path, name: str) -> bool:
     if not receipt.sections:
         return True
     for section in receipt.sections:
-        if not loading.describe_replaced_consumer(str(root / name), msgspec.to_builtins(section)):
+        if not staleness.describe_replaced_consumer(str(root / name), msgspec.to_builtins(section)):
             return True
     return False
 

@@ -23,7 +23,8 @@ from libshim.providers.data_files import find_data_files
 from libshim.resolve.sharing import find_own_copies_to_preload
 from libshim.shims.data_files import DataFiles
 from libshim.shims.groups import build_groups
-from libshim.shims.hook.loading import ANY_EXTENSION, CXX_RUNTIME, fingerprint_files
+from libshim.shims.hook.serving import ANY_EXTENSION, CXX_RUNTIME
+from libshim.shims.hook.staleness import fingerprint_files
 from libshim.shims.installed import Shim
 from libshim.shims.link_builder import LinkBuilder
 from libshim.shims.machines import glibc_needed_by

@@ -14,8 +14,9 @@ from libshim.formats.receipt import Receipt
 from libshim.host import Host
 from libshim.host.folders import glob_sorted
 from libshim.shims import layout
-from libshim.shims.generation import HOOK_SOURCES, build_activation, read_hook_files
+from libshim.shims.generation import build_activation
 from libshim.shims.hook import startup
+from libshim.shims.hook_files import HOOK_FILE_NAMES, read_hook_files
 from libshim.shims.placement import Placement
 from libshim.shims.shells import conda_scripts
 from libshim.targets.interpreter import child_variables
@@ -87,7 +88,7 @@ def is_hook_intact(place: Placement, generation: Path, receipt: Receipt) -> bool
     modules = glob_sorted(_hook_module_folder(place), "_libshim_*.py")
     if not any(is_whole(module) and _is_imported_at_startup(module, place) for module in modules):
         return False
-    scripts = _SCRIPTS_BY_FORMAT.get(receipt.format) or HOOK_SOURCES
+    scripts = _SCRIPTS_BY_FORMAT.get(receipt.format) or HOOK_FILE_NAMES
     return all(is_whole(generation / name) for name in scripts)
 
 

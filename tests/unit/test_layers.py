@@ -6,6 +6,7 @@ from importlib.util import resolve_name
 
 import pytest
 
+from libshim.shims.hook_files import JOINED_MODULES, read_hook_files
 from tests.support.accounts import PROJECT
 
 ARCHITECTURE = (PROJECT / "docs/architecture.md").read_text(encoding="utf-8")
@@ -64,4 +65,17 @@ def test_each_form_of_import_is_caught(tmp_path, form, file):
 def test_code_for_the_targets_python_does_not_import_libshim():
     standalone = [(p, name) for p, name in imports(PROJECT) if p.parent.name in ("hook", "scripts")]
     assert standalone
-    assert [path for path, name in standalone if name.startswith("libshim")] == []
+    for path, name in standalone:
+        if name.startswith("libshim"):
+            assert name.startswith("libshim.shims.hook."), path
+            assert {path.stem, name.split(".")[3]} <= set(JOINED_MODULES)
+
+
+def test_the_hooks_modules_are_joined_without_imports_or_clashes():
+    statements = ast.parse(read_hook_files()["hook.py"]).body
+
+    sources = [each.module for each in statements if isinstance(each, ast.ImportFrom)]
+    assert sources == ["importlib.machinery"]
+    names = [each.name for each in statements if isinstance(each, ast.FunctionDef | ast.ClassDef)]
+    assert "serve" in names
+    assert len(names) == len(set(names))

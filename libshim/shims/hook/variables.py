@@ -1,0 +1,74 @@
+"""Sets a section's environment variables."""
+
+import os
+import sys
+
+from libshim.shims.hook.generation_files import private_folder
+
+MYPY = False
+if MYPY:
+    from libshim.shims.hook.generation_files import Record
+
+
+def set_variables(generation: str, section: "Record") -> None:
+    """Set the variables that children inherit too, never in place of the user's own values."""
+    folder = private_folder(generation, section)
+    if sys.platform == "win32":
+        _prepend_to_variable("PATH", folder)
+        if hasattr(os, "add_dll_directory"):
+            os.add_dll_directory(folder)
+    for variable in section["variables"]:
+        name = variable["name"]
+        value = resolve_variable_value(variable, folder)
+        if value is None or variable["library"]:
+            continue
+        if variable["flag"]:
+            _add_flag(name, variable["flag"], value)
+        elif variable["prepend"]:
+            _prepend_to_variable(name, value)
+        else:
+            os.environ.setdefault(name, value)
+
+
+def resolve_variable_value(variable: "Record", folder: str) -> "str | None":
+    """Return a variable's value, or None if that would be the path of files that are gone."""
+    if not variable["links"]:
+        return str(variable["value"])
+    if any(os.path.exists(os.path.join(folder, link)) for link in variable["links"]):
+        return str(os.path.normpath(os.path.join(folder, variable["value"])))
+    return None
+
+
+def _prepend_to_variable(name: str, folder: str) -> None:
+    """Put a folder first in a search path, unless it is first already or holds the separator."""
+    default = os.defpath if name == "PATH" else ""
+    entries = os.environ.get(name, default).split(os.pathsep)
+    if os.pathsep not in folder and entries[0] != folder:
+        os.environ[name] = os.pathsep.join([folder, *entries]) if any(entries) else folder
+
+
+def _add_flag(name: str, flag: str, value: str) -> None:
+    """Add `flag=value` to a variable of flags, unless the user has set that flag."""
+    flags = os.environ.get(name, "").strip()
+    value = _encode_for_getenv(value)
+    if any(character.isspace() or character in "'\"" for character in value):
+        value = '"' + value.replace("\\", "\\\\").replace('"', '\\"') + '"'
+    if f"{flag}=" not in flags and flags[:2] in ("", "--"):  # It may name a file of flags.
+        os.environ[name] = f"{flags} {flag}={value}".strip()
+
+
+def _encode_for_getenv(path: str) -> str:
+    """Return a path spelt so that C code will read it correctly from a variable.
+
+    On Windows `getenv` gives a path in the code page, and its reader takes that for UTF-8.
+    """
+    if sys.platform == "win32" and max(path) > "~":
+        import ctypes
+
+        short = ctypes.create_unicode_buffer(1 << 15)
+        ctypes.WinDLL("kernel32").GetShortPathNameW(path, short, len(short))
+        try:  # A volume may keep no short names.
+            return (short.value or path).encode("utf-8").decode("mbcs")
+        except UnicodeError:
+            pass
+    return path

@@ -7,7 +7,7 @@ import msgspec
 
 from libshim.model.names import library_stem
 from libshim.model.versions import parse_version
-from libshim.net.distributions.package_names import PackageNames, is_named_for
+from libshim.net.distributions.package_names import LIBRARY_PACKAGE_NAME, PackageNames, is_named_for
 
 
 class DistroPackage(msgspec.Struct, frozen=True, array_like=True):
@@ -87,11 +87,15 @@ class Catalogue:
     def _list_packages_called(self, names: Iterable[str]) -> list[DistroPackage]:
         """Return the packages with no list of files that have these names, the most used first.
 
-        Among those that nothing depends on, a smaller one only eases an upgrade.
+        Their rivals count too: JACK 1 and JACK 2 both provide `libjack-0.125`. Among packages that
+        nothing depends on, a smaller one only eases an upgrade.
         """
         records = []
         for name in names:
             records += self._packages_without_file_list[name]
+            aliases = self.packages[name].aliases if name in self.packages else ()
+            for alias in filter(LIBRARY_PACKAGE_NAME.fullmatch, aliases):
+                records += self._packages_without_file_list[alias]
         return sorted(dict.fromkeys(records), key=lambda record: (-record.dependents, -record.size))
 
     def _find_listed_sonames(self, stem: str) -> list[str]:

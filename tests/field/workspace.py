@@ -88,7 +88,9 @@ class Case:
         self.log = ""
         # Only the first run then has to compile what the job imports.
         del user.variables["PYTHONDONTWRITEBYTECODE"]
-        self.environment = user.clone(workspace.environment(job, setting), "env")
+        original = workspace.environment(job, setting)
+        self.environment = user.clone(original, "env")
+        _relocate_scripts(original, self.environment)
         self.job_command = [self.environment / "bin/python", "-c", job.job]
         self.job_variables = {}
         if job.display:
@@ -124,3 +126,18 @@ class Case:
         )
         script.chmod(0o755)
         return script
+
+
+def _relocate_scripts(original, clone):
+    """Make a cloned environment's commands start its own Python, and not the original's."""
+    old_line = b"#!" + bytes(original)
+    for script in (clone / "bin").iterdir():
+        if script.is_symlink() or not script.is_file():
+            continue
+        with script.open("rb") as file:
+            if file.read(len(old_line)) != old_line:
+                continue
+            rest = file.read()
+        script.unlink()  # It is a hard link into the cache.
+        script.write_bytes(b"#!" + bytes(clone) + rest)
+        script.chmod(0o755)

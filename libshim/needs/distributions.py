@@ -2,6 +2,7 @@
 
 import os
 import re
+from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 
@@ -68,6 +69,32 @@ class InstalledDistributions:
         if not own:
             return []
         return [Path(os.path.normpath(file)) for file in own.binaries if ".." in file.parts]
+
+    def find_grafted_libraries(self, location: Path) -> list[Path]:
+        """Return the libraries that auditwheel has put in a package's wheel.
+
+        Their folder has the distribution's name: `pygame_ce.libs` for `pygame`.
+        """
+        own = self.find_distribution(location)
+        if not own:
+            return []
+        return own.files_matching(r"^[^/]+\.libs/")
+
+    def is_imported_by_another(self, location: Path, module: str) -> bool:
+        """Say whether a distribution that depends on a package's imports one of its modules.
+
+        An import inside a function or a condition does not count, and nor does one in a test.
+        """
+        own = self.find_distribution(location)
+        import_line = re.compile(rf"(?m)^(from|import) {re.escape(module)}\b".encode())
+        for other in self._distributions:
+            if own not in self.list_with_dependencies(other)[1:]:
+                continue
+            for file in other.files_matching(r"^(?!.*\btest)[^,]*\.py,"):
+                with suppress(OSError):
+                    if import_line.search(file.read_bytes()):
+                        return True
+        return False
 
     def is_required_by_another(self, location: Path) -> bool:
         """Say whether a package is from a distribution that another installed one requires."""

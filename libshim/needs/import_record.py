@@ -1,6 +1,7 @@
 """What importing each package has shown, remembered until the package or the machine changes."""
 
 import os
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cache
@@ -30,6 +31,11 @@ class FailedImport:
     @property
     def misses(self) -> tuple[MissedLibrary, ...]:
         return *self.blamed, *self.unblamed
+
+    @property
+    def points_to_native_code(self) -> bool:
+        """Whether its error names some library, or is a crash."""
+        return bool(re.search(r"\.so\b|\.dll\b|\bDLL\b|was killed", self.error))
 
 
 @dataclass(frozen=True)

@@ -10,9 +10,10 @@ from pathlib import Path
 
 from libshim.loader.target_loader import Loader
 from libshim.model.names import library_base_name, library_stem
+from libshim.model.versions import format_version
 from libshim.needs.distributions import InstalledDistributions
 from libshim.needs.dlopen_calls import DlopenCall, FfiSource, iter_ffi_sources
-from libshim.needs.package_profile import PackageProfile
+from libshim.needs.package_profile import PackageProfile, find_add_on
 from libshim.needs.packages import PythonPackage
 
 # A package with no binaries is a wrapper if this share of its files use a foreign function
@@ -39,6 +40,7 @@ class LoadingSource:
         calls = []
         for source in self.loading_files:
             calls += source.calls
+            calls += self._find_calls_for_libpython(source)
         called: set[str] = set()
         for call in calls:
             called.update(map(library_base_name, call.names))
@@ -68,7 +70,8 @@ class LoadingSource:
         ffi_counts = Counter(top_module_of(source.path) for source in self._ffi_sources)
         counts = Counter(top_module_of(Path(path)) for path in self.package.sources)
         wrappers = [name for name in pure if ffi_counts[name] >= _WRAPPER_SHARE * counts[name]]
-        return PackageProfile(self.package.name, tuple(pure), tuple(wrappers))
+        add_ons = self._list_add_ons_in_use() if pure else []
+        return PackageProfile(self.package.name, tuple(pure), tuple(wrappers), tuple(add_ons))
 
     def is_bundled(self, call: DlopenCall) -> bool:
         """Say whether the package, or its `[binary]` extra, brings a copy of what a call opens.
@@ -95,6 +98,24 @@ class LoadingSource:
         users += [source.path for source in self._ffi_sources if self.is_wrapper(source.path)]
         users.sort(key=lambda file: len(file.parts) - (file.name == "__init__.py"))
         return list(dict.fromkeys([*files, *users]))
+
+    def _find_calls_for_libpython(self, source: FfiSource) -> list[DlopenCall]:
+        """Return a call for Python's own library, if a file asks `sysconfig` for its name."""
+        python = self.loader.target.interpreter
+        if not python or source.system != "linux" or b"INSTSONAME" not in source.text:
+            return []
+        version = format_version(python.version[:2])
+        return [DlopenCall((f"libpython{version}.so.1.0",), source.path)]
+
+    def _list_add_ons_in_use(self) -> list[str]:
+        """Return the add-ons that load libraries, and that another installed package imports."""
+        package = self.package
+        add_ons = {find_add_on(package.module_name(source.path)) for source in self.loading_files}
+        in_use = []
+        for add_on in sorted(add_ons - {""}):
+            if self.installed.is_imported_by_another(package.location, add_on):
+                in_use.append(add_on)
+        return in_use
 
     def _list_pure_top_modules(self) -> list[str]:
         """Return the top modules that load libraries and ship none. A namespace has several."""

@@ -11,7 +11,7 @@ from libshim.binaries.record import BadBinary, Binary
 from libshim.loader.target_loader import Loader
 from libshim.model.names import compile_globs, library_base_name, spelling_preference
 from libshim.needs.dlopen_calls import DlopenCall
-from libshim.needs.packages import PythonPackage
+from libshim.needs.loading_source import LoadingSource
 
 # For a package with compiled modules. A larger binary names many libraries, and is slow to read.
 _MAX_SCANNED_BYTES = 40 << 20
@@ -21,11 +21,14 @@ _NAME_BEFORE_SUFFIX = re.compile(rb"\0(lib[\w.+-]{1,60})$")
 _MIN_WINDOW_LIBRARIES = 3
 
 
-def find_calls_from_c(package: PythonPackage, loader: Loader) -> Iterator[DlopenCall]:
+def find_calls_from_c(source: LoadingSource) -> Iterator[DlopenCall]:
     """Yield a call for each library that a manifest says is opened, or that a binary names."""
+    package = source.package
+    loader = source.loader
     if loader.target.platform.system != "linux":
         return
-    files = list(package.libraries.values())
+    grafted = source.installed.find_grafted_libraries(package.location)
+    files = list(dict.fromkeys([*package.libraries.values(), *grafted]))
     for row in loader.knowledge.parts.opens:
         is_opener = compile_globs(row.files).match
         for opener in [file for file in files if is_opener(file.as_posix())][:1]:

@@ -39,7 +39,7 @@ class OpenedLibraries:
         is_only_a_carrier = not (self.package.modules or self.source.loading_files)
         if self.package.is_standard or is_only_a_carrier:
             return []
-        return [*self.source.calls, *find_calls_from_c(self.package, self.loader)]
+        return [*self.source.calls, *find_calls_from_c(self.source)]
 
     @cached_property
     def failing_calls(self) -> list[DlopenCall]:
@@ -93,7 +93,9 @@ class OpenedLibraries:
         names = sorted(call.names, key=lambda name: name not in named)
         name, *alternatives = self._spell_names(call, names, self.loader)
         is_certain = call.is_certain and self.package.is_top_module(call.file)
-        feature = describe_special_libraries(call.names, self.loader.knowledge)
+        knowledge = self.loader.knowledge
+        feature = describe_special_libraries(call.names, knowledge)
+        feature = feature or knowledge.parts.describe_plugin(call.file)
         module = self.package.module_name(call.file)
         return Need(
             name,

@@ -12,6 +12,7 @@ class Provider:
     """A place that can offer files. A subclass needs only `rank` and `offer`."""
 
     rank: Rank
+    is_distribution = False  # Whether it offers the packages of the machine's own Linux.
 
     def offer(self, need: Need) -> Iterable[Candidate | Objection]:
         """Return whatever this provider has for a need, best first, or why it has nothing.

@@ -31,6 +31,7 @@ class DistroProvider(Provider):
     loader: Loader
     progress: Progress
     rank = Rank.DOWNLOAD
+    is_distribution = True
     # By `Candidate.source`.
     _records_by_source: dict[str, DistroPackage] = field(default_factory=dict)
 

@@ -89,7 +89,9 @@ def import_failure_findings(
             continue
         imported = replace(target_state.scan.imported[name], record=record)
         failure = imported.main_failure
-        if failure and not has_error_about(outcome.report, failure.misses):
+        if not failure:
+            yield from _submodule_failure_findings(name, record, target_state)
+        elif not has_error_about(outcome.report, failure.misses):
             yield _import_failure_finding(failure, imported, target_state)
 
 
@@ -115,6 +117,18 @@ def _list_jobs(target_state: TargetState) -> list[ImportJob]:
         elif not imported.record or imported.main_failure:
             jobs.append(ImportJob(name, imported.plan, consumers.get(name), TIMEOUT_SECONDS))
     return jobs
+
+
+def _submodule_failure_findings(
+    package: str, record: ImportRecord, target_state: TargetState
+) -> Iterator[Finding]:
+    """Yield a warning if a submodule finds the library that it wanted, and fails on that file."""
+    answers = target_state.answers.get(package, {}).values()
+    failure = record.find_failure(each.need.module for each in answers if each.need.is_wanted)
+    if failure and failure.points_to_native_code and not failure.blamed:
+        message = f"`import {failure.step}` still fails: {failure.error}."
+        hint = "name another copy of that library with `--search PATH`."
+        yield Finding("verify-failed", "warning", message, hint, (package,))
 
 
 def _import_failure_finding(
@@ -150,6 +164,6 @@ def _may_stop_work(
     if package.name == target_state.scan.named_package or failure.misses:
         return True
     if InstalledDistributions(target_state.target).is_required_by_another(package.location):
-        return bool(re.search(r"\.so\b|\.dll\b|\bDLL\b|was killed", failure.error))
+        return failure.points_to_native_code
     is_native = bool(imported.plan.profile.wrappers or package.libraries)
     return is_native or package.name in target_state.answers

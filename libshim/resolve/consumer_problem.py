@@ -15,7 +15,12 @@ from libshim.model.versions import Version, format_version
 from libshim.providers import Provider
 from libshim.providers.data_files import LibraryDataProvider
 from libshim.providers.folder import collection_root
-from libshim.resolve.preference import download_sort_key, is_ideal_download, local_sort_key
+from libshim.resolve.preference import (
+    download_sort_key,
+    is_ideal_download,
+    local_sort_key,
+    may_be_plugin,
+)
 from libshim.resolve.rules import CandidateRules
 from libshim.resolve.solver import ChosenCandidates
 from libshim.store import Store
@@ -230,6 +235,7 @@ class ConsumerProblem:
             return (
                 candidate.is_packed,
                 not rules.is_user_alias(candidate),
+                may_be_plugin(candidate),
                 candidate.source not in sources_in_use,
                 local_sort_key(candidate, rules),
             )
@@ -245,7 +251,10 @@ class ConsumerProblem:
         choices = (*self.planned_downloads, *chosen.values())
         planned = [choice for choice in choices if choice.form == "download"]
         yield from self._iter_in_planned_downloads(need, planned)
-        yield from self._iter_new_downloads(need, self._toolkit_in_use(need, planned))
+        providers = self.providers_with_rank(Rank.DOWNLOAD)
+        if _is_linked_by_distro_package(need, chosen):
+            providers.sort(key=lambda provider: not provider.is_distribution)
+        yield from self._iter_new_downloads(need, providers, self._toolkit_in_use(need, planned))
 
     def _iter_in_planned_downloads(
         self, need: Need, planned: Sequence[Candidate]
@@ -276,10 +285,11 @@ class ConsumerProblem:
                 release = max(release, download.toolkit)
         return release
 
-    def _iter_new_downloads(self, need: Need, toolkit_in_use: Version) -> Iterator[Candidate]:
+    def _iter_new_downloads(
+        self, need: Need, providers: Sequence[Provider], toolkit_in_use: Version
+    ) -> Iterator[Candidate]:
         """Yield the usable downloads, safest first. An ideal one comes before more are sought."""
         rules = self.rules
-        providers = self.providers_with_rank(Rank.DOWNLOAD)
         found: list[Candidate] = []
         for provider in providers:
             found += self._find_usable_candidates(need, [provider])
@@ -367,6 +377,14 @@ def _find_extra_sublibraries(main: Candidate) -> list[str]:
     parts = [name for name in main.parts if _has_same_major(library_major_version(name), major)]
     prefixes = tuple(f"{name}." for name in parts)
     return [name for name in parts if not name.startswith(prefixes)]
+
+
+def _is_linked_by_distro_package(need: Need, chosen: ChosenCandidates) -> bool:
+    """Say whether a chosen library of the distribution links a name.
+
+    It was built against the distribution's copy of that, and another's may lack what it uses.
+    """
+    return any(each.is_distro_package and need.name in each.needed for each in chosen.values())
 
 
 def _is_from_chosen_toolkit(alias: Candidate, chosen: ChosenCandidates) -> bool:

@@ -18,6 +18,14 @@ def local_sort_key(candidate: Candidate, rules: CandidateRules) -> tuple[bool, b
     return not is_pinned_version, is_from_other_toolkit
 
 
+def may_be_plugin(candidate: Candidate) -> bool:
+    """Say whether a distribution's file may be another program's plugin of the same name.
+
+    OGDI has a `libgdal.so`. GDAL's own has a version in its soname, as public libraries do.
+    """
+    return candidate.is_distro_package and ".so." not in (candidate.soname or "")
+
+
 def download_sort_key(
     candidate: Candidate, need: Need, rules: CandidateRules, toolkit_in_use: Version
 ) -> tuple[object, ...]:

@@ -178,6 +178,17 @@ def test_a_conda_environment_asks_conda_first(site):
 
 
 @apt
+def test_a_library_of_the_distribution_gets_its_dependencies_there_in_conda_too(site):
+    site.channel.add_conda("libbase", "2", {"lib/libbase.so.2": site.base.read_bytes()})
+    (site.site / "user").mkdir()
+    (site.site / "user/__init__.py").touch()
+
+    report = site.as_conda().fix(needs=["user:libtoy.so.1"], offline=False)
+
+    assert packages(report) == ["foundation", "libtoy1"]
+
+
+@apt
 def test_with_no_contents_index_a_dependency_still_comes_in_the_one_plan(site):
     site.add("libbase2", site.base)
     site.add("libtoy1", site.toy, version="1.1", depends=["libbase2"])
@@ -236,6 +247,25 @@ def test_a_short_name_leads_to_its_package(site):
     assert packages(site.fix(needs=["user:base"], offline=False)) == ["foundation"]
     code = "import ctypes.util, user; print(ctypes.CDLL(ctypes.util.find_library('base')))"
     assert "libbase.so" in site.run(site.python, "-c", code).stdout
+
+
+@apt
+def test_another_programs_plugin_of_the_same_name_is_not_taken_for_the_library(site):
+    plugin = toys.library(site.directory / "plugin/libmap.so")
+    driver = toys.library(site.directory / "libdriver.so.1")
+    lib = site.repository.LIB
+    files = {f"{lib}/libdriver.so.1": driver, f"{lib}/driver/libmap.so": plugin}
+    site.repository.add("libdriver1", files)
+    real = toys.library(site.directory / "libmap.so.3", needs=[driver])
+    site.add("libmap3", real, depends=["libdriver1"])
+    site.repository.publish(contents_in=None)
+    (site.site / "user").mkdir()
+    (site.site / "user/__init__.py").touch()
+
+    report = site.fix(needs=["user:libdriver.so.1", "user:libmap.so"], offline=False)
+
+    [link] = [link for link in report.links if link.name == "libmap.so"]
+    assert link.source.endswith("libmap.so.3")
 
 
 @apt

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from libshim.knowledge import Knowledge
 from libshim.repair import asking
 from tests.support import toy_packages
-from tests.support.audio import ANSWERS, SND, extension, imports, install
+from tests.support.audio import ANSWERS, MODULE, SND, SUFFIX, extension, imports, install
 from tests.support.indexes import serve
 from tests.support.toolkit import install_toolkit, publish_toolkit_libraries
 from tests.support.world import codes, put, snapshot, toy
@@ -62,6 +62,7 @@ FIRST_CALL = {
     "def load_library(name): return ctypes.CDLL(u.find_library(name)).snd_answer\n"
     "def play(): load_library('snd')",
 }
+BROKEN_ADD_ON = "import ctypes\nctypes.CDLL('libsnd.so.9')"
 NOTES_IMPORT = "import os; open(os.environ['HOME'] + '/imported', 'a').write(__name__ + ' ')\n"
 LOADS_ZLIB = NOTES_IMPORT + "import ctypes; ctypes.CDLL('libz.so.1')"
 
@@ -348,6 +349,75 @@ def test_the_library_that_a_wrapper_is_named_after_is_never_an_extra(world, form
         [finding] = world.fix(offline=False).findings
     assert finding.names == (SND,)
     assert "may do without" not in finding.message
+
+
+def test_what_a_grafted_library_opens_counts_whatever_its_folder_is_called(world):
+    names = ["libXtoy.so.9", "libXtoycursor.so.9", "libxcb-toy.so.9"]
+    calls = "".join(f'dlopen("{name}", 2);' for name in names)
+    source = f"void *dlopen(const char *, int); void start(void) {{ {calls} }}"
+    grafted = put(world.site / "game_ce.libs", "libwindow-1a2b.so.2", source=source)
+    module = put(world.site / "game", "_native.abi3.so")
+    world.add_distribution("game-ce", "1.0", [module, grafted])
+    for name in names:
+        put(world.home / "old", name)
+
+    assert sorted(link.name for link in world.fix().links) == sorted(names)
+
+
+@pytest.mark.parametrize(
+    ("file", "code", "is_wanted"),
+    [
+        ("maps/fields.py", "from web.contrib.gis import forms", True),
+        ("maps/fields.py", "if GIS:\n    from web.contrib.gis import forms", False),
+        ("maps/fields.py", "import web.contrib.gist", False),
+        ("maps/tests/fields.py", "from web.contrib.gis import forms", False),
+    ],
+)
+def test_an_add_on_that_another_package_imports_is_no_extra(world, file, code, is_wanted):
+    files = {f"web/part{number}.py": "" for number in range(20)}
+    install(world, "web", {**files, "web/__init__.py": "", "web/contrib/gis.py": BROKEN_ADD_ON})
+    toy_packages.write(world.site, {file: code})
+    metadata = world.add_distribution("maps", "1.0", [world.site / file])
+    with (metadata / "METADATA").open("a") as text:
+        text.write("Requires-Dist: web\n")
+
+    [finding] = world.check().findings
+
+    assert ("may do without" not in finding.message) == is_wanted
+
+
+def test_code_that_asks_for_the_name_of_libpython_is_known_to_open_it(world):
+    code = "import ctypes, sysconfig\ndef f(): ctypes.CDLL(sysconfig.get_config_var('INSTSONAME'))"
+    install(world, "embed", {"embed.py": code})
+    name = f"libpython{sys.version_info.major}.{sys.version_info.minor}.so.1.0"
+
+    why = world.cli("why", "embed", world.env).stdout
+
+    assert f"`{name}` is optional (programs that embed Python)" in why
+
+
+def test_a_back_end_that_refuses_to_start_does_not_refute_the_library_that_it_links(world):
+    refusing = MODULE.replace("NAME", "gpu").replace(
+        "return snd_answer() ?", "return !snd_answer() ?"
+    )
+    put(world.site / "render", f"gpu{SUFFIX}", source=refusing, needs=[toy(SND, **ANSWERS)])
+    extension(world, "render/cpu")
+    (world.site / "render/__init__.py").touch()
+    put(world.home / "old", SND, **ANSWERS)
+
+    assert world.fix().ok
+    assert (imports(world, "render.cpu"), imports(world, "render.gpu")) == (True, False)
+
+
+def test_a_submodule_that_fails_on_the_library_that_it_was_given_is_named(world):
+    code = "import ctypes\nctypes.CDLL('libsnd.so.9').snd_answer"
+    install(world, "player", {"player/__init__.py": "", "player/output.py": code})
+    put(world.home / "old", SND)
+
+    [finding] = world.fix().findings
+
+    assert finding.code == "verify-failed"
+    assert "`import player.output` still fails" in finding.message
 
 
 def test_an_import_that_stops_before_its_library_keeps_it_and_names_the_real_cause(world):

@@ -87,3 +87,12 @@ def test_of_two_packages_with_a_library_the_one_that_others_prefer_is_first():
     found = catalogue.find_packages_containing("libjack.so.0")
 
     assert names(found) == ["libjack-jackd2-0", "libjack0"]
+
+
+def test_a_dependency_with_a_least_version_is_linked_whatever_its_name():
+    library = package("libmap3", Depends="libcurl3t64-gnutls (>= 7.16), libmap-plugins")
+    packages = [library, package("libcurl3t64-gnutls"), package("libmap-plugins")]
+
+    record = Catalogue(build_records(packages, [])).packages["libmap3"]
+
+    assert (record.links, record.companions) == (("libcurl3t64-gnutls",), ("libmap-plugins",))

@@ -78,9 +78,7 @@ class _RecordBuilder:
     def is_library_package(self, name: str) -> bool:
         """Say whether a package lists a library, or is named or filed like one that has one."""
         lists_a_library = name in self._public_libraries or name in self._private_libraries
-        is_in_section = _section_name(self._packages[name]) in _LIBRARY_SECTIONS
-        is_filed_as_library = is_in_section and name.startswith("lib")
-        return lists_a_library or is_filed_as_library or self._is_named_as_library(name)
+        return lists_a_library or self._is_filed_as_library(name) or self._is_named_as_library(name)
 
     def build_record(self, name: str) -> DistroPackage:
         """Return a package's record, with its dependencies split into links and companions."""
@@ -92,6 +90,8 @@ class _RecordBuilder:
                 self._link_names[dependency] = self._link_name(dependency)
             if link := self._link_names[dependency]:
                 links.append(link)
+            elif self._seems_to_link(name, dependency):
+                links.append(dependency)
             else:
                 companions.append(dependency)
         return DistroPackage(
@@ -132,6 +132,19 @@ class _RecordBuilder:
         if name not in self._private_libraries and has_code and self._is_named_as_library(name):
             return name
         return None
+
+    def _seems_to_link(self, name: str, dependency: str) -> bool:
+        """Say whether a package with no list of files links one named like `libcurl3-gnutls`.
+
+        Debian's tools give each library that is linked a least version. Plugins seldom get one.
+        """
+        if name in self._public_libraries or not self._is_filed_as_library(dependency):
+            return False
+        has_code = self._packages[dependency]["Architecture"] != "all"
+        return has_code and f"{dependency} (>=" in self._packages[name].get("Depends", "")
+
+    def _is_filed_as_library(self, name: str) -> bool:
+        return name.startswith("lib") and _section_name(self._packages[name]) in _LIBRARY_SECTIONS
 
     def _is_named_as_library(self, name: str) -> bool:
         return any(map(LIBRARY_PACKAGE_NAME.fullmatch, (name, *self._aliases[name])))

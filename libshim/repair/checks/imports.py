@@ -127,7 +127,7 @@ class ImportCheck:
 
     def _find_failure(self, job: ImportJob, record: ImportRecord) -> FailedImport | None:
         """Return the failure of a required step, if the package's own links may be its cause."""
-        failure = record.find_failure(step.name for step in job.list_required_steps())
+        failure = _find_required_failure(job, record)
         if not failure or failure.lacks_python_module:
             return None
         imported = self._state.target_state.scan.imported.get(job.name)
@@ -205,6 +205,30 @@ class ImportCheck:
             f"`{command} -- python -c {code}` finds that."
         )
         return Finding("verify-failed", "error", message, hint, (consumer.name,))
+
+
+def _find_required_failure(job: ImportJob, record: ImportRecord) -> FailedImport | None:
+    """Return the first failure of a required step, but for a back end that refuses to start.
+
+    Mitsuba has a compiled submodule for each. It loads, and then raises an error if there is no
+    GPU, or no LLVM.
+    """
+    entries = job.consumer.entries if job.consumer and job.plan.top_modules else ()
+    submodules = {entry.module for entry in entries} - set(job.plan.top_modules)
+    failures = []
+    for failure in record.failures:
+        if failure.step not in submodules or _may_be_fault_of_links(failure, record):
+            failures.append(failure)
+    steps = [step.name for step in job.list_required_steps()]
+    return replace(record, failures=tuple(failures)).find_failure(steps)
+
+
+def _may_be_fault_of_links(failure: FailedImport, record: ImportRecord) -> bool:
+    """Say whether an import hung, crashed or blamed a library, other than an absent extra."""
+    for miss in (*failure.blamed, *record.tolerated):
+        if not miss.linked_by and miss.name in failure.error:
+            return False
+    return failure.timed_out or failure.points_to_native_code
 
 
 def _is_covered(need: Need, known: Iterable[Need]) -> bool:

@@ -5,9 +5,10 @@ import re
 from collections import defaultdict, deque
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
+from typing import NamedTuple
 
 from libshim.model.names import library_base_name, library_filename
 from libshim.model.platform import System
@@ -53,6 +54,14 @@ class DlopenCall:
     serves: str = ""
 
 
+class _Argument(NamedTuple):
+    """An expression whose value may reach a loader."""
+
+    node: ast.AST
+    may_be_short: bool  # Whether it may be a short name, such as `z` for `libz.so`.
+    group: ast.AST | None = None  # The value of a dictionary that it comes from.
+
+
 @dataclass
 class FfiSource:
     """One source file that mentions a foreign function interface."""
@@ -76,7 +85,9 @@ class FfiSource:
             if _is_loader_call(node) and node not in inside_earlier_calls:
                 assert isinstance(node, ast.Call)
                 inside_earlier_calls.update(ast.walk(node))
-                calls.append(self._describe_call(node, is_guarded, is_first=not calls))
+                call = self._describe_call(node, is_guarded, is_first=not calls)
+                for names in self._group_library_names(node) or [[]]:
+                    calls.append(replace(call, names=_sort_names(names)))
         return calls
 
     @cached_property
@@ -108,7 +119,10 @@ class FfiSource:
         return [DlopenCall(_sort_names(names), self.path) for names in by_library.values()]
 
     def _describe_call(self, call: ast.Call, is_guarded: bool, is_first: bool) -> DlopenCall:
-        """Return what a call opens. Only the first is certain: it may load the others' files."""
+        """Return how a call opens its library, but no names.
+
+        Only a file's first call is certain, since it may load the others' files.
+        """
         inputs = self._collect_inputs(call)
         file_names = set()
         for text in find_string_literals(inputs):
@@ -119,7 +133,7 @@ class FfiSource:
         has_choices |= any(len(self._assignments.get(_name_of(node), ())) > 1 for node in inputs)
         is_plain = is_first and call in self._plain_calls and not (searches or has_choices)
         return DlopenCall(
-            names=_sort_names(self._iter_library_names(call)),
+            names=(),
             file=self.path,
             path_file_names=frozenset(file_names),
             uses_find_library=searches or not is_strict,
@@ -140,32 +154,32 @@ class FfiSource:
                     pending += self._assignments.get(node.id, ())
         return nodes
 
-    def _iter_library_names(self, call: ast.Call) -> Iterator[str]:
-        """Yield the file name of each library that a call's arguments may name.
+    def _group_library_names(self, call: ast.Call) -> list[list[str]]:
+        """Return, for each library that a call's arguments may name, the file names that will do.
 
-        Only whole literals count, and not those that are joined to a folder or to a version.
+        Only whole literals count, and not those that are joined to a folder or to a version. Each
+        value of a dictionary is a library of its own: one function may open them all in turn.
         """
-        # Each expression comes with whether it may be a short name, such as `z` for `libz.so`.
-        pending: deque[tuple[ast.AST, bool]] = deque()
-
-        def follow(nodes: Iterable[ast.AST], may_be_short: bool) -> None:
-            for node in nodes:
-                pending.append((node, may_be_short))
-
-        follow(call.args, may_be_short=_callee_name(call) not in _STRICT_LOADERS)
+        searches = _callee_name(call) not in _STRICT_LOADERS
+        pending = deque(_Argument(each, may_be_short=searches) for each in call.args)
+        groups: defaultdict[ast.AST | None, list[str]] = defaultdict(list)
         seen = set()
         while pending:
-            node, may_be_short = pending.popleft()
+            argument = pending.popleft()
+            node, may_be_short, group = argument
             if isinstance(node, ast.Constant) and isinstance(node.value, str):
                 if _FILE_NAMES[self.system].fullmatch(node.value):
-                    yield node.value
+                    groups[group].append(node.value)
                 elif may_be_short and _SHORT_NAME.fullmatch(node.value):
-                    yield library_filename(node.value, self.system)
+                    groups[group].append(library_filename(node.value, self.system))
             elif isinstance(node, ast.Call) and _callee_name(node) == "find_library":
-                follow(node.args, may_be_short=True)
-            elif (node, may_be_short) not in seen:
-                seen.add((node, may_be_short))
-                follow(self._list_origins(node), may_be_short)
+                pending += [_Argument(each, True, group) for each in node.args]
+            elif argument not in seen:
+                seen.add(argument)
+                for origin in self._list_origins(node):
+                    own_group = origin if isinstance(node, ast.Dict) else group
+                    pending.append(_Argument(origin, may_be_short, own_group))
+        return list(groups.values())
 
     def _list_origins(self, node: ast.AST) -> Sequence[ast.AST]:
         """Return the expressions in this file from which another takes its value unchanged."""

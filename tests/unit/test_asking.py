@@ -351,6 +351,18 @@ def test_the_library_that_a_wrapper_is_named_after_is_never_an_extra(world, form
     assert "may do without" not in finding.message
 
 
+def test_each_row_of_a_table_of_libraries_is_a_need_of_its_own(world):
+    code = (
+        "import ctypes\nNAMES = {'bus': ['libbus.so.9'], 'out': ['libsnd.so.9', 'libold.so.9']}\n"
+    )
+    code += "def load(key):\n for name in NAMES[key]: ctypes.CDLL(name)"
+    install(world, "device", {"device.py": code})
+    for name in ("libbus.so.9", SND, "libold.so.9"):
+        put(world.home / "old", name)
+
+    assert sorted(link.name for link in world.fix().links) == ["libbus.so.9", SND]
+
+
 def test_what_a_grafted_library_opens_counts_whatever_its_folder_is_called(world):
     names = ["libXtoy.so.9", "libXtoycursor.so.9", "libxcb-toy.so.9"]
     calls = "".join(f'dlopen("{name}", 2);' for name in names)

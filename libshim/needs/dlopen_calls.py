@@ -86,7 +86,8 @@ class FfiSource:
                 assert isinstance(node, ast.Call)
                 inside_earlier_calls.update(ast.walk(node))
                 call = self._describe_call(node, is_guarded, is_first=not calls)
-                for names in self._group_library_names(node) or [[]]:
+                groups = [] if node in self._import_fallbacks else self._group_library_names(node)
+                for names in groups or [[]]:
                     calls.append(replace(call, names=_sort_names(names)))
         return calls
 
@@ -242,6 +243,16 @@ class FfiSource:
             if isinstance(statement, ast.Assign | ast.AnnAssign | ast.Expr) and statement.value:
                 calls.update(_iter_evaluated_calls(statement.value))
         return calls
+
+    @cached_property
+    def _import_fallbacks(self) -> set[ast.AST]:
+        """The nodes under the module's own `except ImportError`. Only a run shows if they count."""
+        nodes: set[ast.AST] = set()
+        for statement in self._tree.body if self._tree else ():
+            for handler in statement.handlers if isinstance(statement, ast.Try) else ():
+                if handler.type and _name_of(handler.type) == "ImportError":
+                    nodes.update(ast.walk(handler))
+        return nodes
 
     @cached_property
     def _nodes(self) -> list[tuple[ast.AST, bool]]:

@@ -97,12 +97,17 @@ class ImportedPackage:
         return list(groups.values())
 
     def _weigh_need(self, need: Need, module: str, knowledge: Knowledge) -> Need:
-        """Return a module's need as offered, if the package is there to use it, or as an extra."""
+        """Return a module's need as offered, if the package is there to use it, or as an extra.
+
+        What the package looks for at every import, as Dr.Jit does LLVM, is taken to be for use.
+        """
         feature = describe_special_libraries(need.names, knowledge)
+        is_used = module in self.plan.top_modules
+        is_used |= self.plan.profile.may_depend_on(module, need.names)
         return replace(
             need,
             required=False,
-            is_offered=self.plan.profile.may_depend_on(module, need.names) and not feature,
+            is_offered=is_used and not feature,
             is_vital=self.plan.profile.is_made_for(need.names),
             serves=feature or f"`{module}`",
             module=module,

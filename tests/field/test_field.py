@@ -1,12 +1,14 @@
-"""Plain `fix` cures each listed job that lacks only libraries."""
+"""Plain `fix` cures each listed job that lacks only libraries, and leaves healthy packages be."""
+
+import json
 
 import pytest
 
-from tests.field.jobs import load_batch
+from tests.field.jobs import Job, load_batch
 from tests.field.outcomes import Verdict
 from tests.field.repair import repair
 from tests.field.settings import SETTINGS
-from tests.field.workspace import Workspace
+from tests.field.workspace import Case, Workspace
 from tests.support.accounts import installed_libshim
 
 JOBS = {job.name: job for job in load_batch("listed") if job.kind == "library"}
@@ -25,3 +27,16 @@ def test_plain_fix_cures_the_job(workspace, setting, name):
     outcome = repair(workspace, JOBS[name], SETTINGS[setting], installed_libshim())
 
     assert outcome.verdict is Verdict.CURED, outcome.log
+
+
+def test_a_healthy_scientific_environment_downloads_nothing(workspace):
+    packages = "astropy av h5py matplotlib numba pandas pyarrow scikit-image scikit-learn sphinx"
+    job = Job("healthy", "science", "library", packages.split(), apt="", job="")
+    setting = SETTINGS["bookworm-venv"]
+    with workspace.case_folder(job, setting) as folder:
+        user = workspace.root(setting.release).user_in(folder)
+        environment = Case(workspace, job, setting, user).environment
+        done = user.run(installed_libshim(), "fix", "--yes", "--json", environment)
+
+    report = json.loads(done.stdout)
+    assert (done.returncode, report["downloads"], report["links"]) == (0, [], [])

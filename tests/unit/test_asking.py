@@ -363,6 +363,27 @@ def test_each_row_of_a_table_of_libraries_is_a_need_of_its_own(world):
     assert sorted(link.name for link in world.fix().links) == ["libbus.so.9", SND]
 
 
+@pytest.mark.parametrize(("module", "links"), [("json", []), ("absent", ["libsnd.so"])])
+def test_a_fallback_for_a_failed_import_counts_only_if_it_runs(world, module, links):
+    code = f"import ctypes.util\ntry: import {module}\n"
+    code += "except ImportError: ctypes.CDLL(ctypes.util.find_library('snd'))"
+    install(world, "pysnd", {"pysnd.py": code})
+    put(world.home / "old", SND)
+
+    assert [link.name for link in world.fix().links] == links
+
+
+def test_what_compiled_code_looks_for_at_every_import_is_offered(world):
+    source = "void *dlopen(const char *, int); int snd_answer(void) { return 1; }"
+    source += '__attribute__((constructor)) void start(void) { dlopen("libjit.so", 2); }'
+    put(world.site / "fast", f"core{SUFFIX}", source=source + MODULE.replace("NAME", "core"))
+    code = "import ctypes\nfrom . import core\ndef f(name): ctypes.CDLL(name)"
+    (world.site / "fast/__init__.py").write_text(code)
+    put(world.home / "old", "libjit.so")
+
+    assert [link.name for link in world.fix().links] == ["libjit.so"]
+
+
 def test_what_a_grafted_library_opens_counts_whatever_its_folder_is_called(world):
     names = ["libXtoy.so.9", "libXtoycursor.so.9", "libxcb-toy.so.9"]
     calls = "".join(f'dlopen("{name}", 2);' for name in names)

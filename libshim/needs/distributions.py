@@ -81,14 +81,18 @@ class InstalledDistributions:
         return own.files_matching(r"^[^/]+\.libs/")
 
     def is_imported_by_another(self, location: Path, module: str) -> bool:
-        """Say whether a distribution that depends on a package's imports one of its modules.
+        """Say whether a distribution that builds on a package's imports one of its modules.
 
-        An import inside a function or a condition does not count, and nor does one in a test.
+        Such a one requires it or, like `django-map-widgets`, only has its name. An import inside a
+        function or a condition does not count, and nor does one in a test.
         """
         own = self.find_distribution(location)
+        if not own:
+            return False
         import_line = re.compile(rf"(?m)^(from|import) {re.escape(module)}\b".encode())
         for other in self._distributions:
-            if own not in self.list_with_dependencies(other)[1:]:
+            has_its_name = own.name in other.name and other is not own
+            if not (has_its_name or own in self.list_with_dependencies(other)[1:]):
                 continue
             for file in other.files_matching(r"^(?!.*\btest)[^,]*\.py,"):
                 with suppress(OSError):

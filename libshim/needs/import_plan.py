@@ -27,6 +27,11 @@ class ImportPlan:
     profile: PackageProfile = NO_PROFILE
     named_libraries: tuple[str, ...] = ()  # The base names of those that reading has judged.
 
+    @property
+    def hides_its_libraries(self) -> bool:
+        """Whether the package is there to call libraries, and its source names none."""
+        return bool(self.profile.wrappers) and not self.named_libraries
+
 
 def plan_imports(
     source: LoadingSource, broken_modules: Sequence[Path], other_broken_binaries: Sequence[Path]

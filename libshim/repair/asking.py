@@ -95,6 +95,23 @@ def import_failure_findings(
             yield _import_failure_finding(failure, imported, target_state)
 
 
+def hidden_library_remarks(target_state: TargetState) -> Iterator[str]:
+    """Yield the wrappers of which neither the source nor the import has shown any library.
+
+    Such a package works out a name when it is used, or takes one from its caller.
+    """
+    names = []
+    for name, imported in target_state.scan.imported.items():
+        has_shown_nothing = not (name in target_state.answers or imported.main_failure)
+        if imported.plan.hides_its_libraries and has_shown_nothing:
+            names.append(name)
+    if names:
+        yield (
+            f"Only real work shows which libraries {format_name_list(names)} will open. "
+            "If that fails, run it with `libshim fix -- COMMAND`."
+        )
+
+
 def is_fault_of_machine(package: str, failure: FailedImport, target_state: TargetState) -> bool:
     """Say whether an import may have lacked only the driver or a display, as on a login node."""
     consumer = index_consumers(target_state).get(package)

@@ -33,6 +33,7 @@ from libshim.diagnosis.python_version import is_empty_after_python_change, pytho
 from libshim.model.plan import Plan
 from libshim.repair.asking import (
     ask_packages,
+    hidden_library_remarks,
     import_failure_findings,
     remember_unobtainable_guesses,
 )
@@ -131,7 +132,9 @@ class _Repair:
             records.update(target_state.request.import_records)
         findings = list(import_failure_findings(records, outcome, target_state))
         unjudged = tuple(name for name in outcome.report.not_covered if name not in records)
-        outcome = replace(outcome, report=replace(outcome.report, not_covered=unjudged))
+        report = replace(outcome.report, not_covered=unjudged)
+        remarks = (*hidden_library_remarks(target_state), *outcome.remarks)
+        outcome = replace(outcome, report=report, remarks=remarks)
         return outcome.with_findings(findings)
 
     def _try_plan(self, plan: Plan) -> Feedback | None:

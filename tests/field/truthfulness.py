@@ -3,7 +3,7 @@
 import re
 
 # Debian's fontconfig brings fonts, so a job that is proved with libraries alone may need those too.
-FONTS = re.compile(r"\bfonts\b")
+FONTS = re.compile(r"\b(font)s?\b")
 LIBRARY_NAME = re.compile(r"\blib[\w+.-]+")
 LIBRARY_FILE = re.compile(r"\blib[\w+.-]+?\.so\b")
 SEARCHED_FOR = re.compile(r"find library=(\S+)")
@@ -21,7 +21,7 @@ def lacking_libraries(case, release, failed_job):
 
     They are those that the loader did not find, those that the job's error names, and those that
     its Debian packages are named after. `ctypes.util.find_library` never asks the loader.
-    `fonts` counts as one of them if the job's error has that word.
+    `font` counts as one of them if the job's error has that word.
     """
     names = _not_found_by_loader(case)
     names += LIBRARY_FILE.findall(failed_job.stderr)

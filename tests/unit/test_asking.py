@@ -384,6 +384,25 @@ def test_what_compiled_code_looks_for_at_every_import_is_offered(world):
     assert [link.name for link in world.fix().links] == ["libjit.so"]
 
 
+def test_an_add_on_is_in_use_by_a_package_that_only_has_its_owners_name(world):
+    files = {f"web/part{number}.py": "" for number in range(20)}
+    install(world, "web", {**files, "web/__init__.py": "", "web/contrib/gis.py": BROKEN_ADD_ON})
+    install(world, "web-maps", {"maps.py": "import web.contrib.gis"})
+
+    [finding] = world.check().findings
+
+    assert "may do without" not in finding.message
+
+
+def test_a_wrapper_that_shows_no_library_is_left_to_a_watched_run(world):
+    install(world, "finder", {"finder.py": "import ctypes\ndef load(name): ctypes.CDLL(name)"})
+    install(world, "zipper", {"zipper.py": "import ctypes\nctypes.CDLL('libz.so.1')"})
+
+    done = world.cli("fix", world.env)
+
+    assert "Only real work shows which libraries `finder` will open" in done.stdout
+
+
 def test_what_a_grafted_library_opens_counts_whatever_its_folder_is_called(world):
     names = ["libXtoy.so.9", "libXtoycursor.so.9", "libxcb-toy.so.9"]
     calls = "".join(f'dlopen("{name}", 2);' for name in names)

@@ -270,7 +270,7 @@ def test_a_package_that_counts_on_another_lacks_only_what_that_one_lacks(world):
 
 
 def test_what_c_code_opens_is_named_and_the_window_system_is_fetched(world):
-    names = ["libXtoy.so.9", "libXtoycursor.so.9", "libxcb-toy.so.9", "libbidi.so.9"]
+    names = ["libX11-toy.so.9", "libX11-toycursor.so.9", "libxcb-toy.so.9", "libbidi.so.9"]
     calls = "".join(f'dlopen("{name}", 2);' for name in names)
     source = f"void *dlopen(const char *, int); void start(void) {{ {calls} }}"
     put(world.site / "window", "_native.abi3.so", source=source)
@@ -404,7 +404,7 @@ def test_a_wrapper_that_shows_no_library_is_left_to_a_watched_run(world):
 
 
 def test_what_a_grafted_library_opens_counts_whatever_its_folder_is_called(world):
-    names = ["libXtoy.so.9", "libXtoycursor.so.9", "libxcb-toy.so.9"]
+    names = ["libX11-toy.so.9", "libX11-toycursor.so.9", "libxcb-toy.so.9"]
     calls = "".join(f'dlopen("{name}", 2);' for name in names)
     source = f"void *dlopen(const char *, int); void start(void) {{ {calls} }}"
     grafted = put(world.site / "game_ce.libs", "libwindow-1a2b.so.2", source=source)

@@ -114,3 +114,19 @@ def test_the_published_schema_is_current():
     command = "scripts/dev python -m libshim.knowledge.schema > docs/manifest.schema.json"
     is_current = (PROJECT / "docs/manifest.schema.json").read_text() == render_json_schema()
     assert is_current, f"run `{command}`"
+
+
+@pytest.mark.parametrize(
+    ("name", "serves"),
+    [
+        ("librocblas.so.4", "GPU back ends"),
+        ("libamdhip64.so.6", "GPU back ends"),
+        ("libnvinfer.so.10", "GPU back ends"),
+        ("librocksdb.so", ""),
+        ("libamd.so.3", ""),
+        ("libnvme.so.1", ""),
+        ("libhipercontracer.so.1", ""),
+    ],
+)
+def test_a_library_is_not_an_extra_for_only_beginning_like_one(name, serves):
+    assert Knowledge().parts.describe_libraries([name]) == serves

@@ -119,7 +119,8 @@ def _find_unmet_requests(log: Path, loader: Loader) -> list[tuple[LoadRequest, W
 def _request_from_python(record: WatchRecord, position: int, loader: Loader) -> LoadRequest:
     """Return the request behind a failure that only Python has seen."""
     if loader.target.platform.system != "windows":
-        return LoadRequest(f"lib{record.name}.so", record.asker, position, by_find_library=True)
+        word = record.name.removesuffix(".so")  # `find_library` takes `z.so` for `z`.
+        return LoadRequest(f"lib{word}.so", record.asker, position, by_find_library=True)
     if os.path.isfile(record.name):  # Windows does not say which of its needs it missed.
         return LoadRequest("", record.asker, position, linked_by=record.name)
     stem = re.sub(r"(?i)\.dll$", "", record.name)

@@ -23,6 +23,9 @@ BROKEN = {
     "\nelse: ctypes.CDLL('libsnd.so.9')",
     "find_library": "import ctypes.util\npath = ctypes.util.find_library('snd')\n"
     "if not path: raise ImportError('no snd')\nctypes.CDLL(path)",
+    "find_library with a suffix": "import ctypes.util\n"
+    "path = ctypes.util.find_library('dns'[::-1] + '.so')\n"
+    "if not path: raise ImportError('no snd')\nctypes.CDLL(path)",
     "in a function": "import ctypes\ndef load(): return ctypes.CDLL('libsnd.so.9')\nload()",
     "raised again": "import ctypes\ntry: ctypes.CDLL('libsnd.so.9')\n"
     "except OSError as error: raise ImportError(error)",
@@ -401,6 +404,20 @@ def test_a_wrapper_that_shows_no_library_is_left_to_a_watched_run(world):
     done = world.cli("fix", world.env)
 
     assert "Only real work shows which libraries `finder` will open" in done.stdout
+
+
+def test_a_library_that_was_tried_and_taken_back_is_not_called_an_extra(world, tmp_path):
+    code = "import ctypes.util\nif not ctypes.util.find_library('snd'): raise ImportError('engine')"
+    code += "\nraise ImportError('resources')"
+    install(world, "logic", {"logic.py": code})
+    put(world.home / "old", SND)
+    with serve(tmp_path / "server") as server:
+        world.variables = server.variables
+        report = world.fix(offline=False)
+
+    assert not report.ok
+    assert not any("may do without" in finding.message for finding in report.findings)
+    assert any("ImportError: resources" in finding.hint for finding in report.findings)
 
 
 def test_what_a_grafted_library_opens_counts_whatever_its_folder_is_called(world):

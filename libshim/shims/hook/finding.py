@@ -28,10 +28,13 @@ def register_short_names(
 
     def answer(name: str, original: "FindLibrary") -> "str | None":
         """Return our library or the system's answer, whichever this caller is to get."""
-        if name not in short_names:
+        known = short_names.get(name)
+        if not known and str(name).endswith(".so"):  # The original takes `z.so` for `z`.
+            known = short_names.get(name[: -len(".so")])
+        if not known:
             return original(name)
-        library = str(short_names[name]["library"])
-        is_fallback = short_names[name]["is_fallback"]
+        library = str(known["library"])
+        is_fallback = known["is_fallback"]
         caller = classify_caller()
         if caller == "stranger" or (caller == "helper" and is_fallback):
             return original(name)

@@ -27,11 +27,12 @@ def build_groups(
     for group_id, members in _libraries_by_group(links.values(), knowledge).items():
         names = tuple(member.name for member in members)
         is_needed = group_id in links and any(group_id in link.needed for link in links.values())
+        needed_groups = _groups_needed_by(members, links, knowledge)
         groups[group_id] = Group(
             id=group_id,
             loader=f"load-{group_id}.so",
             names=names,
-            after=tuple(sorted(_groups_needed_by(members, links, knowledge) - {group_id})),
+            after=tuple(each for each in needed_groups if each != group_id),
             can_repeat=knowledge.family_of(names[0]).can_repeat,
             is_needed=is_needed,
             is_dependency=requested.isdisjoint(names),
@@ -57,14 +58,18 @@ def _libraries_by_group(
 
 def _groups_needed_by(
     members: Iterable[Candidate], links: Mapping[str, Candidate], knowledge: Knowledge
-) -> set[str]:
-    """Return the IDs of the groups that hold a library which one of `members` links."""
-    needed = set()
+) -> list[str]:
+    """Return the IDs of the groups that hold a library which one of `members` links.
+
+    They are in the order of linking. That decides which wins if two define one symbol, as LLVM's
+    libunwind and libgcc do.
+    """
+    needed = []
     for member in members:
         for name in member.needed:
             if name in links:
-                needed.add(group_id_of(links[name], knowledge))
-    return needed
+                needed.append(group_id_of(links[name], knowledge))
+    return list(dict.fromkeys(needed))
 
 
 def _sort_dependencies_first(groups: Mapping[str, Group]) -> tuple[Group, ...]:

@@ -420,6 +420,19 @@ def test_a_library_that_was_tried_and_taken_back_is_not_called_an_extra(world, t
     assert any("ImportError: resources" in finding.hint for finding in report.findings)
 
 
+@pytest.mark.parametrize("order", [("liba.so.9", "libb.so.9"), ("libb.so.9", "liba.so.9")])
+def test_a_symbol_binds_to_the_first_library_that_is_linked(world, order):
+    old = world.home / "old"
+    first = put(old, order[0], source="int level(void) { return 1; } void first(void) {}")
+    second = put(old, order[1], source="int level(void) { return 2; } void second(void) {}")
+    source = "int level(void); int snd_answer(void) { return level(); }"
+    put(old, SND, source=source, needs=[first, second])
+    install(world, "audio", {"audio.py": "import ctypes\nsnd = ctypes.CDLL('libsnd.so.9')"})
+
+    assert len(world.fix().links) == 3
+    assert works(world, "import audio; assert audio.snd.snd_answer() == 1")
+
+
 def test_what_a_grafted_library_opens_counts_whatever_its_folder_is_called(world):
     names = ["libX11-toy.so.9", "libX11-toycursor.so.9", "libxcb-toy.so.9"]
     calls = "".join(f'dlopen("{name}", 2);' for name in names)

@@ -160,7 +160,9 @@ class DistroProvider(Provider):
                 records = [record for record in records if not record.libraries]
             if records:
                 return records
-        if need.is_guess or not need.is_wanted:
+        # A plan requires what is offered, for as long as it can, so `is_guess` does not tell here.
+        is_in_doubt = need.is_offered and not (need.is_vital or need.origin == "linked")
+        if is_in_doubt or not need.is_wanted:
             return []
         return catalogue.guess_packages_containing(need.name)
 

@@ -219,6 +219,16 @@ def test_with_no_contents_index_a_library_is_found_by_its_project(site, name):
 
 
 @apt
+def test_no_package_is_guessed_for_a_name_that_only_source_mentions(site):
+    site.add("libkit7", toys.library(site.directory / "libkit.so.7"))
+    site.repository.publish(contents_in=None)
+    (site.site / "user.py").write_text("import ctypes\ndef f(): ctypes.CDLL('libkitcore.so.7')")
+
+    assert site.fix(offline=False).ok
+    assert site.repository.downloads() == []
+
+
+@apt
 def test_a_wrong_guess_at_a_package_leaves_the_library_missing(site):
     site.add("libbase2", site.base)
     site.add("libkit7", toys.library(site.directory / "libkit.so.7"))

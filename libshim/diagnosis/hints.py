@@ -102,9 +102,8 @@ class HintBuilder:
         if not self.consumer_plan:
             return ""
         reasons = []
-        for tried in self.consumer_plan.considered_candidates.get(name, ()):
-            if tried.objection and tried.objection.code == "verify-failed":
-                reasons.append(f"`{tried.package or tried.path}` {tried.objection.text}")
+        for tried, objection in self.consumer_plan.find_failed_candidates(name).items():
+            reasons.append(f"`{tried.package or tried.path}` {objection.text}")
         for download in self._list_nearest_downloads(name, self.consumer_plan):
             if download.package and download.objection:
                 reasons.append(f"`{download.package}` {download.objection.text}")

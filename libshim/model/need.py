@@ -71,9 +71,14 @@ class Need:
         return self.required or self.is_offered
 
     @property
-    def is_guess(self) -> bool:
+    def is_offered_by_name(self) -> bool:
         """Whether it is offered only because some code names it, or has looked for it."""
-        return self.is_offered and not (self.required or self.is_vital or self.origin == "linked")
+        return self.is_offered and not (self.is_vital or self.origin == "linked")
+
+    @property
+    def is_guess(self) -> bool:
+        """Whether it is offered by name, and nothing requires it."""
+        return self.is_offered_by_name and not self.required
 
     @property
     def is_library_data(self) -> bool:

@@ -136,9 +136,15 @@ class ConsumerPlan(msgspec.Struct, frozen=True):
         """Say whether a need is unmet, though every index has answered the question for it."""
         misses = self.provider_misses.get(name, ())
         has_answered = bool(misses) and all(miss.code != "download-failed" for miss in misses)
-        objections = [each.objection for each in self.considered_candidates.get(name, ())]
-        has_been_tried = any(each and each.code == "verify-failed" for each in objections)
-        return name in self.unmet_needs and has_answered and not has_been_tried
+        return name in self.unmet_needs and has_answered and not self.find_failed_candidates(name)
+
+    def find_failed_candidates(self, name: str) -> dict[Candidate, Objection]:
+        """Return the candidates for a name that were tried and failed, each with the reason."""
+        failed = {}
+        for candidate in self.considered_candidates.get(name, ()):
+            if candidate.objection and candidate.objection.code == "verify-failed":
+                failed[candidate] = candidate.objection
+        return failed
 
     def is_held_up_by(self, name: str) -> bool:
         """Say whether nothing was chosen for a required need, or for a candidate's dependency."""

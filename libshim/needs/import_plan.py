@@ -28,7 +28,7 @@ class ImportPlan:
     named_libraries: tuple[str, ...] = ()  # The base names of those that reading has judged.
 
     @property
-    def hides_its_libraries(self) -> bool:
+    def is_wrapper_of_unnamed_libraries(self) -> bool:
         """Whether the package is there to call libraries, and its source names none."""
         return bool(self.profile.wrappers) and not self.named_libraries
 

@@ -32,7 +32,7 @@ class PackageProfile:
         return is_pure and (not add_on or add_on in self.add_ons_in_use)
 
     def is_made_for(self, names: Iterable[str]) -> bool:
-        """Say whether this is the library that the package is there to call, by its whole name."""
+        """Say whether the package's name holds the whole name of one of these libraries."""
         return any(has_name_of_library(self.name, name) for name in names)
 
     def is_named_after(self, names: Iterable[str]) -> bool:

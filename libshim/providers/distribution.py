@@ -161,8 +161,7 @@ class DistroProvider(Provider):
             if records:
                 return records
         # A plan requires what is offered, for as long as it can, so `is_guess` does not tell here.
-        is_in_doubt = need.is_offered and not (need.is_vital or need.origin == "linked")
-        if is_in_doubt or not need.is_wanted:
+        if need.is_offered_by_name or not need.is_wanted:
             return []
         return catalogue.guess_packages_containing(need.name)
 

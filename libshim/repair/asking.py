@@ -95,15 +95,15 @@ def import_failure_findings(
             yield _import_failure_finding(failure, imported, target_state)
 
 
-def hidden_library_remarks(target_state: TargetState) -> Iterator[str]:
-    """Yield the wrappers of which neither the source nor the import has shown any library.
+def unnamed_library_remarks(target_state: TargetState) -> Iterator[str]:
+    """Yield one remark that names the wrappers whose source and import show no library.
 
     Such a package works out a name when it is used, or takes one from its caller.
     """
     names = []
     for name, imported in target_state.scan.imported.items():
         has_shown_nothing = not (name in target_state.answers or imported.main_failure)
-        if imported.plan.hides_its_libraries and has_shown_nothing:
+        if imported.plan.is_wrapper_of_unnamed_libraries and has_shown_nothing:
             names.append(name)
     if names:
         yield (

@@ -33,9 +33,9 @@ from libshim.diagnosis.python_version import is_empty_after_python_change, pytho
 from libshim.model.plan import Plan
 from libshim.repair.asking import (
     ask_packages,
-    hidden_library_remarks,
     import_failure_findings,
     remember_unobtainable_guesses,
+    unnamed_library_remarks,
 )
 from libshim.repair.changes import describe_proposal, describe_result
 from libshim.repair.checks.imports import ImportCheck
@@ -133,7 +133,7 @@ class _Repair:
         findings = list(import_failure_findings(records, outcome, target_state))
         unjudged = tuple(name for name in outcome.report.not_covered if name not in records)
         report = replace(outcome.report, not_covered=unjudged)
-        remarks = (*hidden_library_remarks(target_state), *outcome.remarks)
+        remarks = (*unnamed_library_remarks(target_state), *outcome.remarks)
         outcome = replace(outcome, report=report, remarks=remarks)
         return outcome.with_findings(findings)
 

@@ -62,7 +62,7 @@ class Catalogue:
         """Return the packages that may hold a library among others, if file lists are lacking."""
         if self._packages_by_library and not self.file_list_problem:
             return []
-        return self._list_packages_called(self._names.find_projects(name))
+        return self._list_packages_called(self._names.find_by_prefix(name))
 
     def find_sonames(self, stem: str) -> list[str]:
         """Return the sonames with a stem such as `libmagic`, the most used first."""

@@ -43,7 +43,7 @@ class PackageNames:
             or self._find_same_version(stem, soname)
         )
 
-    def find_projects(self, soname: str) -> list[str]:
+    def find_by_prefix(self, soname: str) -> list[str]:
         """Return the packages whose name begins a library's, as `libicu72` does `libicuuc.so.72`.
 
         Such a package holds several libraries. For a name with no version, any version will do.

@@ -15,6 +15,7 @@ from libshim.model.manifest_rows import Alias, Row
 from libshim.model.names import compile_globs, library_stem, normalize_package_name
 from libshim.model.package_parts import PackageParts
 from libshim.model.platform import Platform, System
+from libshim.model.programs import ProgramRules
 from libshim.model.runtime_data import RuntimeDataRules
 from libshim.model.stack import Manifest, Stack
 from libshim.model.toolkit import Toolkit
@@ -93,6 +94,10 @@ class Knowledge:
     @cached_property
     def parts(self) -> PackageParts:
         return load_manifest_file(self.directory / "parts.toml", PackageParts)
+
+    @cached_property
+    def programs(self) -> ProgramRules:
+        return load_manifest_file(self.directory / "programs.toml", ProgramRules)
 
     @cached_property
     def logs(self) -> "LogManifest":

@@ -48,6 +48,7 @@ class Need:
     is_vital: bool = False  # It is no guess: the manifests say so, or the package has its name.
     serves: str = ""  # What it is for, if it is not required: "database drivers".
     module: str = ""  # The Python module that opens it, if that is known.
+    is_helper: bool = False  # A program that is looked for on `PATH`, and is no toolkit's.
 
     # These are for a need that was named or observed, which a receipt remembers.
     child_programs: tuple[str, ...] = ()  # The programs that the owner starts, and that lack it.
@@ -92,6 +93,11 @@ class Need:
         Code that opens `libzbar.so`, or has `find_library` look for it, names no version.
         """
         return self.name.endswith(".so") and self.origin in ("inferred", "observed", "named")
+
+
+def helper_program_need(name: str, owner: str, origin: NeedOrigin) -> Need:
+    """Return a required need for a program that `owner` starts by name."""
+    return Need(name, origin=origin, kind="program", owner=owner, is_helper=True)
 
 
 def merge_needs(needs: Iterable[Need]) -> tuple[Need, ...]:
@@ -152,6 +158,7 @@ class Consumer:
     wants_gpu: bool = True  # False for a CPU build that nothing shows to be a mistake.
     entries: tuple[ConsumerBinary, ...] = ()
     needs: tuple[Need, ...] = ()  # Besides what its entries link.
+    helpers: tuple[Need, ...] = ()  # The programs that it starts by name.
     built_with: Mapping[str, Version] = field(default_factory=dict)  # By toolkit, where known.
     minimums: Mapping[str, Version] = field(default_factory=dict)  # By family.
     # By family: the release of a main library that it bundles, which the other parts must match.

@@ -20,20 +20,24 @@ from libshim.store.entries import (
 from libshim.store.files import translate_os_errors
 from libshim.store.layout import StoreLayout
 from libshim.store.leases import acquire_lease
+from libshim.store.prefixes import Prefix, prefix_containing, read_prefix
 from libshim.store.pruning import PrunedFiles
 from libshim.store.streamed_files import StreamedFile
 
 if TYPE_CHECKING:  # `check` only reads the store, and should not wait for these.
     from libshim.net.retry import RetryPolicy
     from libshim.net.session import Network
+    from libshim.store.prefix_install import ArchiveWriter
 
 __all__ = [
+    "Prefix",
     "PrunedFiles",
     "Store",
     "StoreEntry",
     "StreamedFile",
     "entry_containing",
     "entry_folders_by_store",
+    "prefix_containing",
 ]
 
 
@@ -119,6 +123,43 @@ class Store:
 
         with self._open_for_writing():
             return unpack_local_archive(self._layout, path, package, families, system, progress)
+
+    def prefixes(self) -> list[Prefix]:
+        """Return the sound prefixes."""
+        return list(filter(None, map(read_prefix, self.entries())))
+
+    def install_prefix(
+        self,
+        packages: Sequence[Package],
+        write_archives: "ArchiveWriter",
+        progress: Progress,
+        setup_commands: Sequence[Sequence[str]] = (),
+    ) -> Prefix:
+        """Return the prefix with these packages, the main one first, and make it if need be.
+
+        `write_archives` is asked only for the archives that no other prefix has.
+        """
+        from libshim.store.prefix_install import PrefixInstaller
+
+        installer = PrefixInstaller(
+            self._layout, packages, write_archives, setup_commands, progress
+        )
+        with self._open_for_writing():
+            return installer.install()
+
+    def fetch_prefix(
+        self, downloads: Sequence[Download], network: "Network", progress: Progress
+    ) -> Prefix:
+        """Download conda packages, the main one first, and install them as one prefix."""
+        from libshim.store.fetching import PackageFetcher
+
+        by_package = {download.package: download for download in downloads}
+
+        def write_archives(paths: Mapping[Package, Path]) -> None:
+            fetcher = PackageFetcher(self._layout, "linux", network, progress, None)
+            fetcher.save_archives({by_package[package]: path for package, path in paths.items()})
+
+        return self.install_prefix(list(by_package), write_archives, progress)
 
     def adopt_files(
         self, family: str, files: Mapping[str, Path], package: Package | None, progress: Progress

@@ -16,6 +16,7 @@ from pathlib import Path
 
 import msgspec
 
+from libshim.formats.prefix import PREFIX_RECORD_FILENAME, read_prefix_record
 from libshim.formats.store_entry import (
     FORMAT,
     LICENCE_FILENAME,
@@ -102,6 +103,8 @@ def read_entry(directory: Path) -> StoreEntry | None:
     except (OSError, ValueError, RecursionError):
         return None
     size = sum(file.size for file in record.files.values() if not file.link)
+    if PREFIX_RECORD_FILENAME in record.files and (prefix := read_prefix_record(directory)):
+        size = prefix.size  # It lists only some of its files.
     return StoreEntry(directory, record.family, record.package, size, record.files)
 
 
@@ -188,7 +191,7 @@ class DraftEntry:
                 set_mode(self.directory / filename, 0o444)
         # Its owner may write: `rm -rf` needs that, and so does a rename on some file servers.
         set_mode(self.directory, 0o755)
-        place = _free_entry_path(self.directory.parent, name)
+        place = free_entry_path(self.directory.parent, name)
         retry_while_in_use(lambda: self.directory.rename(place))
         if entry := read_entry(place):
             return entry
@@ -230,7 +233,7 @@ def remove_entry(directory: Path) -> int:
     return files.bytes_freed_by(aside)
 
 
-def _free_entry_path(folder: Path, name: str) -> Path:
+def free_entry_path(folder: Path, name: str) -> Path:
     """Return a free path for a new entry, removing a damaged entry that is in the way.
 
     The damaged entry's own path is best, since taking it mends the links that lead there.

@@ -1,9 +1,11 @@
 """Download several packages at once, and unpack each as it comes."""
 
 import re
+import shutil
 import threading
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from concurrent.futures import FIRST_EXCEPTION, Future, ThreadPoolExecutor, wait
+from pathlib import Path
 from typing import NamedTuple
 
 from libshim.host.disk import remove
@@ -26,10 +28,23 @@ _MAX_PARALLEL_DOWNLOADS = 4
 
 
 class _Fetch(NamedTuple):
-    """A download, and the job that unpacks it."""
+    """A download, the job that unpacks it, and where to keep its archive instead, if anywhere."""
 
     download: Download
     job: UnpackJob
+    destination: Path | None = None
+
+    def is_done(self) -> bool:
+        if self.destination:
+            return self.destination.exists()
+        return not self.job.missing_families()
+
+    def receive(self, transfer: Transfer) -> None:
+        """Unpack or keep the archive that is arriving."""
+        if self.destination:
+            shutil.copyfile(transfer.complete_file(), self.destination)
+        else:
+            self.job.unpack_missing_families(transfer, hash_is_checked=True)
 
 
 class PackageFetcher:
@@ -53,18 +68,22 @@ class PackageFetcher:
     def run(self, downloads: Sequence[Download]) -> list[StoreEntry]:
         """Return the entries of all `downloads`, after fetching those that the store lacks."""
         fetches = [_Fetch(download, self._create_unpack_job(download)) for download in downloads]
-        pending = [fetch for fetch in fetches if fetch.job.missing_families()]
-        pending.sort(key=lambda fetch: -(fetch.download.size or 0))  # The longest starts first.
-        self._require_space(pending)
-        self._fetch_all(pending)
+        self._fetch_all([fetch for fetch in fetches if not fetch.is_done()])
 
         stored = []
-        for download, job in fetches:
+        for download, job, _ in fetches:
             entries = job.stored_entries()
             if not entries:
                 raise _download_error(download, f"it holds no {' or '.join(download.families)}")
             stored += entries
         return list(dict.fromkeys(stored))
+
+    def save_archives(self, destinations: Mapping[Download, Path]) -> None:
+        """Download packages, and keep each archive at its destination."""
+        fetches = []
+        for download, destination in destinations.items():
+            fetches.append(_Fetch(download, self._create_unpack_job(download), destination))
+        self._fetch_all(fetches)
 
     def _require_space(self, fetches: list[_Fetch]) -> None:
         """Raise if the store plainly has no room for these packages.
@@ -77,9 +96,11 @@ class PackageFetcher:
 
     def _fetch_all(self, fetches: list[_Fetch]) -> None:
         """Fetch the packages in parallel, and raise the first failure once all have stopped."""
+        fetches.sort(key=lambda fetch: -(fetch.download.size or 0))  # The longest starts first.
+        self._require_space(fetches)
         with ThreadPoolExecutor(_MAX_PARALLEL_DOWNLOADS, "fetch") as pool:
             try:
-                futures = [pool.submit(self._fetch_package, *fetch) for fetch in fetches]
+                futures = [pool.submit(self._fetch_package, fetch) for fetch in fetches]
                 _wait_for_all_or_a_failure(futures)
             finally:
                 self._stop_event.set()
@@ -115,32 +136,36 @@ class PackageFetcher:
         if self._stop_event.is_set():
             raise TransferCancelled
 
-    def _fetch_package(self, download: Download, job: UnpackJob) -> None:
+    def _fetch_package(self, fetch: _Fetch) -> None:
         """Download and unpack one package, unless another process has done so meanwhile."""
         self._raise_if_stopped()
-        with job.lock():
-            if not job.missing_families():
+        with fetch.job.lock():
+            if fetch.is_done():
                 return
-            if not self._try_download_and_unpack(download, job, is_last_try=False):
-                self._progress.note(f"The resumed {download.package} is wrong. Starting afresh.")
-                self._try_download_and_unpack(download, job, is_last_try=True)
+            if not self._try_download_and_unpack(fetch, is_last_try=False):
+                package = fetch.download.package
+                self._progress.note(f"The resumed {package} is wrong. Starting afresh.")
+                self._try_download_and_unpack(fetch, is_last_try=True)
 
-    def _try_download_and_unpack(
-        self, download: Download, job: UnpackJob, *, is_last_try: bool
-    ) -> bool:
+    def _try_download_and_unpack(self, fetch: _Fetch, *, is_last_try: bool) -> bool:
         """Download and unpack a package, and say whether that worked.
 
         False means that the hash was wrong, and bytes from an earlier answer may be to blame.
         Every other failure is raised.
         """
-        path = self._layout.partial_download_path(job.sha256)
+        path = self._layout.partial_download_path(fetch.job.sha256)
         transfer = Transfer(
-            download, path, self._network, self._progress, self._retry_policy, self._stop_event
+            fetch.download,
+            path,
+            self._network,
+            self._progress,
+            self._retry_policy,
+            self._stop_event,
         )
         try:
             with transfer:
                 try:
-                    job.unpack_missing_families(transfer, hash_is_checked=True)
+                    fetch.receive(transfer)
                 except BadArchive:
                     transfer.complete_file()  # A wrong hash is the better explanation.
                     raise

@@ -48,18 +48,37 @@ class CondaChannel:
         self._subdirs = [Subdir(url, name, reader, cache) for name in (SUBDIRS[platform], "noarch")]
         self._lock = threading.Lock()
         self._subdir_futures: list[Future[RecordLoader | None]] = []
+        self._records_by_package: dict[str, list[rattler.RepoDataRecord]] = {}
 
     def list_files(self, package: str) -> list[IndexFile]:
         """Return a package's files for our platform, oldest first, without pre-releases."""
-        records: list[rattler.RepoDataRecord] = []
-        for load_records in self._open_subdirs():
-            records += load_records(package)
-        records.sort(key=_record_sort_key)
-        files = []
-        for record in records:
-            if file := self._to_index_file(record):
-                files.append(file)
-        return files
+        records = sorted(self.list_records(package), key=_record_sort_key)
+        return [self.to_index_file(record) for record in records]
+
+    def list_records(self, package: str) -> list[rattler.RepoDataRecord]:
+        """Return the index's records of a package's usable files, or raise `IndexFailure`."""
+        if package not in self._records_by_package:
+            records: list[rattler.RepoDataRecord] = []
+            for load_records in self._open_subdirs():
+                records += filter(self._is_usable, load_records(package))
+            self._records_by_package[package] = records
+        return self._records_by_package[package]
+
+    def to_index_file(self, record: rattler.RepoDataRecord) -> IndexFile:
+        """Convert one of the records that `list_records` gave."""
+        sha256 = record.sha256.hex() if record.sha256 else None
+        glibc_specs = dependency_specs(record.depends, "__glibc")
+        return IndexFile(
+            version=str(record.version),
+            filename=record.file_name,
+            url=str(authorize_link(record.url, self._url)),
+            source=self._source,
+            sha256=sha256,
+            size=record.size,
+            glibc=max(map(spec_lower_bound, glibc_specs), default=()),
+            licence=record.license,
+            depends=tuple(record.depends),
+        )
 
     def _open_subdirs(self) -> list[RecordLoader]:
         """Return a loader for each folder that exists. Raise `IndexFailure` if neither does.
@@ -77,27 +96,12 @@ class CondaChannel:
             raise IndexFailure(self._url, "answered 404 Not Found")
         return loaders
 
-    def _to_index_file(self, record: rattler.RepoDataRecord) -> IndexFile | None:
-        """Convert a record. Return None for a pre-release, or an unsafe name or address."""
-        version = str(record.version)
-        url = authorize_link(record.url, self._url)
+    def _is_usable(self, record: rattler.RepoDataRecord) -> bool:
+        """Say whether a record has a safe name and address, and is no pre-release."""
+        if re.search(r"dev|rc|alpha|beta", str(record.version)):
+            return False
         is_plain_name = re.fullmatch(r"[\w.+!-]+", record.file_name)
-        is_prerelease = re.search(r"dev|rc|alpha|beta", version)
-        if not url or not is_plain_name or is_prerelease:
-            return None
-        sha256 = record.sha256.hex() if record.sha256 else None
-        glibc_specs = dependency_specs(record.depends, "__glibc")
-        return IndexFile(
-            version=version,
-            filename=record.file_name,
-            url=url,
-            source=self._source,
-            sha256=sha256,
-            size=record.size,
-            glibc=max(map(spec_lower_bound, glibc_specs), default=()),
-            licence=record.license,
-            depends=tuple(record.depends),
-        )
+        return bool(is_plain_name and authorize_link(record.url, self._url))
 
 
 def _record_sort_key(record: rattler.RepoDataRecord) -> tuple[rattler.Version, bool, int, str]:

@@ -1,9 +1,10 @@
 """Runs look-ups side by side."""
 
 import threading
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Coroutine, Iterable
 from concurrent.futures import Future
-from typing import TypeVar
+from functools import partial
+from typing import Any, TypeVar
 
 WORKERS = 16
 
@@ -32,3 +33,11 @@ def start_in_threads(jobs: Iterable[Callable[[], T]]) -> list[Future[T]]:
         futures.append(future)
         threading.Thread(target=run, args=(job, future), daemon=True).start()
     return futures
+
+
+def run_coroutine(coroutine: Coroutine[Any, Any, T]) -> T:
+    """Return a coroutine's result. It gets a thread, since a notebook's already has a loop."""
+    import asyncio
+
+    (future,) = start_in_threads([partial(asyncio.run, coroutine)])
+    return future.result()

@@ -28,6 +28,8 @@ else:
     from backports import zstd
 
 LICENCE = b"A toy licence.\n"
+# The folder that a conda package was built in. Installing replaces it in each file that has it.
+PLACEHOLDER = ("/build/_h_env" + "_placehold" * 25)[:255]
 
 
 @dataclass(frozen=True)
@@ -104,6 +106,7 @@ def conda_package(
     info = {
         "info/index.json": json.dumps(index).encode(),
         "info/files": "".join(f"{path}\n" for path in files).encode(),
+        "info/paths.json": conda_paths_json(files),
         "info/licenses/LICENSE": LICENCE,
     }
     stem = f"{name}-{version}-{build}"
@@ -115,6 +118,20 @@ def conda_package(
         f"info-{stem}.tar.zst": zstd.compress(tar_bytes(info)),
     }
     return archive(folder / (stem + suffix), parts)
+
+
+def conda_paths_json(files):
+    """Return a conda package's `info/paths.json`, which marks the files with `PLACEHOLDER`."""
+    paths = []
+    for path, content in files.items():
+        item = {"_path": path, "path_type": "hardlink"}
+        if isinstance(content, Symlink):
+            item["path_type"] = "softlink"
+        elif not isinstance(content, HardLink) and PLACEHOLDER.encode() in _bytes(content):
+            item["prefix_placeholder"] = PLACEHOLDER
+            item["file_mode"] = "binary" if b"\0" in _bytes(content) else "text"
+        paths.append(item)
+    return json.dumps({"paths": paths, "paths_version": 1}).encode()
 
 
 def cudnn_archive(folder, version, cuda, libraries, *, suffix=".tgz"):

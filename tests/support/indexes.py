@@ -8,11 +8,9 @@ with serve(tmp_path / "server") as server:
 
 import base64
 import hashlib
-import io
 import json
 import re
 import sys
-import tarfile
 import threading
 import zipfile
 from contextlib import contextmanager
@@ -20,6 +18,8 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import unquote, urlsplit
 
 from packaging.utils import canonicalize_name
+
+from tests.support.archives import conda_paths_json, tar_bytes
 
 if sys.version_info >= (3, 14):
     from compression import zstd
@@ -81,16 +81,17 @@ class IndexServer(ThreadingHTTPServer):
         info = {
             "info/index.json": json.dumps(record).encode(),
             "info/files": "\n".join(members).encode(),
+            "info/paths.json": conda_paths_json(members),
         }
         path = self.folder / channel / subdir / f"{stem}{suffix}"
         path.parent.mkdir(parents=True, exist_ok=True)
         if suffix == ".conda":
             with zipfile.ZipFile(path, "w") as archive:
                 archive.writestr("metadata.json", '{"conda_pkg_format_version": 2}')
-                archive.writestr(f"info-{stem}.tar.zst", zstd.compress(_tar(info, "w")))
-                archive.writestr(f"pkg-{stem}.tar.zst", zstd.compress(_tar(members, "w")))
+                archive.writestr(f"info-{stem}.tar.zst", zstd.compress(tar_bytes(info)))
+                archive.writestr(f"pkg-{stem}.tar.zst", zstd.compress(tar_bytes(members)))
         else:
-            path.write_bytes(_tar({**info, **members}, "w:bz2"))
+            path.write_bytes(tar_bytes({**info, **members}, "bz2"))
         index = path.with_name("repodata.json")
         repodata = json.loads(index.read_text() if index.exists() else "{}")
         section = repodata.setdefault("packages.conda" if suffix == ".conda" else "packages", {})
@@ -190,13 +191,3 @@ def _anchor(file):
     fragment = "".join(f"#{name}={digest}" for name, digest in file["hashes"].items())
     yanked = ' data-yanked=""' if file["yanked"] else ""
     return f'<a href="../../files/{file["filename"]}{fragment}"{yanked}>{file["filename"]}</a>'
-
-
-def _tar(members, mode):
-    buffer = io.BytesIO()
-    with tarfile.open(fileobj=buffer, mode=mode) as archive:
-        for name, data in members.items():
-            member = tarfile.TarInfo(name)
-            member.size, member.mode = len(data), 0o755
-            archive.addfile(member, io.BytesIO(data))
-    return buffer.getvalue()

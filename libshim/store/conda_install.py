@@ -1,0 +1,132 @@
+"""Install conda packages that are on disk into a prefix, with py-rattler."""
+
+import asyncio
+import errno
+import os
+import re
+import shutil
+from collections.abc import Iterable, Mapping
+from pathlib import Path, PurePath
+
+import rattler
+from rattler.exceptions import ExtractError, InstallerError, IoError
+
+from libshim.host.child import run_child
+from libshim.model.errors import LibshimError
+from libshim.model.package import Package
+from libshim.net.parallel import run_coroutine
+
+_DISK_ERRORS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS, errno.EACCES, errno.EIO)
+_ACTIVATION_SECONDS = 30
+_SYSTEM_PATH = "/usr/bin:/bin"
+# Sources each argument, and reports every variable in the form that `run_child` collects.
+_ACTIVATION_SCRIPT = r"""
+for libshim_script in "$@"; do . "$libshim_script"; done
+echo
+env | while IFS= read -r line; do printf '@libshim\t%s\n' "$line"; done
+"""
+# These expose a whole folder, or belong to the shell or to conda itself.
+_IGNORED_VARIABLES = re.compile(r"PATH|LD_\w+|PYTHON\w+|(OLD)?PWD|_|\w*CONDA_\w+")
+
+
+def install_conda_packages(
+    archives: Mapping[Package, Path], folder: Path, final_folder: Path, scratch: Path
+) -> dict[str, str]:
+    """Install verified archives into `folder`, to work once it is renamed to `final_folder`.
+
+    Return the variables that the packages set to point into the prefix. No link script is run.
+    Each archive's name must end in `.conda` or `.tar.bz2`. Raise `OSError` if the disk fails.
+    The caller removes `scratch`, and `folder` after a failure.
+    """
+    for package, archive in archives.items():
+        _check_paths(package, archive, final_folder)
+    try:
+        run_coroutine(_install(archives.values(), folder, final_folder, scratch))
+    except (ExtractError, InstallerError, IoError) as error:
+        raise _convert_error(error, folder) from None
+    return _read_activation_variables(folder, final_folder, scratch)
+
+
+def _check_paths(package: Package, archive: Path, final_folder: Path) -> None:
+    """Raise unless a package's files stay in the prefix, and have room for its path.
+
+    A binary cannot grow, so the path must fit where the folder that it was built in stood.
+    """
+    try:
+        listed = rattler.PathsJson.from_package_archive(archive).paths
+    except (ExtractError, IoError, OSError) as error:
+        raise _damaged_error(f"`{package}`", _last_cause(error)) from None
+    length = len(os.fsencode(final_folder))
+    for item in listed:
+        path = PurePath(item.relative_path)
+        if path.anchor or ".." in path.parts:
+            raise _damaged_error(f"`{package}`", f"`{path}` would lie outside its folder")
+        compiled_in = item.prefix_placeholder
+        if not compiled_in or not compiled_in.file_mode.binary:
+            continue
+        room = len(compiled_in.placeholder)
+        if length > room:
+            raise LibshimError(
+                "download-failed",
+                f"the store's path is too long for `{package}`",
+                cause=f"its folder would have {length} characters, and there is room for {room}",
+                hint="set `store` in libshim's configuration to a shorter path.",
+            )
+
+
+async def _install(
+    archives: Iterable[Path], folder: Path, final_folder: Path, scratch: Path
+) -> None:
+    """Unpack the archives under `scratch`, and link their files into `folder`."""
+    reading = map(rattler.RepoDataRecord.from_package_archive, archives)
+    await rattler.install(
+        await asyncio.gather(*reading),
+        folder,
+        cache_dir=scratch / "packages",
+        execute_link_scripts=False,
+        show_progress=False,
+        alternative_target_prefix=final_folder,
+    )
+
+
+def _convert_error(error: Exception, folder: Path) -> OSError | LibshimError:
+    """Return the disk's error if py-rattler's text names one, and else blame the package."""
+    match = re.search(r"\(os error (\d+)\)", str(error))
+    if match and int(match[1]) in _DISK_ERRORS:
+        number = int(match[1])
+        return OSError(number, os.strerror(number), str(folder))
+    filename = re.search(r"\S+(\.conda|\.tar\.bz2)", str(error))
+    subject = f"`{filename[0]}`" if filename else "a conda package"
+    return _damaged_error(subject, _last_cause(error))
+
+
+def _last_cause(error: Exception) -> str:
+    return str(error).rpartition("Caused by: ")[2]
+
+
+def _damaged_error(subject: str, cause: str) -> LibshimError:
+    return LibshimError(
+        "broken-file",
+        f"cannot install {subject}",
+        cause=cause,
+        hint="the package itself is damaged: tell whoever keeps the channel, or use another.",
+    )
+
+
+def _read_activation_variables(folder: Path, final_folder: Path, scratch: Path) -> dict[str, str]:
+    """Run the activation scripts in a child, and return the variables that name the prefix."""
+    scripts = sorted(folder.glob("etc/conda/activate.d/*.sh"))
+    if not scripts:
+        return {}
+    shell = shutil.which("bash", path=_SYSTEM_PATH) or "/bin/sh"
+    given = {"CONDA_PREFIX": str(folder), "HOME": str(scratch), "PATH": _SYSTEM_PATH}
+    command = [shell, "-c", _ACTIVATION_SCRIPT, "activate", *map(str, scripts)]
+    result = run_child(command, given, scratch, _ACTIVATION_SECONDS)
+    variables = {}
+    for report in result.reports:
+        name, _, value = "\t".join(report).partition("=")
+        value = value.replace(str(folder), str(final_folder))
+        is_wanted = name.isidentifier() and not _IGNORED_VARIABLES.fullmatch(name)
+        if is_wanted and name not in given and str(final_folder) in value:
+            variables[name] = value
+    return variables

@@ -24,14 +24,15 @@ def library_for(host, folder, **variables):
 
 
 def builds_in(folder):
-    return {file.name: file.read_bytes() for file in folder.glob("*.elf")}
+    return {file.name: file.read_bytes() for file in folder.rglob("*.elf")}
 
 
 @pytest.mark.slow
 def test_the_committed_files_are_what_the_source_builds(tmp_path):
-    subprocess.run([sys.executable, PROJECT / "scripts/build-audit", tmp_path], check=True)
-    assert len(builds_in(tmp_path)) == 4
-    assert builds_in(tmp_path) == builds_in(PACKAGE), "run `scripts/dev scripts/build-audit`"
+    subprocess.run([sys.executable, PROJECT / "scripts/build-libraries", tmp_path], check=True)
+    assert len(builds_in(tmp_path)) == 6
+    committed = builds_in(PROJECT / "libshim")
+    assert builds_in(tmp_path) == committed, "run `scripts/dev scripts/build-libraries`"
 
 
 def test_a_damaged_copy_is_replaced(tmp_path):

@@ -3,7 +3,7 @@
  * It runs inside other people's programs, so it links nothing, has no thread-local data, holds no
  * descriptor and prints nothing. It has no la_symbind or la_pltenter, which slow every call.
  *
- * `needs/watch_log.py` describes the log. After a change here, run `scripts/build-audit`.
+ * `needs/watch_log.py` describes the log. After a change here, run `scripts/build-libraries`.
  */
 
 #include <asm/unistd.h>

@@ -1,0 +1,160 @@
+"""The overlay library under the real loader: preloaded in a program, and attached in Python."""
+
+import os
+import platform
+import shutil
+import subprocess
+import sys
+
+import pytest
+
+from libshim.overlay import LIBRARY_NAME, ROOT_FOLDER, overlay_library
+from tests.support import toys
+
+pytestmark = pytest.mark.slow
+
+SHARE = "/usr/share/libshim-toy"
+READER = """
+#include <dlfcn.h>
+#include <stdio.h>
+int first_byte(const char *path) { FILE *f = fopen(path, "r"); return f ? fgetc(f) : -1; }
+const char *call_plugin(const char *path) {
+    void *handle = dlopen(path, RTLD_NOW);
+    if (!handle) return dlerror();
+    const char *(*run)(void) = dlsym(handle, "run");
+    return run();
+}
+"""
+PLUGIN = f"""
+#include <unistd.h>
+const char *run(void) {{ return access("{SHARE}/a", R_OK) ? "blind" : "sees"; }}
+"""
+PYTHON_HEAD = f"""
+import ctypes, os
+def attach(folder, name="libreader.so"):
+    library = ctypes.CDLL(folder + "/" + name)
+    library.call_plugin.restype = ctypes.c_char_p
+    ctypes.CDLL(folder + "/{LIBRARY_NAME}").libshim_overlay_attach()
+    return library
+"""
+
+
+def make_overlay(folder, files):
+    folder.mkdir(exist_ok=True)
+    shutil.copy(overlay_library(platform.machine()), folder / LIBRARY_NAME)
+    for path, text in files.items():
+        file = folder / f"{ROOT_FOLDER}{path}"
+        file.parent.mkdir(parents=True, exist_ok=True)
+        file.write_text(text)
+        file.chmod(0o755)
+    return folder
+
+
+def library(path, source, **options):
+    return toys.library(path, source=source, flags=["-lc", "-Wl,-z,now,-z,relro"], **options)
+
+
+def run_preloaded(folder, *command):
+    variables = os.environ | {"LD_LIBRARY_PATH": str(folder), "LD_PRELOAD": LIBRARY_NAME}
+    done = subprocess.run(command, env=variables, capture_output=True, text=True)
+    return done.stdout + done.stderr
+
+
+def run_python(code):
+    return subprocess.check_output([sys.executable, "-c", PYTHON_HEAD + code], text=True).split()
+
+
+@pytest.fixture
+def overlay(tmp_path):
+    files = {f"{SHARE}/a": "A", "/etc/passwd": "ours", "/usr/bin/toy": '#!/bin/sh\necho "$@"'}
+    return make_overlay(tmp_path / "overlay", files)
+
+
+def test_other_processors_have_none():
+    assert overlay_library("aarch64")
+    assert overlay_library("riscv64") is None
+
+
+@pytest.mark.parametrize(
+    ("script", "expected"),
+    [
+        (f"cat {SHARE}/a", "A"),
+        (f"ls {SHARE}; echo {SHARE}/*; cd {SHARE} && cat a", f"a\n{SHARE}/a\nA"),
+        ("/usr/bin/toy 1 2", "1 2\n"),
+        (f"""perl -MPOSIX -e 'open(F, "{SHARE}/a"); print <F>, -s "{SHARE}/a"'""", "A1"),
+        ("head -c 4 /etc/passwd", "root"),
+        (f"(echo B >> {SHARE}/a) 2> /dev/null; cat {SHARE}/a", "A"),
+    ],
+)
+def test_a_script_sees_what_the_machine_lacks(overlay, script, expected):
+    assert run_preloaded(overlay, "/bin/sh", "-c", script) == expected
+
+
+@pytest.mark.parametrize("flags", [["-fno-pie", "-no-pie"], ["-fno-plt", "-Wl,-z,now"]])
+def test_a_program_keeps_errno_and_long_argument_lists(overlay, tmp_path, flags):
+    source = f"""
+    #include <dlfcn.h>
+    #include <errno.h>
+    #include <glob.h>
+    #include <stdio.h>
+    #include <unistd.h>
+    int main(void) {{
+        int (*volatile check)(const char *, int) = access;
+        glob_t found;
+        errno = 77;
+        int result = check("{SHARE}/a", R_OK);
+        printf("%d %d %d ", result, errno, dlerror() != 0);
+        printf("%d ", glob("{SHARE}/*", 0, 0, &found));
+        fflush(stdout);
+        execl("/usr/bin/toy", "toy", "1", "2", "3", "4", "5", "6", "7", NULL);
+    }}"""
+    program = toys.compile_c(tmp_path / "program", source, *flags)
+    assert run_preloaded(overlay, program) == "0 77 0 0 1 2 3 4 5 6 7\n"
+
+
+def test_a_bare_name_is_found_by_the_callers_runpath(overlay, tmp_path):
+    library(tmp_path / "private/libplugin.so", PLUGIN)
+    source = READER + 'int main(void) { puts(call_plugin("libplugin.so")); }'
+    program = toys.compile_c(tmp_path / "program", source, "-Wl,-rpath,$ORIGIN/private")
+    assert run_preloaded(overlay, program) == "sees\n"
+
+
+def test_attaching_serves_only_the_folders_libraries(overlay, tmp_path):
+    (overlay / "libreader.so").symlink_to(library(tmp_path / "libreader.so", READER))
+    stranger = library(tmp_path / "libstranger.so", READER)
+    code = f"""
+stranger = ctypes.CDLL("{stranger}")
+reader = attach("{overlay}")
+path = b"{SHARE}/a"
+print(reader.first_byte(path), stranger.first_byte(path), os.path.exists(path))
+"""
+    assert run_python(code) == ["65", "-1", "False"]
+
+
+def test_a_plugin_finds_what_it_links_and_errors_are_kept(overlay, tmp_path):
+    library(overlay / "libreader.so", READER)
+    deep = library(overlay / "libdeep.so.1", "")
+    linked = library(overlay / "liblinked.so.1", "", needs=[deep])
+    gone = library(tmp_path / "libgone.so.1", "")
+    library(overlay / f"{ROOT_FOLDER}{SHARE}/good.so", PLUGIN, needs=[linked])
+    library(overlay / f"{ROOT_FOLDER}{SHARE}/bad.so", PLUGIN, needs=[linked, gone])
+    code = f"""
+reader = attach("{overlay}")
+for name in ("good", "bad", "absent"):
+    print(reader.call_plugin(b"{SHARE}/%s.so" % name.encode()).decode().split()[0])
+"""
+    assert run_python(code) == ["sees", "libgone.so.1:", f"{SHARE}/absent.so:"]
+
+
+def test_two_overlays_share_a_library_that_opens_files_for_both(overlay, tmp_path):
+    shared = library(tmp_path / "libshared.so", READER)
+    other = make_overlay(tmp_path / "other", {f"{SHARE}/b": "B"})
+    library(overlay / "libone.so", "", needs=[shared], runpath=tmp_path)
+    library(other / "libtwo.so", "", needs=[shared], runpath=tmp_path)
+    code = f"""
+one = attach("{overlay}", "libone.so")
+two = attach("{other}", "libtwo.so")
+attach("{overlay}", "libone.so")
+print(one.first_byte(b"{SHARE}/a"), two.first_byte(b"{SHARE}/b"), two.first_byte(b"{SHARE}/c"))
+"""
+    assert run_python(code) == ["65", "66", "-1"]

@@ -5,8 +5,10 @@ from dataclasses import replace
 import msgspec
 
 from libshim.model.errors import InputError
-from libshim.model.need import Need, NeedOrigin
+from libshim.model.need import Need, NeedOrigin, helper_program_need
 from libshim.model.options import LinkMode, Options
+
+_HELPER_PREFIX = "bin/"
 
 
 class StoredOptions(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -25,16 +27,22 @@ class StoredOptions(msgspec.Struct, frozen=True, omit_defaults=True):
 
 
 def parse_need(text: str) -> Need:
-    """Return the need that `PACKAGE:NAME` names. With `NAME` alone, it has no owner yet."""
+    """Return the need that `PACKAGE:NAME` names. With `NAME` alone, it has no owner yet.
+
+    A helper program is `PACKAGE:bin/NAME`.
+    """
     owner, _, name = text.rpartition(":")
+    if name.startswith(_HELPER_PREFIX):
+        return helper_program_need(name.removeprefix(_HELPER_PREFIX), owner, "named")
     return Need(name, origin="named", owner=owner)
 
 
 def format_need(need: Need) -> str:
     """Return a need as `--need` takes it."""
+    name = _HELPER_PREFIX + need.name if need.is_helper else need.name
     if need.owner:
-        return f"{need.owner}:{need.name}"
-    return need.name
+        return f"{need.owner}:{name}"
+    return name
 
 
 def parse_alias(text: str) -> tuple[str, str]:
@@ -63,9 +71,11 @@ def decode_options(stored: StoredOptions) -> Options:
 def _decode_need(text: str, stored: StoredOptions) -> Need:
     """Return one stored need, with all that the other stored lists say of it."""
     need = parse_need(text)
+    origin: NeedOrigin = "observed" if text in stored.observed else "named"
+    if need.is_helper:
+        return replace(need, origin=origin)
     prefix = f"{need.owner}:"
     programs = [entry.removeprefix(prefix) for entry in stored.programs if entry.startswith(prefix)]
-    origin: NeedOrigin = "observed" if text in stored.observed else "named"
     is_evident = None
     if stored.evident is not None:
         is_evident = text in stored.evident

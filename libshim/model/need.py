@@ -109,6 +109,8 @@ def merge_needs(needs: Iterable[Need]) -> tuple[Need, ...]:
         merged[need.key] = replace(
             need,
             origin=origin,
+            kind=earlier.kind if earlier.is_helper else need.kind,
+            is_helper=earlier.is_helper or need.is_helper,
             required=earlier.required or need.required,
             is_offered=earlier.is_offered or need.is_offered,
             is_vital=earlier.is_vital or need.is_vital,

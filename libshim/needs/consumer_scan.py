@@ -6,12 +6,18 @@ from dataclasses import dataclass, field, replace
 
 from libshim.host import Host
 from libshim.loader.target_loader import Loader
-from libshim.model.names import library_filename
 from libshim.model.need import Consumer, Need, merge_needs
+from libshim.needs.classification import classify_need
 from libshim.needs.environment import EnvironmentPackages
 from libshim.needs.import_evidence import ImportedPackage
 from libshim.needs.import_record import FixInEffect, ImportRecord
-from libshim.needs.named import add_named_needs, is_obsolete_need, mark_observed_needs
+from libshim.needs.named import (
+    add_helpers,
+    add_named_needs,
+    add_needs_and_helpers,
+    is_obsolete_need,
+    mark_observed_needs,
+)
 from libshim.needs.owners import NeedOwners
 from libshim.needs.packages import PythonPackage
 from libshim.needs.programs import build_program_consumer
@@ -51,23 +57,15 @@ def scan_consumers(loader: Loader, host: Host, request: ScanRequest) -> Consumer
 
     A package that has been fixed is a consumer even if it lacks nothing here.
     """
-    needs = [_classify_need(need, loader) for need in request.needs]
     if loader.target.interpreter:
-        scan = _scan_environment(loader, host, replace(request, needs=needs))
+        scan = _scan_environment(loader, host, request)
     else:
+        needs = [classify_need(need, loader, None) for need in request.needs]
         needs = [replace(need, owner="", is_evident=False) for need in needs]
-        program = add_named_needs(build_program_consumer(loader), needs)
+        program = add_needs_and_helpers(build_program_consumer(loader), merge_needs(needs))
         scan = ConsumerScan((program,), merge_needs(needs))
     consumers = [mark_observed_needs(consumer, scan.needs) for consumer in scan.consumers]
     return replace(scan, consumers=tuple(consumers))
-
-
-def _classify_need(need: Need, loader: Loader) -> Need:
-    """Return a named need with its kind, and with `zbar` spelt out as `libzbar.so`."""
-    kind = loader.knowledge.family_of(need.name).need_kind
-    if kind != "library":
-        return replace(need, kind=kind)
-    return replace(need, name=library_filename(need.name, loader.target.platform.system))
 
 
 def _scan_environment(loader: Loader, host: Host, request: ScanRequest) -> ConsumerScan:
@@ -76,35 +74,41 @@ def _scan_environment(loader: Loader, host: Host, request: ScanRequest) -> Consu
         loader, host, request.fix, request.import_records, request.module
     )
     owners = NeedOwners(packages, loader)
+    given_needs = [classify_need(need, loader, owners) for need in request.needs]
     package_needs: list[Need] = []
     script_needs = []
-    for need in (*packages.list_needs_from_imports(), *request.needs):
+    for need in (*packages.list_needs_from_imports(), *given_needs):
         if is_script(need.owner):
             script_needs.append(replace(need, is_evident=False))
-        elif not need.is_wanted or not is_obsolete_need(
-            need, owners.list_requested_names(need.owner)
-        ):
+        elif not _is_obsolete(need, owners):
             package_needs += owners.assign(need)
     package_needs = list(merge_needs(package_needs))
+    helpers = [need for need in package_needs if need.is_helper]
+    other_needs = [need for need in package_needs if not need.is_helper]
 
     consumers = {}
     for name, framework in packages.frameworks.items():
-        consumers[name] = add_named_needs(framework, _needs_of(name, package_needs))
+        consumers[name] = add_named_needs(framework, _needs_of(name, other_needs))
 
     healthy = []
     for name, inspection in packages.inspections.items():
-        own_needs = _needs_of(name, package_needs)
+        own_needs = _needs_of(name, other_needs)
         is_wanted = name in request.fix.consumers and name not in packages.lacking and not own_needs
         if request.about and owners.is_about(name, request.about):
             is_wanted = True
         consumer = packages.build_consumer(name, own_needs, is_wanted)
+        if not (consumer or name in consumers) and _needs_of(name, helpers):
+            consumer = packages.build_plain_consumer(name)
         if consumer:
             consumers[name] = consumer
         if (not consumer or name in packages.frameworks) and not inspection.package.is_standard:
             healthy.append(inspection.package)
 
+    for name, consumer in consumers.items():
+        consumers[name] = add_helpers(consumer, _needs_of(name, helpers))
+
     focus = packages.find_focus(package_needs)
-    scripts = build_script_consumers(script_needs, loader.target)
+    scripts = build_script_consumers(merge_needs(script_needs), loader.target)
     return ConsumerScan(
         consumers=(*_disambiguate_titles(consumers.values()), *scripts),
         needs=merge_needs([*package_needs, *script_needs]),
@@ -113,6 +117,13 @@ def _scan_environment(loader: Loader, host: Host, request: ScanRequest) -> Consu
         named_package=packages.named_package,
         focus=focus,
     )
+
+
+def _is_obsolete(need: Need, owners: NeedOwners) -> bool:
+    """Say whether a remembered library is one that its package no longer asks for."""
+    if need.is_helper or not need.is_wanted:
+        return False
+    return is_obsolete_need(need, owners.list_requested_names(need.owner))
 
 
 def _needs_of(owner: str, needs: Sequence[Need]) -> list[Need]:

@@ -129,6 +129,12 @@ class EnvironmentPackages:
             return None
         return consumer
 
+    def build_plain_consumer(self, name: str) -> Consumer:
+        """Return a package that lacks no library as a consumer."""
+        location = self.inspections[name].package.location
+        distribution = self._installed.find_distribution(location)
+        return Consumer(name, location, (name,), distribution)
+
     def _adapt_import_plan(self, name: str, plan: ImportPlan | None) -> ImportPlan | None:
         """Return what to import of a package, given the module that the user has named."""
         if name != self.named_package and self._is_imported_by_its_framework(name):

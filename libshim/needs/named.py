@@ -11,6 +11,7 @@ from libshim.model.formatting import format_name_list
 from libshim.model.names import is_name_for_library, library_filename, library_stem
 from libshim.model.need import Consumer, Need
 from libshim.model.options import Options
+from libshim.needs.program_names import PROGRAM_NAME
 
 
 def require_library_name(name: str, flag: str, knowledge: Knowledge) -> None:
@@ -31,8 +32,41 @@ def require_library_name(name: str, flag: str, knowledge: Knowledge) -> None:
         )
 
 
+def require_program_name(name: str, knowledge: Knowledge) -> None:
+    """Raise `InputError` unless `--need` has named a program that may be provided."""
+    if not PROGRAM_NAME.fullmatch(name):
+        raise InputError(
+            "bad-usage",
+            f"`--need` takes a program's name after `bin/`, and `{name}` is not one",
+            hint="write it as in `--need pytesseract:bin/tesseract`.",
+        )
+    if not knowledge.programs.can_provide(name):
+        raise InputError(
+            "bad-usage",
+            f"libshim never provides `{name}`, which has to be the machine's own",
+            hint="ask the machine's administrator for it, or put its folder on `PATH`.",
+        )
+
+
+def add_needs_and_helpers(consumer: Consumer, named: Sequence[Need]) -> Consumer:
+    """Return a consumer that also has the `named` needs, with the programs among its helpers."""
+    consumer = add_helpers(consumer, [need for need in named if need.is_helper])
+    return add_named_needs(consumer, [need for need in named if not need.is_helper])
+
+
+def add_helpers(consumer: Consumer, helpers: Sequence[Need]) -> Consumer:
+    """Return a consumer that also starts these programs.
+
+    One that was named or observed takes the place of a guess that it would satisfy.
+    """
+    names = {need.name for need in helpers}
+    kept = [need for need in consumer.helpers if names.isdisjoint(need.names)]
+    owned = [replace(need, owner=consumer.name) for need in helpers]
+    return replace(consumer, helpers=(*kept, *owned))
+
+
 def add_named_needs(consumer: Consumer, named: Sequence[Need]) -> Consumer:
-    """Return a consumer that also has the `named` needs.
+    """Return a consumer that also has the `named` needs, none of which is a helper program.
 
     Where it has a need of such a name already, the rest of what that need says is kept.
     """
@@ -99,6 +133,8 @@ def remove_forgotten_needs(
 def is_forgotten(need: Need, forget: Sequence[Need]) -> bool:
     """Say whether `--forget` names a need, in any form that `--need` takes."""
     for pattern in forget:
+        if pattern.is_helper and not need.is_helper:
+            continue
         if pattern.owner in ("", need.owner) and is_name_for_library(pattern.name, need.name):
             return True
     return False

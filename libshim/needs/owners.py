@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from libshim.formats.options import format_need
 from libshim.loader.target_loader import Loader
 from libshim.model.errors import InputError
 from libshim.model.names import is_name_for_library, library_stem
@@ -9,6 +10,7 @@ from libshim.model.need import Need
 from libshim.needs.dlopen_calls import iter_ffi_sources
 from libshim.needs.environment import EnvironmentPackages
 from libshim.needs.packages import PythonPackage
+from libshim.needs.program_names import may_start_program
 
 
 class NeedOwners:
@@ -23,6 +25,8 @@ class NeedOwners:
         """Return a need once for each package that has it, under the name that each uses."""
         if not need.is_wanted:  # An extra is never saved, so it is not worth reading the package.
             return [need]
+        if need.is_helper:
+            return [replace(need, owner=owner) for owner in self._guess_helper_owners(need)]
         owned = self._find_packages_that_lack(need)
         if not owned:
             owned = [replace(need, owner=owner) for owner in self._guess_owners(need)]
@@ -45,6 +49,44 @@ class NeedOwners:
             return True
         requested = self._packages.inspections[owner].find_requested_names()
         return any(is_name_for_library(word, name) for name in requested)
+
+    def asks_for_library(self, owner: str, word: str) -> bool:
+        """Say whether a package asks for the library that a word such as `zbar` may mean.
+
+        With no owner, say whether any package lacks it.
+        """
+        names: set[str] = set()
+        for name in self._packages.find_installed(owner):
+            names |= self.list_requested_names(name)
+        for name in () if owner else self._packages.lacking:
+            names |= self._packages.inspections[name].missing_names
+        return any(is_name_for_library(word, name) for name in names)
+
+    def list_starters(self, owner: str, program: str) -> list[str]:
+        """Return the packages whose source may start a program. Given an owner, only it counts."""
+        starters = []
+        for name, inspection in self._packages.inspections.items():
+            if owner in ("", name) and may_start_program(inspection.package, program):
+                starters.append(name)
+        return starters
+
+    def _guess_helper_owners(self, need: Need) -> list[str]:
+        """Return the package that a helper need names, or else those that may start the program."""
+        if need.owner:
+            return self._packages.find_installed(need.owner)
+        owners = self.list_starters("", need.name)
+        if not owners:
+            raise self._unknown_owner_error(need)
+        return owners
+
+    def _unknown_owner_error(self, need: Need) -> InputError:
+        """Return the error for a need that names no package, and that none is seen to have."""
+        target = self._loader.target.path
+        return InputError(
+            "bad-usage",
+            f"libshim cannot tell which package in `{target}` needs `{need.name}`",
+            hint=f"say which, with `--need PACKAGE:{format_need(need)}`.",
+        )
 
     def _is_evident(self, need: Need) -> bool:
         """Say whether a need's owner can be seen to ask for it."""
@@ -81,12 +123,7 @@ class NeedOwners:
             if self._source_mentions(inspection.package, need.name):
                 owners.append(name)
         if not owners:
-            target = self._loader.target.path
-            raise InputError(
-                "bad-usage",
-                f"libshim cannot tell which package in `{target}` needs `{need.name}`",
-                hint=f"say which, with `--need PACKAGE:{need.name}`.",
-            )
+            raise self._unknown_owner_error(need)
         return owners
 
     def _source_mentions(self, package: PythonPackage, library: str) -> bool:

@@ -93,7 +93,7 @@ def read_package(name: str, locations: Sequence[Path], target: Target) -> Python
     digest = hashlib.sha256()
     auditwheel_folder = str(package.location.with_name(f"{name}.libs"))
     for folder in (*map(str, locations), auditwheel_folder):
-        for path in _walk_files(folder):
+        for path in walk_files(folder):
             if _add_file(package, path, target, may_be_module=folder != auditwheel_folder):
                 digest.update(os.fsencode(f"{path} {file_fingerprint(path)}"))
     package.fingerprint = digest.hexdigest()
@@ -160,7 +160,7 @@ def _is_executable(path: str, filename: str, target: Target) -> bool:
     return bool(is_likely) and os.access(path, os.X_OK)
 
 
-def _walk_files(location: str) -> Iterator[str]:
+def walk_files(location: str) -> Iterator[str]:
     """Yield the files at or below a path in a fixed order, without tests, examples or headers."""
     if os.path.isfile(location):
         yield location

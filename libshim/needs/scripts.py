@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from libshim.model.need import Consumer, Need
 from libshim.model.target import Target
-from libshim.needs.named import add_named_needs
+from libshim.needs.named import add_needs_and_helpers
 
 # The hook serves this owner whenever Python starts, and one such as `train.py` when that file runs.
 ANY_SCRIPT = "__main__"
@@ -27,5 +27,5 @@ def build_script_consumers(needs: Sequence[Need], target: Target) -> list[Consum
     for script, own_needs in by_script.items():
         title = _DISPLAY_NAMES.get(script, "")
         consumer = Consumer(script, target.path / script, modules=(script,), called=title)
-        consumers.append(add_named_needs(consumer, own_needs))
+        consumers.append(add_needs_and_helpers(consumer, own_needs))
     return consumers

@@ -15,7 +15,7 @@ from libshim.model.need import Need
 from libshim.model.options import LinkMode, Options
 from libshim.model.target import Target
 from libshim.needs.import_record import ImportRecord
-from libshim.needs.named import require_library_name
+from libshim.needs.named import require_library_name, require_program_name
 from libshim.targets.locate import locate_target
 
 
@@ -74,7 +74,10 @@ class Request:
     def options(self) -> Options:
         """Return the flags that a fix remembers, or raise `InputError` if one is not valid."""
         for need in self.needs:
-            require_library_name(need.name, "--need", self.knowledge)
+            if need.is_helper:
+                require_program_name(need.name, self.knowledge)
+            else:
+                require_library_name(need.name, "--need", self.knowledge)
         for name in (*self.aliases, *self.aliases.values()):
             require_library_name(name, "--alias", self.knowledge)
         if self.link_mode not in (None, *get_args(LinkMode)):

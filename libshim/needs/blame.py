@@ -1,4 +1,4 @@
-"""Tells the loads that a failed command complains of from those that may be only probes."""
+"""Tells the misses that a failed command complains of from those that may be only probes."""
 
 import re
 from collections.abc import Sequence
@@ -10,6 +10,21 @@ from libshim.needs.observed import MissedLibrary
 _TRACEBACK = "Traceback (most recent call last):"
 _CHAINED = re.compile(r"(another exception occurred|the following exception):\s+Traceback")
 _PYTEST_ERROR_LINE = re.compile(r"(?m)^E  .*\n")
+_PACKAGE_IN_FRAME = re.compile(r'(?m)^  File ".*-packages/(\w+)')
+# A program's name may be any word, so an error counts only if it says that something is absent.
+_ABSENCE = re.compile(
+    r"not ?(found|exist|available|present|in\b|on\b)|no such file|install|missing|unavailable"
+    r"|(n't|not|to) (find|locate|run|exec)|\brequire|\bneed"
+    r"|\bno \S+ (\w+ )?found|ENOENT|\b127\b|\bPATH\b",
+    re.IGNORECASE,
+)
+_ABOUT_A_PROGRAM = re.compile(
+    r"(?i:(?<!pip )install|\b(executable|binary|program|command|tool)s?\b)|\bPATH\b|\b127\b"
+)
+# An absent module, the stock phrases with `file`, and a suffix such as that of `graph.dot`.
+_ABOUT_SOMETHING_ELSE = re.compile(
+    r"(?m)^.*No module named.*$|FileNotFound|(such|executable) file|(?<=\w\.)[a-z]+"
+)
 
 
 def split_misses_by_blame(
@@ -18,12 +33,29 @@ def split_misses_by_blame(
     """Return the misses that stopped a command, and the others with the likeliest cause first."""
     final_error = _extract_final_error(errors.strip() or output.strip())
     final_error += "".join(_PYTEST_ERROR_LINE.findall(output))
-    blamed = [miss for miss in misses if miss.is_fatal or _is_mentioned_in(final_error, miss)]
-    blamed += _find_other_spellings(blamed, misses)
+    libraries = [miss for miss in misses if not miss.is_program]
+    blamed = [miss for miss in libraries if miss.is_fatal or _is_mentioned_in(final_error, miss)]
+    blamed += _find_other_spellings(blamed, libraries)
 
-    others = [miss for miss in reversed(misses) if miss not in blamed]
+    programs = [miss for miss in misses if miss.is_program]
+    failed_packages = list_packages_in_traceback(errors.strip() or output)
+    suspects = [miss for miss in programs if miss.owner in failed_packages]
+    if _ABSENCE.search(final_error):
+        blamed += [miss for miss in programs if _is_mentioned_in(final_error, miss)]
+        if not blamed and len(suspects) == 1 and _ABOUT_A_PROGRAM.search(final_error):
+            blamed += suspects
+
+    # A package tries the program that it likes best first. Most other searches are probes.
+    unsuspected = [miss for miss in reversed(programs) if miss not in suspects]
+    ranked = [*suspects, *reversed(libraries), *unsuspected]
+    others = [miss for miss in ranked if miss not in blamed]
     others.sort(key=lambda miss: not _is_mentioned_in(output + errors, miss))
     return blamed, others
+
+
+def list_packages_in_traceback(text: str) -> list[str]:
+    """Return the packages that a text's last traceback passes through, the innermost last."""
+    return _PACKAGE_IN_FRAME.findall(text.rpartition(_TRACEBACK)[2])
 
 
 def _find_other_spellings(
@@ -57,10 +89,13 @@ def _extract_final_error(text: str) -> str:
 
 
 def _is_mentioned_in(text: str, miss: MissedLibrary) -> bool:
-    """Say whether a text names a missed library, or the file that links it.
+    """Say whether a text names a missed program or library, or the file that links that.
 
     `libzbar.so.0` may be called `zbar`, and a plugin's need goes by the plugin's name.
     """
+    if miss.is_program:  # It may be part of an exception's name, as in `PandocMissing`.
+        word = rf"(?<![\w/-])(?i:{re.escape(miss.name)})(?![a-z0-9_/-]|\.\w)"
+        return bool(re.search(word, _ABOUT_SOMETHING_ELSE.sub("", text)))
     plugin = PureWindowsPath(miss.linked_by).name.partition(".")[0]
     words = []
     for name in filter(None, (miss.name, plugin)):

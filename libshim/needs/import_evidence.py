@@ -59,7 +59,7 @@ class ImportedPackage:
         A library is required if the error names it, and the package cannot do without that module.
         """
         is_main = any(is_within(module, failure.step) for module in self.plan.top_modules)
-        needs = []
+        needs = _list_blamed_helpers(failure) if is_main else []
         for need in _list_missed_needs(failure):
             need = self._weigh_need(need, failure.step, knowledge)
             is_special = describe_special_libraries(need.names, knowledge)
@@ -114,8 +114,17 @@ class ImportedPackage:
         )
 
 
+def _list_blamed_helpers(failure: FailedImport) -> list[Need]:
+    """Return one need for the programs that a failed import complains of, if there are any."""
+    programs = [miss for miss in failure.blamed if miss.is_program]
+    if not programs:
+        return []
+    alternatives = tuple(miss.name for miss in programs[1:])
+    return [replace(programs[0].as_need(), alternatives=alternatives)]
+
+
 def _list_missed_needs(failure: FailedImport) -> list[Need]:
-    """Return what a failed import lacked: what its error names, or else all that it missed.
+    """Return the libraries that a failed import lacked: those that its error names, or else all.
 
     An import stops at the first library that it cannot do without. So the names that one error
     gives are alternatives, unless one binary links them all.
@@ -123,6 +132,7 @@ def _list_missed_needs(failure: FailedImport) -> list[Need]:
     if failure.lacks_python_module and not failure.blamed:
         return []
     misses = [miss for miss in failure.blamed or failure.unblamed if not _is_misspelt(miss)]
+    misses = [miss for miss in misses if not miss.is_program]
     linked = [miss for miss in misses if miss.linked_by]
     if linked:
         needs = []

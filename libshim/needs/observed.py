@@ -1,4 +1,4 @@
-"""Decides which libraries a watched command failed to load, and whose need each one is."""
+"""Decides which libraries and programs a watched command lacked, and whose need each one is."""
 
 import os
 import re
@@ -7,10 +7,12 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from libshim.loader.target_loader import Loader
-from libshim.model.need import Need
+from libshim.model.need import Need, helper_program_need
 from libshim.needs.loads import LoadRequest
 from libshim.needs.package_locations import find_package_locations
 from libshim.needs.process_tree import ProcessTree, WatchedProcess
+from libshim.needs.program_names import can_provide_program
+from libshim.needs.program_searches import ProgramSearches
 from libshim.needs.scripts import ANY_COMMAND, ANY_SCRIPT, is_script
 from libshim.needs.watch_log import WatchRecord, read_records
 
@@ -22,7 +24,7 @@ _FILE_NAME = {
 
 @dataclass(frozen=True)
 class MissedLibrary:
-    """One library that a watched command asked for and did not get."""
+    """One library, or helper program, that a watched command asked for and did not get."""
 
     owner: str  # A package or a script. Empty where the target is a program.
     name: str
@@ -35,9 +37,12 @@ class MissedLibrary:
     programs: tuple[str, ...] = field(default=(), compare=False)
     by_find_library: bool = field(default=False, compare=False)  # So any version will do.
     step: str = ""  # The module that libshim was importing, if it was libshim's own import.
+    is_program: bool = False  # It was looked for on `PATH`.
 
     def as_need(self) -> Need:
         """Return the need that a plan has to meet."""
+        if self.is_program:
+            return helper_program_need(self.name, self.owner, "observed")
         return Need(
             self.name,
             origin="observed",
@@ -53,10 +58,14 @@ class MissedLibrary:
 
 
 def read_misses(log: Path, loader: Loader) -> list[MissedLibrary]:
-    """Return the misses that a watched command's log shows, the earliest first."""
+    """Return the misses that a watched command's log shows: libraries, and then programs.
+
+    Of each kind, the earliest is first.
+    """
     packages = find_package_locations(loader.target, loader.knowledge)
     misses: dict[MissedLibrary, MissedLibrary] = {}
-    for request, process in _find_unmet_requests(log, loader):
+    unmet_requests, searches = _replay_log(log, loader)
+    for request, process in unmet_requests:
         names = _names_to_provide(request, process, loader)
         if not names:
             continue
@@ -75,7 +84,7 @@ def read_misses(log: Path, loader: Loader) -> list[MissedLibrary]:
         if in_child:  # Several programs may miss one library.
             programs = dict.fromkeys(miss.programs + process.program_chain())
             misses[miss] = replace(miss, programs=tuple(programs))
-    return list(misses.values())
+    return [*misses.values(), *_list_missed_programs(searches, loader, packages)]
 
 
 def can_be_provided(name: str, loader: Loader) -> bool:
@@ -87,13 +96,30 @@ def can_be_provided(name: str, loader: Loader) -> bool:
     return bool(is_name) and loader.knowledge.can_provide(name)
 
 
-def _find_unmet_requests(log: Path, loader: Loader) -> list[tuple[LoadRequest, WatchedProcess]]:
-    """Replay the log, and return each request that was never met, in the order of asking."""
+def _list_missed_programs(
+    searches: ProgramSearches, loader: Loader, packages: Mapping[str, Sequence[Path]]
+) -> list[MissedLibrary]:
+    """Return a miss for each absent program that libshim may supply."""
+    misses = []
+    for program in searches.iter_absent():
+        if not can_provide_program(program.name, loader.knowledge):
+            continue
+        owner = program.asker if program.asker in packages else program.script
+        misses.append(MissedLibrary(owner, program.name, step=program.step, is_program=True))
+    return list(dict.fromkeys(misses))
+
+
+def _replay_log(
+    log: Path, loader: Loader
+) -> tuple[list[tuple[LoadRequest, WatchedProcess]], ProgramSearches]:
+    """Return each load that was never met, in the order of asking, and the searches of `PATH`."""
     tree = ProcessTree()
+    searches = ProgramSearches()
     lacking: set[WatchedProcess] = set()
     step = ""
     for position, record in enumerate(read_records(log)):
         process = tree.add(record)
+        searches.add(record, process.script or ANY_SCRIPT, step)
         if record.event == "importing":
             step = record.name
         elif record.event in ("unfound", "failed"):
@@ -113,7 +139,7 @@ def _find_unmet_requests(log: Path, loader: Loader) -> list[tuple[LoadRequest, W
         for request in process.loads.unmet:
             if not process.loads.has_loaded_under_another_name(request):
                 unmet.append((request, process))
-    return sorted(unmet, key=lambda pair: pair[0].log_position)
+    return sorted(unmet, key=lambda pair: pair[0].log_position), searches
 
 
 def _request_from_python(record: WatchRecord, position: int, loader: Loader) -> LoadRequest:

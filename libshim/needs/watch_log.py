@@ -20,6 +20,7 @@ From Python, through `shims/hook/watcher.py`:
     starting  `asker` is about to start a process whose pid it will not learn, as `os.system` does.
     importing libshim's own importer goes on to the module `name`.
     unfound   `find_library` has told `asker` that there is no `name`.
+    seeking   `asker` looks in the folders of `path` for the programs of the command `line`.
     failed    Windows did not load `name` for `asker`.
 """
 
@@ -52,6 +53,8 @@ class WatchRecord:
     asker: str = ""
     route: str = ""
     child: str = ""
+    line: str = ""
+    path: str = ""
 
 
 _RECORD_KEYS = frozenset(field.name for field in fields(WatchRecord))

@@ -98,10 +98,11 @@ class Importer:
 
         failures = [_blame_failure(failure, misses) for failure in result.failures]
         failed_steps = {failure.step for failure in failures}
+        libraries = [miss for miss in misses if not miss.is_program]
         return ImportRecord(
             failures=tuple(failures),
             loaded_files=tuple(dict.fromkeys(result.loaded_files)),
-            tolerated=tuple(miss for miss in misses if miss.step not in failed_steps),
+            tolerated=tuple(miss for miss in libraries if miss.step not in failed_steps),
         )
 
     @property
@@ -125,14 +126,14 @@ def _with_owner(miss: MissedLibrary, package: str) -> MissedLibrary:
 
 
 def _blame_failure(failure: StepFailure, misses: Sequence[MissedLibrary]) -> FailedImport:
-    """Return a failure with the libraries that were missed during its step."""
+    """Return a failure with the libraries that its step missed, and the programs that it blames."""
     own_misses = [miss for miss in misses if miss.step == failure.step]
     blamed, unblamed = split_misses_by_blame(own_misses, failure.output, "")
     return FailedImport(
         step=failure.step,
         error=failure.error,
         blamed=tuple(blamed),
-        unblamed=tuple(reversed(unblamed)),
+        unblamed=tuple(miss for miss in reversed(unblamed) if not miss.is_program),
         lacks_python_module=failure.lacks_python_module,
         timed_out=failure.timed_out,
     )

@@ -19,6 +19,7 @@ from libshim.model.progress import NULL_PROGRESS
 from libshim.model.target import Target
 from libshim.needs.blame import split_misses_by_blame
 from libshim.needs.observed import MissedLibrary, can_be_provided, read_misses
+from libshim.needs.printed_programs import list_printed_misses
 from libshim.needs.scripts import ANY_SCRIPT
 from libshim.repair.request import Request
 from libshim.repair.watch.setup import set_up_watch
@@ -123,6 +124,7 @@ def _with_blame(run: CommandRun, result: ForegroundResult, loader: Loader) -> Co
     other_causes = [cause for cause in explanation.causes if known_names.isdisjoint(cause.names)]
     output = result.output.decode(errors="replace")
     errors = result.errors.decode(errors="replace")
+    misses += list_printed_misses(output + errors, misses, loader)
     blamed, unblamed = split_misses_by_blame(misses, output, errors)
     return replace(run, blamed=blamed, unblamed=unblamed, causes=other_causes)
 

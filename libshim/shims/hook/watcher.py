@@ -1,7 +1,7 @@
 """Starts in each Python of a watched command, and logs what the loader cannot know.
 
-That is whose code is asking, and what `find_library` did not find. `needs/watch_log.py` describes
-the log.
+That is whose code is asking, what `find_library` did not find, and which programs are looked for.
+`needs/watch_log.py` describes the log.
 
 The command must not be able to tell. A wrapper would show in tracebacks and change signatures, so
 the watcher uses descriptors, which have returned by the time that the real function is called.
@@ -27,6 +27,10 @@ _STANDARD_LIBRARY = ("<frozen", os.path.dirname(os.__file__) + os.sep)
 _FOREIGN_FUNCTION_MODULES = ("cffi", "ctypes")
 # The audit events of the ways to start a program that `Popen` does not take.
 _START_EVENTS = ("os.system", "os.exec", "os.posix_spawn", "os.spawn", "os.fork", "os.forkpty")
+# These parts of the standard library look for programs that they can do without.
+_PROBING_MODULES = ("ctypes", "platform", "pydoc", "uuid", "webbrowser", "_pyrepl")
+_MAX_WORDS = 8  # Of a command line. The program's name is among the first.
+_MAX_LINE_LENGTH = 4096
 _HOOK_MODULE = "libshim_hook"
 _FINDING_PATH = os.path.join(os.path.dirname(__file__), "_libshim_finding.py")
 
@@ -36,6 +40,7 @@ _origin_pid = getpid()
 _get_thread_id = getattr(_thread, "get_native_id", str)  # New in Python 3.8.
 _script_name = ""
 _finding_source = b""
+_searched_names = set()  # type: set[str]  # Those that were tried in the first folder of `PATH`.
 
 
 def start() -> None:
@@ -178,10 +183,94 @@ def _log_child_started(popen: "Any") -> None:
     _log_event("started", child=popen.pid, asker=_find_requester())
 
 
-def _log_program_start(event: str, arguments: object) -> None:
-    """Log who is about to start a program, if this audit event is for that."""
+def _log_program_start(event: str, arguments: "Any") -> None:
+    """Log who is about to start which program, if this audit event is for that."""
     if event in _START_EVENTS:
-        _call_ignoring_errors(lambda: _log_event("starting", asker=_find_requester()))
+        _call_ignoring_errors(_log_start_event, event, arguments)
+
+
+def _log_start_event(event: str, arguments: "Any") -> None:
+    """Log one of the `_START_EVENTS`."""
+    _log_event("starting", asker=_find_requester())
+    if event == "os.system":
+        _log_search(["sh", "-c", arguments[0]], os.environ)
+    elif event == "os.posix_spawn":
+        _log_search([arguments[0], *arguments[1][1:]], os.environ)
+    elif event == "os.exec":  # `execvp` tries each folder itself.
+        _note_file_tried(os.fsdecode(arguments[0]))
+
+
+def _log_popen_search(popen: object) -> None:
+    """Log the command line of the `Popen` that is being made."""
+    frame = sys._getframe()  # type: Any
+    while frame.f_code.co_name != "__init__":
+        frame = frame.f_back
+    given = frame.f_locals
+    words = given["args"]
+    if not isinstance(words, (list, tuple)):  # An iterator must not be used up, and fails below.
+        words = [words]
+    if given["shell"]:
+        words = ["sh", "-c", words[0]]
+    elif given["executable"]:
+        words = [given["executable"], *words[1:]]
+    _log_search(words, given["env"] or os.environ)
+
+
+def _note_file_tried(file: str) -> None:
+    """Log a search for a program, once its name is tried in the first folder of `PATH` and another.
+
+    That is how `shutil.which`, `execvp` and each package's own `which` go about it.
+    """
+    folder, _, name = file.rpartition(os.sep)
+    path = os.environ.get("PATH", "")
+    if not folder or folder not in path:
+        return
+    folders = [entry.rstrip(os.sep) for entry in path.split(os.pathsep) if entry]
+    if folder == folders[0]:
+        _searched_names.add(name)
+    elif folder in folders and name in _searched_names:
+        _searched_names.discard(name)
+        _log_search([name], os.environ)
+
+
+def _log_search(words: "Any", variables: "Any") -> None:
+    """Log a command whose program is to be found on `PATH`, unless Python itself is probing."""
+    if _is_probe_of_standard_library():
+        return
+    line = ""
+    for word in words[:_MAX_WORDS]:
+        line += "'" + os.fsdecode(word).replace("'", "'\\''") + "' "
+    path = variables.get("PATH", os.defpath)
+    _log_event("seeking", line=line[:_MAX_LINE_LENGTH], path=path, asker=_find_requester())
+
+
+def _is_probe_of_standard_library() -> bool:
+    """Say whether one of the `_PROBING_MODULES` is running, and has called no package's code."""
+    frame = sys._getframe()  # type: Any
+    while frame:
+        package = str(frame.f_globals.get("__name__")).partition(".")[0]
+        if package in _PROBING_MODULES:
+            return True
+        is_ours = package.startswith((_HOOK_MODULE, "_libshim_"))
+        if _is_installed(frame.f_code.co_filename) and not is_ours:
+            return False
+        frame = frame.f_back
+    return False
+
+
+class _OsForPathTests:
+    """Stands for `os` in `genericpath`, where `exists` and `isfile` look up `os.stat`."""
+
+    def __getattr__(self, name: str, os: "Any" = os, get_frame: "Any" = sys._getframe) -> "Any":
+        try:  # While Python exits, this module's globals may be gone.
+            caller = get_frame(1)
+            if name == "stat" and caller.f_code.co_name in ("exists", "isfile"):
+                path = caller.f_locals["path"]
+                if isinstance(path, str):
+                    _note_file_tried(path)
+        except Exception:
+            pass
+        return getattr(os, name)
 
 
 def _log_ctypes_load(library: object) -> None:
@@ -299,6 +388,13 @@ def _patch_find_library(util: object) -> None:
 def _patch_subprocess(subprocess: "Any") -> None:
     if os.name != "nt":  # There nothing shows what a child lacks.
         subprocess.Popen._child_created = _ChildCreatedDescriptor()
+        execute = subprocess.Popen._execute_child
+        subprocess.Popen._execute_child = _LoggingMethod(execute, _log_popen_search)
+
+
+def _patch_path_tests(genericpath: "Any") -> None:
+    if os.name != "nt":
+        genericpath.os = _OsForPathTests()
 
 
 _PATCHES = {
@@ -307,5 +403,6 @@ _PATCHES = {
     "cffi.api": _patch_cffi_api,
     "_cffi_backend": _patch_cffi_backend,
     "subprocess": _patch_subprocess,
+    "genericpath": _patch_path_tests,
 }  # type: dict[str, Callable[[Any], None]]
 _patched_modules = {}  # type: dict[str, object]

@@ -15,7 +15,7 @@ from libshim.model.report import SCHEMA
 
 if TYPE_CHECKING:
     from libshim.commands.export import Export
-    from libshim.formats.bundle_manifest import BundledPackage
+    from libshim.model.package import Package
 
 _OutputOption = Annotated[str, option("-o", "--output", metavar="FILE", help="The bundle.")]
 
@@ -58,7 +58,10 @@ def _export_lines(bundle: "Export") -> Iterator[str]:
     titles = join_with_and([consumer.title for consumer in manifest.builds])
     yield f"Wrote `{bundle.path}` ({total}), for {titles}."
     yield ""
-    yield from format_table(map(_package_row, manifest.packages))
+    rows = [_package_row(bundled.family, bundled.package) for bundled in manifest.packages]
+    for prefix in manifest.prefixes:
+        rows += [_package_row(prefix.packages[0].name, package) for package in prefix.packages]
+    yield from format_table(dict.fromkeys(rows))
     yield ""
     if bundle.lacking:
         yield f"warning: it lacks {format_name_list(bundle.lacking)}, as this environment does."
@@ -67,7 +70,6 @@ def _export_lines(bundle: "Export") -> Iterator[str]:
     yield f"hint: on the other machine, run `libshim fix --from {filename}`."
 
 
-def _package_row(bundled: "BundledPackage") -> tuple[str, str, str]:
-    package = bundled.package
+def _package_row(purpose: str, package: "Package | None") -> tuple[str, str, str]:
     licence = package.licence if package else None
-    return bundled.family, str(package or "local files"), licence or "licence not stated"
+    return purpose, str(package or "local files"), licence or "licence not stated"

@@ -32,14 +32,16 @@ def main(
 
     path, written = lock(build_request(context), output)
     pins: dict[str, Pin] = {}
+    whole: list[str] = []  # The packages that are installed whole.
     for consumer in written.consumers.values():
         pins.update(consumer.files)
+        whole += [prefix.packages[0].name for prefix in consumer.prefixes]
     local_names = [name for name, pin in pins.items() if not pin.package]
     if as_json:
         fields = {"lock": str(path), "files": sorted(pins), "local": sorted(local_names)}
         show_json({"schema": SCHEMA, "ok": True, **fields})
     else:
-        show_lines(_lock_lines(path, pins, local_names))
+        show_lines(_lock_lines(path, dict.fromkeys([*whole, *pins]), local_names))
     return 0
 
 

@@ -45,7 +45,7 @@ def export(request: Request, output: str, progress: Progress) -> Export:
 def _add_consumers(builder: BundleBuilder, target_state: TargetState) -> list[BundledConsumer]:
     """Return the entry of each consumer that has files. Raise `LibshimError` if none has."""
     entries = map(builder.add_consumer, target_state.scan.consumers)
-    with_files = [entry for entry in entries if entry.parts]
+    with_files = [entry for entry in entries if entry.parts or entry.prefixes]
     if not with_files:
         raise LibshimError(
             "no-shim",
@@ -64,6 +64,8 @@ def _make_manifest(consumers: list[BundledConsumer], target_state: TargetState) 
         aliases=dict(options.aliases),
     )
     platform = target_state.target.platform
+    # With no prefix, an older libshim on the other machine can read it.
+    format_number = FORMAT if any(consumer.prefixes for consumer in consumers) else 2
     return BundleManifest(
-        FORMAT, platform.system, platform.machine, stored_options, tuple(consumers)
+        format_number, platform.system, platform.machine, stored_options, tuple(consumers)
     )

@@ -18,16 +18,17 @@ from libshim.host.folders import real_path
 from libshim.model.errors import InputError, LibshimError
 from libshim.model.need import Consumer
 from libshim.model.package import Package
-from libshim.model.pins import LockedPackage, Pin
+from libshim.model.pins import LockedPackage, LockedPrefix, Pin
 from libshim.repair.exporting import (
     is_this_machines_runtime,
+    list_used_prefixes,
     require_sound_shim,
     require_unchanged_in_store,
 )
 from libshim.repair.request import Request
 from libshim.repair.target_state import TargetState, read_target_state
 from libshim.shims.installed import Shim
-from libshim.store import entry_containing
+from libshim.store import entry_containing, prefix_containing
 
 
 def lock(request: Request, output: str) -> tuple[Path, Lock]:
@@ -56,8 +57,9 @@ def _make_lock(target_state: TargetState) -> Lock:
     for consumer in target_state.scan.consumers:
         if consumer.name in need_owners or shim.find_section(consumer.name):
             consumers[consumer.name] = _lock_consumer(consumer, shim, target_state)
+    has_prefixes = any(locked.prefixes for locked in consumers.values())
     return Lock(
-        FORMAT,
+        FORMAT if has_prefixes else 1,
         platform_name(target_state.target.platform),
         dict(sorted(consumers.items())),
         features=tuple(sorted(options.features)),
@@ -83,9 +85,14 @@ def _write_lock(path: Path, contents: Lock) -> None:
 def _lock_consumer(consumer: Consumer, shim: Shim, target_state: TargetState) -> LockedConsumer:
     """Return a consumer's entry in the lock."""
     files = dict(sorted(_make_pins(consumer, shim, target_state).items()))
-    if not consumer.distribution:
-        return LockedConsumer(files=files)
-    return LockedConsumer(consumer.distribution.name, consumer.distribution.version, files)
+    prefixes = []
+    for prefix, libraries in list_used_prefixes(shim, consumer.name):
+        packages = tuple(map(LockedPackage.from_package, prefix.packages))
+        prefixes.append(LockedPrefix(packages, libraries))
+    distribution = consumer.distribution
+    if not distribution:
+        return LockedConsumer(files=files, prefixes=tuple(prefixes))
+    return LockedConsumer(distribution.name, distribution.version, files, tuple(prefixes))
 
 
 def _make_pins(consumer: Consumer, shim: Shim, target_state: TargetState) -> dict[str, Pin]:
@@ -98,7 +105,7 @@ def _make_pins(consumer: Consumer, shim: Shim, target_state: TargetState) -> dic
     for link in section.links:
         name = Path(link.path).name
         source = shim.place.from_recorded_path(link.source)
-        if not is_this_machines_runtime(name, source, target_state):
+        if not (is_this_machines_runtime(name, source, target_state) or prefix_containing(source)):
             pins[name] = _make_pin(folder / link.path, source, link.package)
     for link in section.data:
         source = shim.place.from_recorded_path(link.source)

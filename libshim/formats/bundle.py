@@ -1,7 +1,7 @@
 """A bundle on disk: a zip file, uncompressed so that it is read and written at the disk's speed.
 
     libshim-bundle.json    the manifest
-    files/SHA256           each library and licence, once
+    files/SHA256           each library, archive and licence, once
 
 Members are read by their hash. No member's name ever becomes a path.
 """
@@ -196,6 +196,8 @@ def _lists_oversized_files(manifest: BundleManifest) -> bool:
             return True
         total_bytes += sum(abs(library.file.size) for library in package.libraries)
         total_bytes += sum(abs(file.size) for file in package.data)
+    for prefix in manifest.prefixes:
+        total_bytes += sum(abs(archive.size) for archive in prefix.archives)
     return total_bytes > _MAX_CONTENT_BYTES
 
 

@@ -12,7 +12,7 @@ from libshim.formats.store_entry import LICENCE_FILENAME, RECORD_FILENAME, is_sa
 from libshim.formats.version import require_known_format
 from libshim.model.package import Package
 
-FORMAT = 2  # Format 1 had no `data`.
+FORMAT = 3  # Format 1 had no `data`, and format 2 no `prefixes`.
 
 NameFilter = Callable[[str], bool]  # Says whether libshim may provide a library of this name.
 
@@ -45,6 +45,14 @@ class BundledPackage(msgspec.Struct, frozen=True):
     data: tuple[BundledFile, ...] = ()  # What its libraries look for, named by path in the package.
 
 
+class BundledPrefix(msgspec.Struct, frozen=True):
+    """Packages that are installed whole. They travel as their archives."""
+
+    packages: tuple[Package, ...]  # The main one first.
+    archives: tuple[BundledFile, ...]  # In the same order.
+    libraries: dict[str, str]  # As in `LockedPrefix`.
+
+
 class BundledConsumer(msgspec.Struct, frozen=True):
     """A package or program, and what it loads."""
 
@@ -53,6 +61,7 @@ class BundledConsumer(msgspec.Struct, frozen=True):
     # The files that state its needs, named from the folder that it is in. They are not packed.
     evidence: tuple[BundledFile, ...]
     parts: tuple[BundledPackage, ...]
+    prefixes: tuple[BundledPrefix, ...] = ()
 
 
 class BundleManifest(msgspec.Struct, frozen=True):
@@ -73,8 +82,16 @@ class BundleManifest(msgspec.Struct, frozen=True):
         return list(dict.fromkeys(packages))
 
     @property
+    def prefixes(self) -> list[BundledPrefix]:
+        """The prefixes of all consumers."""
+        prefixes: list[BundledPrefix] = []
+        for consumer in self.builds:
+            prefixes += consumer.prefixes
+        return prefixes
+
+    @property
     def files(self) -> list[BundledFile]:
-        """The files to pack, each content once: libraries, then data, then licences."""
+        """The files to pack, each content once: libraries, data, archives, then licences."""
         libraries: list[BundledFile] = []
         data: list[BundledFile] = []
         licences: list[BundledFile] = []
@@ -83,6 +100,8 @@ class BundleManifest(msgspec.Struct, frozen=True):
             data += package.data
             if package.licence:
                 licences.append(package.licence)
+        for prefix in self.prefixes:
+            data += prefix.archives
         by_content = {(file.sha256, file.size): file for file in libraries + data + licences}
         return list(by_content.values())
 
@@ -94,11 +113,13 @@ def decode_manifest(data: bytes, path: Path, can_provide: NameFilter) -> BundleM
     require_known_format(document, FORMAT, path, hint)
     manifest = msgspec.convert(document, BundleManifest)
     packages = manifest.packages
-    if not packages or not all(package.libraries for package in packages):
+    if not manifest.files or not all(package.libraries for package in packages):
         raise ValueError("it lists no files")
     for package in packages:
         _validate_library_names(package, can_provide)
         _validate_data_paths(package)
+    for prefix in manifest.prefixes:
+        _validate_prefix(prefix, can_provide)
     for consumer in manifest.builds:
         _validate_evidence_paths(consumer)
     return manifest
@@ -139,6 +160,16 @@ def _validate_data_paths(package: BundledPackage) -> None:
         if clashes or "/" not in path or not is_safe_entry_path(path):
             raise ValueError(f"`{path[:100]}` cannot be the path of a library's own file")
         taken.add(path)
+
+
+def _validate_prefix(prefix: BundledPrefix, can_provide: NameFilter) -> None:
+    """Raise `ValueError` unless each package has its own archive, and each link a fit name."""
+    hashes = [package.sha256 for package in prefix.packages]
+    if not hashes or hashes != [archive.sha256 for archive in prefix.archives]:
+        raise ValueError("it lists packages without their archives")
+    for name in prefix.libraries:
+        if not can_be_bundled(name, can_provide):
+            raise ValueError(f"`{name[:100]}` cannot be the name of a bundled library")
 
 
 def _validate_evidence_paths(consumer: BundledConsumer) -> None:

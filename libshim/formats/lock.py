@@ -8,10 +8,10 @@ import msgspec
 from libshim.formats.version import require_known_format
 from libshim.host.text import describe_read_error, parse_toml, read_text, read_text_or_empty
 from libshim.model.errors import InputError
-from libshim.model.pins import LockTable, Pin
+from libshim.model.pins import LockedPrefix, LockTable, Pin
 from libshim.model.platform import Platform
 
-FORMAT = 1
+FORMAT = 2  # Format 1 had no `prefixes`. A lock with none is still written in that format.
 LOCKFILE_NAME = "libshim.lock"
 _HEADING = "# Written by `libshim lock`. `libshim fix --from FILE` provides exactly these files.\n"
 _SIGNS_OF_A_LOCK = r"^# Written by `libshim lock`|^\[consumers\b"
@@ -23,6 +23,7 @@ class LockedConsumer(LockTable, frozen=True):
     distribution: str | None = None  # None for a program or a script.
     version: str | None = None
     files: dict[str, Pin] = msgspec.field(default_factory=dict)
+    prefixes: tuple[LockedPrefix, ...] = ()
 
 
 class Lock(LockTable, frozen=True):

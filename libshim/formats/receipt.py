@@ -86,6 +86,15 @@ class ShortName(msgspec.Struct, frozen=True):
     is_fallback: bool  # The consumer is not known to ask, so the system's own answer comes first.
 
 
+class Helper(msgspec.Struct, frozen=True):
+    """A program that the consumer finds on `PATH`, after all of the machine's own."""
+
+    name: str
+    source: str
+    package: Package | None = None
+    wrapper: str = ""  # The script that starts it. A program of the environment's own is linked.
+
+
 class Section(msgspec.Struct, frozen=True):
     """All that a generation provides for one consumer."""
 
@@ -113,6 +122,7 @@ class Section(msgspec.Struct, frozen=True):
     defers_to_system: bool = False  # Such a system's own are used, as these are a distribution's.
     programs: tuple[str, ...] = ()  # The child programs that get its links.
     is_parent: bool = False  # Every program that the consumer starts gets them.
+    helpers: tuple[Helper, ...] = ()
 
 
 class Receipt(msgspec.Struct, frozen=True):
@@ -173,6 +183,8 @@ def _has_valid_paths(value: object) -> bool:
         return all(map(_has_valid_paths, value))
     if isinstance(value, dict):
         for key, item in value.items():
+            if key == "wrapper":
+                continue
             if key == "texts":
                 item = list(item)  # Its keys are paths, but the files' contents are not.
             if not (_has_valid_paths(key) and _has_valid_paths(item)):

@@ -40,6 +40,7 @@ FindingCode = Literal[
     "wrong-cuda-version",
     "wrong-version",
     "missing-library",
+    "missing-program",
     "missing-data",
     "headers-missing",
     "env-not-inherited",

@@ -40,3 +40,11 @@ class Pin(LockTable, frozen=True):
     sha256: Sha256Hex
     size: int
     package: LockedPackage | None = None  # None for a file that lay in some folder.
+
+
+class LockedPrefix(LockTable, frozen=True):
+    """Packages that are installed whole. Their files change with the place, so none is pinned."""
+
+    packages: Annotated[tuple[LockedPackage, ...], msgspec.Meta(min_length=1)]  # The main first.
+    # Each name that is linked from it, and the file's own name.
+    libraries: dict[str, str] = msgspec.field(default_factory=dict)

@@ -9,7 +9,8 @@ import msgspec
 
 from libshim.model.family import NeedKind
 from libshim.model.findings import FindingCode
-from libshim.model.package import Package
+from libshim.model.need import Need
+from libshim.model.package import Download, Package
 from libshim.model.versions import Version
 
 
@@ -151,10 +152,33 @@ class ConsumerPlan(msgspec.Struct, frozen=True):
         return self.unmet_needs.get(name, name not in self.choices)
 
 
+class HelperPlan(msgspec.Struct, frozen=True):
+    """The plan for one program that a consumer starts: a file, a download, or neither."""
+
+    consumer: str
+    need: Need
+    name: str = ""  # The one of the need's names that is provided.
+    file: Path | None = None
+    downloads: tuple[Download, ...] = ()  # Its package, and then all that this needs.
+    misses: tuple[Objection, ...] = ()  # Why each index has nothing.
+
+    @property
+    def is_unmet(self) -> bool:
+        return not (self.file or self.downloads)
+
+
 class Plan(msgspec.Struct, frozen=True):
     """The plans for all of a target's consumers."""
 
     consumer_plans: tuple[ConsumerPlan, ...]
+    helper_plans: tuple[HelperPlan, ...] = ()
+
+    def find_helper_plan(self, consumer: str, name: str) -> HelperPlan | None:
+        """Return the plan for one of a consumer's programs, or None."""
+        for helper_plan in self.helper_plans:
+            if (helper_plan.consumer, helper_plan.need.name) == (consumer, name):
+                return helper_plan
+        return None
 
     def find_consumer_plan(self, consumer: str) -> ConsumerPlan | None:
         """Return the plan for the consumer of this name, or None."""

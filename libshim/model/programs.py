@@ -24,6 +24,10 @@ class ProgramRules(ManifestTable, frozen=True):
         """Return the row that names a program, if there is one."""
         return next((row for row in self.row if name in row.names), None)
 
+    @property
+    def setup_commands(self) -> list[tuple[str, ...]]:
+        return [row.setup for row in self.row if row.setup]
+
     def can_provide(self, name: str) -> bool:
         """Say whether a program can be of use from the store, and to a user with no root."""
         return not compile_globs(self.never_provided).match(name)

@@ -44,7 +44,7 @@ class DistroProvider(Provider):
             return
         records = self._packages_providing(need)
         for record in records:
-            if not self._is_glibc_or_driver(record):
+            if not self.is_glibc_or_driver(record):
                 candidate = self._make_candidate(need, record)
                 self._records_by_source[candidate.source] = record
                 yield candidate
@@ -69,10 +69,10 @@ class DistroProvider(Provider):
         """
         if package.kind != self.manager.kind:
             return False
-        record = self._catalogue.packages.get(package.name)
+        record = self.catalogue.packages.get(package.name)
         if not record or record.version == package.version:
             return False
-        if not self._catalogue.problems:
+        if not self.catalogue.problems:
             return True
         return _version_numbers(record.version) > _version_numbers(package.version)
 
@@ -89,7 +89,7 @@ class DistroProvider(Provider):
             return []
         total = format_size(sum(download.size or 0 for download in own_downloads))
         self.progress.note(f"Downloading {total} from {self.manager.title}")
-        records = [self._catalogue.packages[download.package.name] for download in own_downloads]
+        records = [self.catalogue.packages[download.package.name] for download in own_downloads]
         entries = []
         try:
             with self.manager.download_temporarily(records) as files:
@@ -108,7 +108,7 @@ class DistroProvider(Provider):
         return entries
 
     @cached_property
-    def _catalogue(self) -> Catalogue:
+    def catalogue(self) -> Catalogue:
         """The distribution's index. If it cannot be read, it is empty and says why."""
         self.progress.note(f"Reading the index of {self.manager.title}")
         try:
@@ -132,12 +132,12 @@ class DistroProvider(Provider):
                 patterns += family.linux
         is_their_library = compile_globs(patterns).match
         sources = set()
-        for record in self._catalogue.packages.values():
+        for record in self.catalogue.packages.values():
             if any(map(is_their_library, record.libraries)):
                 sources.add(record.source_package)
         return sources
 
-    def _is_glibc_or_driver(self, record: DistroPackage) -> bool:
+    def is_glibc_or_driver(self, record: DistroPackage) -> bool:
         """Say whether a package is built from the same source as glibc or the driver."""
         return record.source_package in self._glibc_and_driver_sources
 
@@ -147,7 +147,7 @@ class DistroProvider(Provider):
         A package with no list of files is found by any name in the library's family, as GLib's is.
         Failing that, one with a similar name is tried, unless the need itself is in doubt.
         """
-        catalogue = self._catalogue
+        catalogue = self.catalogue
         own_stem = library_stem(need.name)
         family = self.loader.knowledge.family_of(need.name)
         family_stems = [library_stem(pattern.rstrip("*")) for pattern in family.linux]
@@ -167,7 +167,7 @@ class DistroProvider(Provider):
 
     def _default_soname(self, name: str) -> str | None:
         """Return the soname of the distribution's usual version of a library."""
-        return next(iter(self._catalogue.find_sonames(library_stem(name))), None)
+        return next(iter(self.catalogue.find_sonames(library_stem(name))), None)
 
     def _make_candidate(self, need: Need, record: DistroPackage) -> Candidate:
         """Return a package's candidate, with an objection if it cannot work from the store."""
@@ -199,7 +199,7 @@ class DistroProvider(Provider):
     ) -> Iterator[Objection]:
         """Yield why no package is offered. `refused` are glibc's or the driver's that have it."""
         title = self.manager.title
-        problems = self._catalogue.problems
+        problems = self.catalogue.problems
         for problem in problems:
             yield Objection("download-failed", f"{title}: {problem}")
         if refused:
@@ -208,7 +208,7 @@ class DistroProvider(Provider):
         elif not problems:
             other_soname = self._default_soname(name)
             only = f" (only `{other_soname}`)" if other_soname else ""
-            if cause := self._catalogue.file_list_problem:
+            if cause := self.catalogue.file_list_problem:
                 text = f"{title} gave no list of files ({cause}), no package is named for it{only}"
             else:
                 text = f"no package of {title} has it{only}"
@@ -246,10 +246,10 @@ class DistroProvider(Provider):
     def _fetchable_packages(self, names: Iterable[str]) -> Iterator[DistroPackage]:
         """Yield the named packages that are not installed, and not glibc's or the driver's."""
         for name in names:
-            record = self._catalogue.packages.get(name)
+            record = self.catalogue.packages.get(name)
             if not record or name in self._installed_packages:
                 continue
-            if not self._is_glibc_or_driver(record):
+            if not self.is_glibc_or_driver(record):
                 yield record
 
     def _downloads_with_data_files(self, record: DistroPackage) -> list[Download]:

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from itertools import starmap
 from pathlib import Path
 
 from libshim.formats.bundle import make_file_record
@@ -11,16 +12,21 @@ from libshim.formats.bundle_manifest import (
     BundledFile,
     BundledLibrary,
     BundledPackage,
+    BundledPrefix,
     can_be_bundled,
 )
 from libshim.formats.store_entry import LICENCE_FILENAME
 from libshim.model.need import Consumer
 from libshim.model.plan import Candidate
 from libshim.providers.data_files import find_data_files
-from libshim.repair.exporting import is_this_machines_runtime, require_unchanged_in_store
+from libshim.repair.exporting import (
+    is_this_machines_runtime,
+    list_used_prefixes,
+    require_unchanged_in_store,
+)
 from libshim.repair.target_state import TargetState
 from libshim.shims.installed import Shim
-from libshim.store import entry_containing
+from libshim.store import Prefix, entry_containing, prefix_containing
 
 
 @dataclass
@@ -37,7 +43,17 @@ class BundleBuilder:
         groups = _group_by_package(self._list_libraries(consumer))
         evidence = _record_evidence(consumer)
         packages = tuple(map(self._add_package, groups))
-        return BundledConsumer(consumer.name, consumer.title, evidence, packages)
+        prefixes = tuple(starmap(self._add_prefix, list_used_prefixes(self.shim, consumer.name)))
+        return BundledConsumer(consumer.name, consumer.title, evidence, packages, prefixes)
+
+    def _add_prefix(self, prefix: Prefix, libraries: dict[str, str]) -> BundledPrefix:
+        """Add the archives of a prefix's packages, and return its entry."""
+        archives = []
+        for package in prefix.packages:
+            path = prefix.archive_of(package)
+            archives.append(self._add_file(path, path.name))
+            require_unchanged_in_store(path, archives[-1])
+        return BundledPrefix(prefix.packages, tuple(archives), libraries)
 
     def _list_libraries(self, consumer: Consumer) -> list[Candidate]:
         """Return the libraries to bundle for a consumer, sorted by name."""
@@ -47,7 +63,7 @@ class BundleBuilder:
         for name, library in sorted(by_name.items()):
             source = self.shim.place.from_recorded_path(str(library.file))
             is_runtime = is_this_machines_runtime(name, source, self.target_state)
-            if self._may_be_bundled(name) and not is_runtime:
+            if self._may_be_bundled(name) and not (is_runtime or prefix_containing(source)):
                 libraries.append(library)
         return libraries
 

@@ -22,6 +22,7 @@ from libshim.shims.hook.startup import machine_kind
 from libshim.shims.installed import Shim
 from libshim.shims.placement import Placement
 from libshim.shims.snapshot import save_snapshot
+from libshim.store import Store
 
 
 def describe_proposal(plan: Plan, downloads: Sequence[Download], state: RepairState) -> Outcome:
@@ -76,6 +77,9 @@ def installed_links(place: Placement, receipt: Receipt) -> list[PlannedLink]:
             name = Path(link.path).name
             source = str(place.from_recorded_path(link.source))
             links.append(PlannedLink(name, source, link.origin, link.alias_of, (section.consumer,)))
+        for helper in section.helpers:
+            program = place.from_recorded_path(helper.source)
+            links.append(_link_to_program(helper.name, program, section.consumer))
     return links
 
 
@@ -140,6 +144,8 @@ def _root_install_remarks(plan: Plan) -> Iterator[str]:
     for choice in from_distro:
         if choice.package and choice.name not in dependencies:
             packages.append(choice.package)
+    for helper_plan in plan.helper_plans:
+        packages += [download.package for download in helper_plan.downloads[:1]]
     if command := distro_install_command(packages):
         yield f"With root, `{command}` does the same, and keeps it up to date."
 
@@ -169,7 +175,15 @@ def _planned_links(plan: Plan) -> list[PlannedLink]:
                 origin = ARCHIVE_ORIGIN if choice.is_packed else choice.origin
                 link = PlannedLink(name, str(choice.file), origin, choice.alias_of, wanted_by)
                 links.append(link)
+    for helper_plan in plan.helper_plans:
+        if helper_plan.file:
+            links.append(_link_to_program(helper_plan.name, helper_plan.file, helper_plan.consumer))
     return links
+
+
+def _link_to_program(name: str, program: Path, consumer: str) -> PlannedLink:
+    origin = "libshim's store" if Store.root_containing(program) else "the environment"
+    return PlannedLink(name, str(program), origin, None, (consumer,))
 
 
 def _links_to_remove(plan: Plan, shim: Shim, links: Sequence[PlannedLink]) -> list[PlannedLink]:

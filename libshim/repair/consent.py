@@ -32,10 +32,21 @@ def ask_consent(plan: Plan, downloads: Sequence[Download], state: RepairState) -
     return Feedback([RejectedConsumer(name, finding) for name in names])
 
 
+def require_consent(downloads: Sequence[Download], state: RepairState) -> None:
+    """Show the user downloads that come before any plan, and end the fix unless they agree."""
+    proposal = describe_proposal(Plan(()), downloads, state)
+    if state.mode.dry_run:
+        raise StopRepair(proposal)
+    if not (state.mode.consent and state.mode.consent(proposal.report)):
+        raise StopRepair(proposal.with_findings([_consent_needed_finding(downloads, state)]))
+
+
 def must_download(plan: Plan, state: RepairState) -> bool:
     """Say whether a download is required or was asked for. Other extras never hold a fix up."""
     features = state.target_state.options.features
     if any(choice.family in features for choice in plan.choices_with_form("download")):
+        return True
+    if any(each.downloads and each.need.required for each in plan.helper_plans):
         return True
     return any(each.needs_a_download for each in plan.consumer_plans)
 

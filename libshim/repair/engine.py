@@ -46,12 +46,19 @@ from libshim.repair.checks.pins import require_pinned_files
 from libshim.repair.checks.symbols import check_symbols
 from libshim.repair.consent import ask_consent
 from libshim.repair.feedback import Feedback, StopRepair
-from libshim.repair.fetch import download_packages, list_downloads, unpack_archives
+from libshim.repair.fetch import (
+    download_packages,
+    install_helpers,
+    list_downloads,
+    list_helper_downloads,
+    unpack_archives,
+)
 from libshim.repair.findings import diagnose
 from libshim.repair.install import build_receipt, needs_writing, register_fix
 from libshim.repair.mode import RepairMode
 from libshim.repair.outcome import Outcome
 from libshim.repair.pins import PinSet
+from libshim.repair.pins.prefixes import install_pinned_prefixes
 from libshim.repair.search import widen_search
 from libshim.repair.state import RepairState, Setbacks
 from libshim.repair.target_state import TargetState, read_target_state
@@ -87,6 +94,7 @@ def repair(
         if command:  # Its failed run does.
             target_state = target_state.with_discovered_needs(command.start_round().needs or ())
         state = RepairState.for_fix(target_state, mode, pins)
+        install_pinned_prefixes(state)
         return _Repair(state, command).run()
     except StopRepair as stop:
         return stop.outcome or check_target(command.before if command else target_state)
@@ -168,19 +176,21 @@ class _Repair:
         # A package index that could not be read counts as a failed download.
         if feedback := check_index_lookups(plan, state):
             return feedback
-        downloads = list_downloads(plan, state)
+        library_downloads = list_downloads(plan, state)
+        downloads = [*library_downloads, *list_helper_downloads(plan, state)]
         require_executable_mounts(plan, state.target_state, self._place)
         if state.mode.dry_run:
             raise StopRepair(describe_proposal(plan, downloads, state))
-        if not downloads:
+        if not (downloads or any(each.downloads for each in plan.helper_plans)):
             return None
         # Without a yes, optional downloads are dropped. A required one stops the fix, except that
         # with nobody to ask, the consumers that need no download are still fixed.
         if refusal := ask_consent(plan, downloads, state):
             return refusal
+        install_helpers(plan, state)  # If one fails, the next plan has another index's.
         # If this fails, no other package is tried. Optional downloads are dropped. A consumer that
         # requires one is left as it is, and it is an error if no other has anything to gain.
-        return download_packages(plan, downloads, state)
+        return download_packages(plan, library_downloads, state)
 
     def _stage_check_and_commit(self, plan: Plan) -> Feedback | None:
         """Write a new generation, try it in child processes, and only then put it in use.

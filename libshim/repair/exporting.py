@@ -7,7 +7,7 @@ from libshim.host.folders import is_same_file
 from libshim.model.errors import LibshimError
 from libshim.repair.target_state import TargetState
 from libshim.shims.installed import Shim
-from libshim.store import entry_containing
+from libshim.store import Prefix, entry_containing, prefix_containing
 
 
 def require_sound_shim(target_state: TargetState, verb: str) -> Shim:
@@ -23,6 +23,23 @@ def require_sound_shim(target_state: TargetState, verb: str) -> Shim:
         message = f"the fix of `{path}` is out of date"
         raise LibshimError("stale-shim", message, cause=problems[0], hint=hint)
     return target_state.shim
+
+
+def list_used_prefixes(shim: Shim, consumer: str) -> list[tuple[Prefix, dict[str, str]]]:
+    """Return each prefix that a consumer uses, with the file name behind each of its links."""
+    section = shim.find_section(consumer)
+    if not section:
+        return []
+    used: dict[Path, tuple[Prefix, dict[str, str]]] = {}
+    for helper in section.helpers:
+        if prefix := prefix_containing(shim.place.from_recorded_path(helper.source)):
+            used.setdefault(prefix.root, (prefix, {}))
+    for link in section.links:
+        source = shim.place.from_recorded_path(link.source)
+        if prefix := prefix_containing(source):
+            _, libraries = used.setdefault(prefix.root, (prefix, {}))
+            libraries[link.path] = source.name
+    return list(used.values())
 
 
 def is_this_machines_runtime(name: str, source: Path, target_state: TargetState) -> bool:

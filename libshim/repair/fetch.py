@@ -38,6 +38,22 @@ def list_downloads(plan: Plan, state: RepairState) -> list[Download]:
     return [downloads[filename] for filename in sorted(downloads)]
 
 
+def list_helper_downloads(plan: Plan, state: RepairState) -> list[Download]:
+    """Return the packages to download for a plan's programs, less those in another prefix."""
+    downloads: list[Download] = []
+    for helper_plan in plan.helper_plans:
+        downloads += helper_plan.downloads
+    return state.target_state.store.without_stored_archives(dict.fromkeys(downloads))
+
+
+def install_helpers(plan: Plan, state: RepairState) -> None:
+    """Install the packages of each program that a plan downloads."""
+    state.fetched += list_helper_downloads(plan, state)
+    by_name = {each.name: each for each in plan.helper_plans if each.downloads}
+    for helper_plan in by_name.values():
+        state.helpers.install(helper_plan, state.target_state)
+
+
 def download_packages(plan: Plan, downloads: Sequence[Download], state: RepairState) -> Feedback:
     """Download a plan's packages. A failure rejects a consumer that requires a download."""
     try:

@@ -21,6 +21,7 @@ from libshim.model.plan import Plan
 from libshim.model.report import NeedStatus, Report
 from libshim.model.versions import Version
 from libshim.repair.cases import has_blocking_fault
+from libshim.repair.helper_status import locate_helpers, missing_program_findings
 from libshim.repair.notebook import notebook_remarks
 from libshim.repair.outcome import ConsumerDiagnosis, Outcome
 from libshim.repair.state import Setbacks
@@ -90,6 +91,11 @@ def _diagnose_consumer(
     findings = list(consumer.notes)
     findings += library_findings(answers, causes, target_state.options.features, hints)
     findings += _linker_name_findings(consumer, target_state)
+    helpers = locate_helpers(consumer, target_state)
+    missing = [need for need, program in helpers.items() if not program]
+    findings += missing_program_findings(
+        consumer, missing, plan, hints.fix_command, setbacks.offline_hint
+    )
     findings += font_findings(
         consumer, target_state.loader.knowledge, target_state.request.host.root
     )
@@ -105,7 +111,7 @@ def _diagnose_consumer(
         if _is_worth_showing(answer, target_state):
             shown[name] = answer
     driver_note = target_state.driver.describe_cuda_support(cuda_version)
-    return ConsumerDiagnosis(consumer, shown, causes, tuple(findings), driver_note)
+    return ConsumerDiagnosis(consumer, shown, causes, tuple(findings), driver_note, helpers)
 
 
 def list_unobtainable_guesses(consumer: str, target_state: TargetState, plan: Plan) -> list[str]:
@@ -184,16 +190,28 @@ def _merge_needs(diagnoses: Sequence[ConsumerDiagnosis]) -> tuple[NeedStatus, ..
     """Return the report's needs. Consumers that get the same answer for a name share an entry."""
     merged: dict[tuple[str, str, str | None], NeedStatus] = {}
     for diagnosis in diagnoses:
-        for name, answer in diagnosis.answers.items():
-            path = str(answer.candidate.file) if answer.candidate else None
-            key = (name, answer.status, path)
-            earlier = merged.get(key) or NeedStatus(Path(name).name, False, answer.status, path, ())
-            merged[key] = replace(
-                earlier,
-                required=earlier.required or answer.need.required,
-                wanted_by=(*earlier.wanted_by, diagnosis.consumer.name),
-            )
+        for name, status in _iter_need_statuses(diagnosis):
+            key = (name, status.status, status.path)
+            if earlier := merged.get(key):
+                required = earlier.required or status.required
+                wanted_by = earlier.wanted_by + status.wanted_by
+                status = replace(status, required=required, wanted_by=wanted_by)
+            merged[key] = status
     return tuple(merged.values())
+
+
+def _iter_need_statuses(diagnosis: ConsumerDiagnosis) -> Iterator[tuple[str, NeedStatus]]:
+    """Yield the whole name and the status of each of one consumer's libraries and programs."""
+    wanted_by = (diagnosis.consumer.name,)
+    for name, answer in diagnosis.answers.items():
+        path = str(answer.candidate.file) if answer.candidate else None
+        required = answer.need.required
+        yield name, NeedStatus(Path(name).name, required, answer.status, path, wanted_by)
+    for need, program in diagnosis.helpers.items():
+        if program:
+            yield need.name, NeedStatus(need.name, need.required, "ok", str(program), wanted_by)
+        else:
+            yield need.name, NeedStatus(need.name, need.required, "missing", None, wanted_by)
 
 
 def _conflict_findings(target_state: TargetState, plan: Plan) -> Iterator[Finding]:

@@ -72,6 +72,7 @@ def _options_to_remember(plan: Plan, target_state: TargetState) -> Options:
         unmet.update(consumer_plan.unmet_needs)
         if consumer_plan.is_skipped:
             unmet.update(consumer_plan.choices)
+    unmet.update(each.need.name for each in plan.helper_plans if each.is_unmet)
     saved_needs = target_state.shim.options.needs if target_state.shim else ()
     saved = {need.key: need for need in saved_needs}
     needs = []

@@ -1,13 +1,14 @@
 """The result of `check` or `fix`, with all that the command line shows."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from pathlib import Path
 
 from libshim.diagnosis.libraries import UnmetNeedCause
 from libshim.knowledge import Knowledge
 from libshim.loader.need_result import NeedResult
 from libshim.model.findings import Finding, sort_findings
-from libshim.model.need import Consumer
+from libshim.model.need import Consumer, Need
 from libshim.model.report import Report
 from libshim.model.target import Target
 from libshim.needs.packages import PythonPackage
@@ -23,6 +24,8 @@ class ConsumerDiagnosis:
     causes: Mapping[str, UnmetNeedCause]  # By the name of each unmet need.
     findings: tuple[Finding, ...]
     driver_note: str | None  # Whether the driver is new enough for this consumer.
+    # The program that it gets for each of its helpers, or None.
+    helpers: Mapping[Need, Path | None] = field(default_factory=dict)
 
     @property
     def has_error(self) -> bool:

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from libshim.host import Host
 from libshim.loader.target_loader import Loader
@@ -15,6 +16,9 @@ from libshim.providers.local_search import LocalSearch
 from libshim.providers.walk import SearchGap
 from libshim.repair.pins import PinSet
 from libshim.repair.target_state import TargetState
+
+if TYPE_CHECKING:
+    from libshim.providers.prefix_sources import PrefixSource
 
 
 def create_local_providers(
@@ -49,6 +53,23 @@ def create_remote_providers(
         uses_distribution=settings.distribution,
         locked_conda_packages=pins.conda_packages() if pins else {},
     )
+
+
+def create_prefix_sources(
+    remote_providers: Sequence[Provider], progress: Progress
+) -> list["PrefixSource"]:
+    """Return the indexes that offer whole packages. The distribution's are the smaller."""
+    from libshim.providers.distribution import DistroProvider
+    from libshim.providers.indexes import IndexProvider
+    from libshim.providers.prefix_sources import CondaPrefixSource, DistroPrefixSource
+
+    sources: list[PrefixSource] = []
+    for provider in remote_providers:
+        if isinstance(provider, DistroProvider):
+            sources.insert(0, DistroPrefixSource(provider))
+        elif isinstance(provider, IndexProvider) and provider.kind == "conda":
+            sources.append(CondaPrefixSource(provider, provider.reader.network, progress))
+    return sources
 
 
 def order_remote_providers(

@@ -49,4 +49,6 @@ def _needs_an_index(plan: Plan, state: RepairState) -> bool:
         for name, is_required in consumer_plan.unmet_needs.items():
             if is_required and knowledge.family_of(name).kind == "general":
                 return True
+    if any(each.is_unmet and each.need.required for each in plan.helper_plans):
+        return True
     return must_download(plan, state)

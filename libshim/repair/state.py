@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 from functools import cache, cached_property
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from libshim.model.errors import LibshimError
 from libshim.model.findings import Finding
@@ -26,13 +27,21 @@ from libshim.repair.feedback import (
     Rejection,
     SuspectedFiles,
 )
+from libshim.repair.helper_plans import HelperPlanner
 from libshim.repair.mode import RepairMode
 from libshim.repair.pins import PinSet
-from libshim.repair.providers import create_local_providers, create_remote_providers
+from libshim.repair.providers import (
+    create_local_providers,
+    create_prefix_sources,
+    create_remote_providers,
+)
 from libshim.repair.target_state import TargetState
 from libshim.resolve import resolve
 from libshim.resolve.consumer_problem import UpdateFilter
-from libshim.store import StoreEntry
+from libshim.store import Prefix, StoreEntry
+
+if TYPE_CHECKING:
+    from libshim.providers.prefix_sources import PrefixSource
 
 THOROUGH_WALK_SECONDS = 5  # How long `fix` and `why` search the home folder.
 
@@ -76,6 +85,7 @@ class RepairState:
         self._walk_seconds = walk_seconds
         self._is_thorough = is_thorough
         self._is_outdated = cache(self._has_update)  # Each package's fate is decided once.
+        self.helpers = HelperPlanner(lambda: self.prefix_sources)
         self._start_over(target_state)
 
     @classmethod
@@ -122,7 +132,13 @@ class RepairState:
             is_skipped = name in self.setbacks.skipped
             case = replace(case, ruled_out=ruled_out, is_skipped=is_skipped)
             cases.append(replace(case, takes_offers=self.takes_offers))
-        return resolve(cases, self.providers, self._find_update_filter())
+        plan = resolve(cases, self.providers, self._find_update_filter())
+        helper_plans = self.helpers.plan(
+            self.target_state,
+            may_download=self.search_stage is SearchStage.INDEXES,
+            takes_offers=self.takes_offers,
+        )
+        return Plan(plan.consumer_plans, helper_plans)
 
     def apply_feedback(self, feedback: Feedback) -> None:
         """Take in a step's feedback. New needs begin a new fix, with nothing ruled out."""
@@ -148,6 +164,14 @@ class RepairState:
     def add_search_paths(self, paths: Sequence[Path]) -> None:
         """Search these places from now on, as if `--search` had named them."""
         self._start_over(self.target_state.with_search_paths(paths))
+
+    def replace_pins(self, pins: PinSet, prefixes: Sequence[Prefix]) -> None:
+        """Plan with these pins from now on, and take programs from these prefixes first."""
+        self.pins = pins
+        self.helpers.pinned = prefixes
+        offline_hint = self.setbacks.offline_hint
+        self._start_over(self.target_state)
+        self.setbacks.offline_hint = offline_hint
 
     def add_store_entries(self, entries: Sequence[StoreEntry], rank: Rank, origin: str) -> None:
         """Offer the files of packages that have just been unpacked."""
@@ -212,6 +236,10 @@ class RepairState:
     def _remote_providers(self) -> list[Provider]:
         """The indexes. They outlast a change of needs, so that each is read once."""
         return create_remote_providers(self.target_state, self.pins, self.mode.progress)
+
+    @cached_property
+    def prefix_sources(self) -> list["PrefixSource"]:
+        return create_prefix_sources(self._remote_providers, self.mode.progress)
 
     def _find_update_filter(self) -> UpdateFilter:
         """Return what tells the resolver that a package has been updated. A pinned one never is."""

@@ -107,6 +107,7 @@ def _merge_sections(old: Section, new: Section, group_ids: set[str]) -> Section:
             title=new.title,
             distribution=new.distribution,
             binaries=new.binaries,
+            helpers=new.helpers,
         )
     carried_groups = [group for group in old_groups if group.is_carried]
     merged = replace(new, links=links, groups=(*new.groups, *carried_groups))

@@ -14,6 +14,7 @@ import msgspec
 from libshim.formats.receipt import (
     RECEIPT_FILES,
     Group,
+    Helper,
     Link,
     LinkMethod,
     Receipt,
@@ -21,7 +22,7 @@ from libshim.formats.receipt import (
     read_receipt,
     read_receipt_file,
 )
-from libshim.host.disk import encode_json
+from libshim.host.disk import encode_json, set_mode
 from libshim.host.folders import list_names, real_path
 from libshim.model.versions import Version
 from libshim.shims import files, layout
@@ -81,6 +82,9 @@ class GenerationWriter:
             receipts = dict.fromkeys(RECEIPT_FILES, encode_json(self.receipt))
             for name, data in {**self._generated_files(), **receipts}.items():
                 files.write_new_file(scratch / name, data)
+            for name, helper in helpers_by_path(self.receipt).items():
+                if helper.wrapper:
+                    set_mode(scratch / name, 0o755)
             self._write_links(scratch)
             files.rename(scratch, folder)
         finally:
@@ -232,7 +236,7 @@ def _clear_executable_stack(copy: Path) -> None:
 
 
 def _generated_section_files(section: Section, machine: str) -> dict[str, bytes]:
-    """Return a section's loader libraries, forwarders and texts, by path in the generation."""
+    """Return a section's loader libraries, forwarders, texts and wrappers, by path."""
     needed_by_file = {}
     for group in section.groups:
         needed_by_file[group.loader] = _loader_needed_names(group, section.groups)
@@ -244,6 +248,9 @@ def _generated_section_files(section: Section, machine: str) -> dict[str, bytes]
         contents[_private_path(section.folder, name)] = build_loader_library(needed, machine)
     for name, text in section.texts.items():
         contents[_private_path(section.folder, name)] = os.fsencode(text)
+    for helper in section.helpers:
+        if helper.wrapper:
+            contents[_helper_path(section, helper)] = os.fsencode(helper.wrapper)
     return contents
 
 
@@ -270,7 +277,24 @@ def private_links(receipt: Receipt) -> dict[str, Link]:
     for section in receipt.sections:
         for link in (*section.links, *section.data):
             links[_private_path(section.folder, link.path)] = link
+        for helper in section.helpers:
+            if not helper.wrapper:
+                link = Link(helper.name, helper.source, 0, helper.name, "symlink")
+                links[_helper_path(section, helper)] = link
     return links
+
+
+def helpers_by_path(receipt: Receipt) -> dict[str, Helper]:
+    """Return every consumer's helper programs, by path in the generation."""
+    helpers = {}
+    for section in receipt.sections:
+        for helper in section.helpers:
+            helpers[_helper_path(section, helper)] = helper
+    return helpers
+
+
+def _helper_path(section: Section, helper: Helper) -> str:
+    return _private_path(section.folder, f"{layout.HELPERS_FOLDER}/{helper.name}")
 
 
 def _private_path(section_folder: str, name: str) -> str:

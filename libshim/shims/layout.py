@@ -28,6 +28,7 @@ PACKAGES_FILE = "packages"
 EXPORTED_FOLDER = "exported"
 COMPLETE_FOLDER = "complete"
 PRIVATE_FOLDER = "for"
+HELPERS_FOLDER = "programs"  # In a consumer's folder.
 LEDGER_FILE = "ledger.json"
 RUN_FOLDER = "run"
 HOOK_SCRIPT = "hook.py"

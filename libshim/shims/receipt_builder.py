@@ -16,6 +16,7 @@ from libshim.model.plan import ConsumerPlan, Plan
 from libshim.model.target import Distribution
 from libshim.resolve.sharing import find_exportable_general_links, find_exportable_toolkit_links
 from libshim.shims.carry_over import carry_over_previous_links
+from libshim.shims.helpers import build_helpers
 from libshim.shims.installed import Shim
 from libshim.shims.link_builder import LinkBuilder
 from libshim.shims.placement import Placement
@@ -41,7 +42,7 @@ class ReceiptBuilder:
         previous = self.previous_shim
         if previous and previous.place == self.place and not previous.is_from_other_machine:
             receipt = carry_over_previous_links(receipt, plan, previous)
-        sections = [section for section in receipt.sections if section.links or section.variables]
+        sections = filter(_provides_something, receipt.sections)
         return msgspec.structs.replace(receipt, sections=tuple(sections))
 
     def _receipt_from_plan(self, plan: Plan) -> Receipt:
@@ -86,7 +87,8 @@ class ReceiptBuilder:
                 previous_shim=self.previous_shim,
                 link_builder=self._link_builder,
             )
-            sections.append(builder.build())
+            helpers = build_helpers(consumer, plan.helper_plans, self.place)
+            sections.append(msgspec.structs.replace(builder.build(), helpers=helpers))
         return tuple(sections)
 
     @cached_property
@@ -131,6 +133,10 @@ class ReceiptBuilder:
                     prefix = distribution.replace("-", "_") + "-"
                     modules[prefix] = stack.modules[0]
         return modules
+
+
+def _provides_something(section: Section) -> bool:
+    return bool(section.links or section.variables or section.helpers)
 
 
 def _section_folders_by_name(consumers_by_name: Mapping[str, str]) -> dict[str, str]:

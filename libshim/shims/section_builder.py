@@ -29,6 +29,8 @@ from libshim.shims.installed import Shim
 from libshim.shims.link_builder import LinkBuilder
 from libshim.shims.machines import glibc_needed_by
 from libshim.shims.placement import Placement
+from libshim.store import prefix_containing
+from libshim.store.entries import entry_folder_containing
 
 _MAX_SAMPLED_BINARIES = 8  # Only a few, since the hook looks at each on every import.
 
@@ -297,6 +299,7 @@ class SectionBuilder:
             *self._manifest_variables(),
             *self._variables_of_absent_manifest(),
             *self._tool_variables(links),
+            *self._prefix_variables(),
             *data_files.variables,
         ]
         if linker_scripts:
@@ -325,6 +328,17 @@ class SectionBuilder:
             for variable in section.variables:
                 if not (variable.links or variable.library):
                     yield variable
+
+    def _prefix_variables(self) -> list[Variable]:
+        """Return the variables of each prefix that a library is linked from."""
+        variables: dict[str, Variable] = {}
+        requested_first = [*self._requested_candidates(), *self._candidates.values()]
+        by_entry = {entry_folder_containing(link.file): link for link in reversed(requested_first)}
+        for link in by_entry.values():
+            prefix = prefix_containing(link.file)
+            for name, value in prefix.variables.items() if prefix else ():
+                variables.setdefault(name, Variable(name, value, library=link.name))
+        return list(variables.values())
 
     def _tool_variables(self, links: Sequence[Link]) -> Iterator[Variable]:
         """Yield the variables that lead the consumer to the toolkit's tools among its links."""

@@ -19,7 +19,7 @@ from libshim.host import Host
 from libshim.host.folders import list_names
 from libshim.model.errors import LibshimError, describe_os_error
 from libshim.shims import files, layout, ledger, wiring
-from libshim.shims.generation import GenerationWriter, private_links
+from libshim.shims.generation import GenerationWriter, helpers_by_path, private_links
 from libshim.shims.jobs import may_be_in_use
 from libshim.shims.machines import build_pointer
 from libshim.shims.placement import Placement
@@ -176,4 +176,6 @@ def _claim_store_entries(place: Placement, folder: Path, receipt: Receipt) -> No
 
 def _store_entries_used(receipt: Receipt) -> dict[Path, set[Path]]:
     """Return, by store, the folders of the entries that a receipt takes files from."""
-    return entry_folders_by_store(Path(link.source) for link in private_links(receipt).values())
+    sources = [link.source for link in private_links(receipt).values()]
+    sources += [helper.source for helper in helpers_by_path(receipt).values()]
+    return entry_folders_by_store(map(Path, sources))

@@ -20,7 +20,7 @@ from libshim.store.entries import (
 from libshim.store.files import translate_os_errors
 from libshim.store.layout import StoreLayout
 from libshim.store.leases import acquire_lease
-from libshim.store.prefixes import Prefix, prefix_containing, read_prefix
+from libshim.store.prefixes import Prefix, find_stored_archive, prefix_containing, read_prefix
 from libshim.store.pruning import PrunedFiles
 from libshim.store.streamed_files import StreamedFile
 
@@ -127,6 +127,12 @@ class Store:
     def prefixes(self) -> list[Prefix]:
         """Return the sound prefixes."""
         return list(filter(None, map(read_prefix, self.entries())))
+
+    def without_stored_archives(self, downloads: Iterable[Download]) -> list[Download]:
+        """Return the downloads whose archive no prefix has."""
+        pending = list(downloads)
+        prefixes = self.prefixes() if pending else []
+        return [each for each in pending if not find_stored_archive(each.package, prefixes)]
 
     def install_prefix(
         self,

@@ -15,12 +15,12 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from libshim import overlay
 from libshim.binaries.inspector import Inspector
 from libshim.binaries.record import BadBinary, Binary
 from libshim.host.child import run_child
 from libshim.model.errors import LibshimError
 from libshim.model.package import Package
-from libshim.overlay import OVERLAY_FILENAME, OVERLAY_ROOT, overlay_library
 from libshim.store.archives.contents import cannot_unpack_error
 from libshim.store.archives.formats import open_archive
 from libshim.store.archives.limits import BadArchive, worker_count
@@ -150,9 +150,9 @@ def _link_libraries(paths: Sequence[str], entry: Path) -> None:
     for name, path in public.items():
         if (root / path).resolve().is_relative_to(root.resolve()):
             (folder / name).symlink_to(f"../{ROOT_FOLDER}/{path}")
-    (folder / OVERLAY_ROOT).symlink_to(f"../{ROOT_FOLDER}")
-    if overlay := overlay_library(platform.machine()):
-        shutil.copyfile(overlay, folder / OVERLAY_FILENAME)
+    (folder / overlay.ROOT_FOLDER).symlink_to(f"../{ROOT_FOLDER}")
+    if build := overlay.overlay_library(platform.machine()):
+        shutil.copyfile(build, folder / overlay.LIBRARY_NAME)
 
 
 def _read_binaries(root: Path, paths: Sequence[str]) -> list[Binary]:

@@ -28,6 +28,7 @@ from libshim.store.prefixes import (
     ROOT_FOLDER,
     Prefix,
     archive_filename,
+    find_stored_archive,
     read_prefix,
 )
 
@@ -128,15 +129,6 @@ class PrefixInstaller:
 def list_prefixes(layout: StoreLayout) -> list[Prefix]:
     """Return a store's sound prefixes."""
     return list(filter(None, map(read_prefix, entries.read_entries(layout))))
-
-
-def find_stored_archive(package: Package, prefixes: Sequence[Prefix]) -> Path | None:
-    """Return the archive with a package's hash, if one of these prefixes has it."""
-    for prefix in prefixes:
-        for stored in prefix.packages:
-            if stored.sha256 == package.sha256:
-                return prefix.archive_of(stored)
-    return None
 
 
 def _read_conda_programs(root: Path) -> dict[str, str]:

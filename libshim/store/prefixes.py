@@ -99,6 +99,15 @@ def archive_filename(package: Package) -> str:
     return re.sub(r"[^\w.+~-]", "_", str(package.filename), flags=re.ASCII).lstrip(".")
 
 
+def find_stored_archive(package: Package, prefixes: Iterable[Prefix]) -> Path | None:
+    """Return the archive with a package's hash, if one of these prefixes has it."""
+    for prefix in prefixes:
+        for stored in prefix.packages:
+            if stored.sha256 == package.sha256:
+                return prefix.archive_of(stored)
+    return None
+
+
 def read_prefix(entry: StoreEntry) -> Prefix | None:
     """Return the prefix in an entry, or None if it has none that works from where it now is."""
     if PREFIX_RECORD_FILENAME not in entry.files:

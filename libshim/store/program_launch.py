@@ -5,9 +5,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from libshim import overlay
 from libshim.store.prefixes import LIBRARIES_FOLDER, ROOT_FOLDER, Prefix
 
-_OVERLAY_FILENAME = "libshim-overlay.so"
 _DEBIAN_PYTHON_MODULES = "usr/lib/python3/dist-packages"
 
 
@@ -46,8 +46,8 @@ def describe_distro_launch(program: Path, entry: Path) -> ProgramLaunch:
     root = entry / ROOT_FOLDER
     libraries = entry / LIBRARIES_FOLDER
     prepended = {"LD_LIBRARY_PATH": str(libraries)}
-    if (libraries / _OVERLAY_FILENAME).exists():
-        prepended["LD_PRELOAD"] = _OVERLAY_FILENAME  # A bare name, since a path may hold a space.
+    if (libraries / overlay.LIBRARY_NAME).exists():
+        prepended["LD_PRELOAD"] = overlay.LIBRARY_NAME  # No path, which may hold a space.
     appended = {"PATH": str(root / "usr/bin")}
 
     interpreter = _read_interpreter(program)

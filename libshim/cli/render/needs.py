@@ -7,6 +7,7 @@ from libshim.cli.output import format_table, summarize_names
 from libshim.cli.render.findings import is_cured_by_fix, target_wide_findings
 from libshim.loader.need_result import NeedResult
 from libshim.model.findings import Finding
+from libshim.model.formatting import format_name_list
 from libshim.model.names import library_major_version
 from libshim.model.need import Consumer
 from libshim.model.versions import format_version
@@ -29,6 +30,10 @@ def headline(diagnosis: ConsumerDiagnosis, outcome: Outcome) -> str:
     if failing:
         return f"{subject} {cannot}: {_count_failing(failing, len(required))}."
 
+    absent = [need for need, program in diagnosis.helpers.items() if not program]
+    if absent:
+        return f"{subject} cannot start {format_name_list(need.name for need in absent)}."
+
     findings = [*diagnosis.findings, *target_wide_findings(outcome)]
     errors = [finding for finding in findings if _is_error_of(finding, consumer)]
     if not errors and lacks_an_offered_library(diagnosis):
@@ -36,6 +41,8 @@ def headline(diagnosis: ConsumerDiagnosis, outcome: Outcome) -> str:
         if any(need.is_offered and not need.is_guess for need in lacked):
             return f"{subject} has parts that cannot load."
         return f"{subject} may open libraries that are missing."
+    if not errors and diagnosis.helpers:
+        return f"{subject} finds all the libraries and programs that it needs."
     if not errors:
         return f"{subject} finds all the libraries that it needs."
     if all(map(is_cured_by_fix, errors)):
@@ -70,6 +77,9 @@ def needs_table(diagnosis: ConsumerDiagnosis) -> list[str]:
             names_by_fault.setdefault((answer.status, reason), []).append(Path(name).name)
         elif is_library:
             extras.setdefault(answer.need.serves, []).append(Path(name).name)
+    for need, program in diagnosis.helpers.items():
+        if program:
+            names_by_folder.setdefault(str(collection_root(program)), []).append(need.name)
 
     rows: list[_Row] = []
     for folder, names in names_by_folder.items():

@@ -14,6 +14,7 @@ from libshim.net.distributions import debian_index
 from libshim.net.distributions.catalogue import DistroPackage
 from libshim.net.distributions.debian_index import Stanza, parse_stanzas
 from libshim.net.distributions.manager import PackageManager, PackageManagerFailed
+from libshim.net.distributions.whole_packages import AvailablePackage
 
 _APT_HELPER = "/usr/lib/apt/apt-helper"
 # Read after the machine's own settings: no hooks, and no index but that of the packages.
@@ -57,6 +58,9 @@ class Apt(PackageManager):
                 installed.add(stanza["Package"])
         return installed
 
+    def list_program_owners(self, name: str) -> list[str]:
+        return debian_index.find_program_owners(name, self._iter_contents_lines())
+
     def _has_sources(self) -> bool:
         patterns = ("sources.list", "sources.list.d/*.list", "sources.list.d/*.sources")
         return any(glob_sorted(self._host.root / "etc/apt", pattern) for pattern in patterns)
@@ -94,13 +98,19 @@ class Apt(PackageManager):
 
     def _read_records(self) -> list[DistroPackage]:
         """Build the records from the packages that apt would install, and the Contents indexes."""
+        return debian_index.build_records(self._iter_stanzas(), self._iter_contents_lines())
+
+    def _read_all_packages(self) -> list[AvailablePackage]:
+        return debian_index.build_available_packages(self._iter_stanzas())
+
+    def _iter_stanzas(self) -> Iterator[Stanza]:
+        """Yield the stanza of each package that apt would install on this machine."""
         with TemporaryFile(
             "w+", encoding="utf-8", errors="replace", dir=self._state_directory
         ) as index:
             self._check_output("apt-cache", "dumpavail", stdout=index)
             index.seek(0)
-            stanzas = filter(self._is_for_this_machine, debian_index.read_package_stanzas(index))
-            return debian_index.build_records(stanzas, self._iter_contents_lines())
+            yield from filter(self._is_for_this_machine, debian_index.read_package_stanzas(index))
 
     def _is_for_this_machine(self, stanza: Stanza) -> bool:
         return stanza.get("Architecture") in (self._architecture, "all")
@@ -113,7 +123,7 @@ class Apt(PackageManager):
         return [by_name[record.name] for record in records]
 
     def _list_cached_contents(self) -> list[Path]:
-        """Return the files that each hold one Contents index's lines about libraries."""
+        """Return the files that each hold the useful lines of one Contents index."""
         return glob_sorted(self._state_directory, "contents-*.txt")
 
     def _iter_contents_lines(self) -> Iterator[str]:
@@ -140,7 +150,7 @@ class Apt(PackageManager):
                 self._file_list_problem = f"`Contents-{self._architecture}.gz` from {failure}"
 
     def _fetch_contents(self, file: Path, sha256: str, urls: Sequence[str]) -> None:
-        """Save a Contents index's lines about libraries, from the first address that works."""
+        """Save a Contents index's useful lines, from the first address that works."""
         with TemporaryDirectory(dir=self._state_directory) as folder:
             draft = Path(folder, "draft")
             for number, url in enumerate(urls):
@@ -148,7 +158,7 @@ class Apt(PackageManager):
                 arguments = ("download-file", url, archive, f"SHA256:{sha256}")
                 process = self._run_apt(_APT_HELPER, *arguments)
                 if process.returncode == 0:
-                    draft.write_text("".join(debian_index.read_library_lines(archive)), "utf-8")
+                    draft.write_text("".join(debian_index.read_useful_lines(archive)), "utf-8")
                     draft.replace(file)
                     return
         raise _error_from_process(process)

@@ -11,8 +11,11 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import IO
 
+from msgspec.structs import replace
+
 from libshim.net.distributions.catalogue import DistroPackage, dependency_closure
 from libshim.net.distributions.package_names import LIBRARY_PACKAGE_NAME, is_named_for, main_library
+from libshim.net.distributions.whole_packages import AvailablePackage
 
 Stanza = dict[str, str]
 
@@ -28,7 +31,8 @@ _LIBRARY_LINE = re.compile(
     r"(?:usr/)?lib(?:64)?/(?:\w+-linux-gnu\w*/(?P<below>(?:[\w.+-]+/){1,2})?)?"
     r"(?P<name>(?(below)lib|\w)[\w.+-]*\.so(?:\.[\w.]+)?)\s+(?P<packages>\S+)$"
 )
-CONTENTS_FORMAT = 2  # It goes up when that expression takes more lines, which are cached.
+_PROGRAM_FOLDERS = ("usr/bin/", "bin/", "usr/sbin/", "sbin/", "usr/games/")
+CONTENTS_FORMAT = 3  # It goes up when more lines count as useful, since those are cached.
 _LIBRARY_SECTIONS = ("libs", "oldlibs")
 
 
@@ -48,12 +52,32 @@ def read_package_stanzas(index: IO[str]) -> Iterator[Stanza]:
     yield from parse_stanzas(unfinished, _PACKAGE_FIELD)
 
 
-def read_library_lines(contents: Path) -> Iterator[str]:
-    """Yield the lines of a compressed Contents index that are about libraries."""
+def read_useful_lines(contents: Path) -> Iterator[str]:
+    """Yield the lines of a compressed Contents index that are about libraries or programs."""
     with gzip.open(contents, "rt", encoding="utf-8", errors="replace") as lines:
         for line in lines:
-            if ".so" in line and _LIBRARY_LINE.match(line):
+            if line.startswith(_PROGRAM_FOLDERS) or (".so" in line and _LIBRARY_LINE.match(line)):
                 yield line
+
+
+def find_program_owners(name: str, contents: Iterable[str]) -> list[str]:
+    """Return the packages that some lines of a Contents index list for a program."""
+    paths = tuple(folder + name for folder in _PROGRAM_FOLDERS)
+    owners: list[str] = []
+    for line in contents:
+        if line.startswith(paths) and line.split()[0] in paths:
+            owners += map(posixpath.basename, line.split()[-1].split(","))
+    return owners
+
+
+def build_available_packages(available: Iterable[Stanza]) -> list[AvailablePackage]:
+    """Return each package that has a hash, with what it provides and depends on."""
+    packages = []
+    for stanza in available:
+        if "SHA256" in stanza:
+            record = _plain_record(stanza)
+            packages.append(AvailablePackage(record, record.aliases, _parse_dependencies(stanza)))
+    return packages
 
 
 def build_records(available: Iterable[Stanza], contents: Iterable[str]) -> list[DistroPackage]:
@@ -94,27 +118,19 @@ class _RecordBuilder:
                 links.append(dependency)
             else:
                 companions.append(dependency)
-        return DistroPackage(
-            name=name,
-            version=stanza["Version"],
-            source_package=stanza.get("Source", name).split()[0],
-            repository="",
-            filename=posixpath.basename(stanza["Filename"]),
-            size=int(stanza["Size"]),
-            sha256=stanza["SHA256"],
+        return replace(
+            _plain_record(stanza),
             libraries=tuple(sorted(self._public_libraries.get(name, ()))),
             private_libraries=tuple(sorted(self._private_libraries.get(name, ()))),
             links=tuple(dict.fromkeys(links)),
             companions=tuple(companions),
-            aliases=self._aliases[name],
             dependents=self._dependents[name],
         )
 
     def _list_dependencies(self, stanza: Stanza) -> list[str]:
         """Return the packages that one depends on, taking the first alternative that exists."""
-        field = f"{stanza.get('Pre-Depends', '')}, {stanza.get('Depends', '')}"
         dependencies = []
-        for alternatives in _parse_relations(field):
+        for alternatives in _parse_dependencies(stanza):
             for alternative in alternatives:
                 if provider := self._providers.get(alternative):
                     dependencies.append(provider)
@@ -148,6 +164,25 @@ class _RecordBuilder:
 
     def _is_named_as_library(self, name: str) -> bool:
         return any(map(LIBRARY_PACKAGE_NAME.fullmatch, (name, *self._aliases[name])))
+
+
+def _plain_record(stanza: Stanza) -> DistroPackage:
+    """Return as much of a package's record as its own stanza gives."""
+    name = stanza["Package"]
+    return DistroPackage(
+        name=name,
+        version=stanza["Version"],
+        source_package=stanza.get("Source", name).split()[0],
+        repository="",
+        filename=posixpath.basename(stanza["Filename"]),
+        size=int(stanza["Size"]),
+        sha256=stanza["SHA256"],
+        aliases=_provided_names(stanza),
+    )
+
+
+def _parse_dependencies(stanza: Stanza) -> list[list[str]]:
+    return _parse_relations(f"{stanza.get('Pre-Depends', '')}, {stanza.get('Depends', '')}")
 
 
 def _libraries_by_package(

@@ -14,6 +14,7 @@ from libshim.net.distributions.catalogue import (
 )
 from libshim.net.distributions.manager import PackageManager, PackageManagerFailed
 from libshim.net.distributions.package_names import LIBRARY_PACKAGE_NAME
+from libshim.net.distributions.whole_packages import AvailablePackage
 from libshim.net.session import file_url_to_path
 
 _FIELDS = (
@@ -49,6 +50,10 @@ class Dnf(PackageManager):
         process = self._run("rpm", "-qa", "--qf", r"%{NAME}\n")
         return set(process.stdout.split())
 
+    def list_program_owners(self, name: str) -> list[str]:
+        rows = self._query_available_packages(f"--whatprovides=/usr/bin/{name}")
+        return [row["name"] for row in rows]
+
     def _has_sources(self) -> bool:
         return bool(glob_sorted(self._host.root, "etc/yum.repos.d/*.repo"))
 
@@ -78,9 +83,17 @@ class Dnf(PackageManager):
         libraries = [name for name, record in records.items() if _is_library_package(record)]
         return dependency_closure(libraries, records, records.__getitem__)
 
-    def _query_available_packages(self) -> list[_Row]:
-        """Return the latest version of each package for this machine."""
-        query = ["--available", "--latest-limit=1", f"--arch={self._host.machine},noarch"]
+    def _read_all_packages(self) -> list[AvailablePackage]:
+        packages = []
+        for row in self._query_available_packages():
+            provides = _CAPABILITY.findall(row["provides"])
+            requires = [[name] for name in _CAPABILITY.findall(row["requires"])]
+            packages.append(AvailablePackage(_record_from_row(row, {}), provides, requires))
+        return packages
+
+    def _query_available_packages(self, *filters: str) -> list[_Row]:
+        """Return the latest version of each package for this machine that passes the filters."""
+        query = ["--available", "--latest-limit=1", f"--arch={self._host.machine},noarch", *filters]
         for repository in self._skipped_repositories:
             query.append(f"--disablerepo={repository}")
         output = self._run_checked("--quiet", "repoquery", *query, "--queryformat", _QUERY).stdout

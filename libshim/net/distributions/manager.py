@@ -20,6 +20,7 @@ from libshim.host.privacy import redact_in_text
 from libshim.host.text import read_text_or_empty
 from libshim.model.errors import describe_os_error
 from libshim.net.distributions.catalogue import Catalogue, DistroPackage
+from libshim.net.distributions.whole_packages import AvailablePackage, DependencyGraph
 
 # The manager has its own, shorter limits for a server that is silent.
 COMMAND_TIMEOUT_SECONDS = 900
@@ -69,6 +70,14 @@ class PackageManager(ABC):
             problems = [redact_in_text(problem) for problem in self._update_index()]
             return Catalogue(self._load_records(), problems, self._file_list_problem)
 
+    def load_dependency_graph(self) -> DependencyGraph:
+        """Return all the packages in the index, as `load_catalogue` has left it.
+
+        Raise `PackageManagerFailed` if the manager fails.
+        """
+        with self._lock_state_directory():
+            return DependencyGraph(self._read_all_packages(), self.list_installed_packages())
+
     @contextmanager
     def download_temporarily(self, records: Sequence[DistroPackage]) -> Iterator[list[Path]]:
         """Download and verify packages, and keep their files for as long as the block lasts.
@@ -85,6 +94,10 @@ class PackageManager(ABC):
         """Return the names of the packages that the administrator has installed."""
 
     @abstractmethod
+    def list_program_owners(self, name: str) -> list[str]:
+        """Return the names of the packages that the index lists as having a program."""
+
+    @abstractmethod
     def _has_sources(self) -> bool:
         """Say whether the machine's settings name any repository."""
 
@@ -99,6 +112,10 @@ class PackageManager(ABC):
     @abstractmethod
     def _read_records(self) -> list[DistroPackage]:
         """Return the records of the library packages, and of whatever they may bring."""
+
+    @abstractmethod
+    def _read_all_packages(self) -> list[AvailablePackage]:
+        """Return every package that could be installed, with its relations to the others."""
 
     @abstractmethod
     def _download(self, records: Sequence[DistroPackage], folder: Path) -> list[Path]:

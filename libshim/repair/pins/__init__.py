@@ -1,10 +1,11 @@
 """Locks and bundles. Each becomes a `PinSet`, which the resolver holds its choices to."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from itertools import chain
 
 from libshim.model.errors import LibshimError
-from libshim.model.pins import LockedPackage, Pin
+from libshim.model.pins import LockedPackage, LockedPrefix, Pin
 from libshim.model.plan import ConsumerPlan
 from libshim.providers import Provider
 
@@ -18,6 +19,11 @@ class PinSet:
     explain_unmet: Callable[[ConsumerPlan, Sequence[str]], LibshimError]
     offline_hint: str  # How to get a library that is not pinned, if nothing may be downloaded.
     providers: Sequence[Provider] = ()  # Those that come with the pins.
+    prefixes: Mapping[str, Sequence[LockedPrefix]] = field(default_factory=dict)  # By consumer.
+
+    @property
+    def all_prefixes(self) -> list[LockedPrefix]:
+        return list(chain.from_iterable(self.prefixes.values()))
 
     def for_consumer(self, consumer: str) -> Mapping[str, Pin]:
         """Return one consumer's pins, by name."""

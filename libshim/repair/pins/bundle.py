@@ -1,17 +1,18 @@
 """Turns a bundle into pins, and offers its files from the store."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
 from libshim.formats.bundle import Bundle, make_file_record
-from libshim.formats.bundle_manifest import BundledPackage
+from libshim.formats.bundle_manifest import BundledPackage, BundledPrefix
 from libshim.formats.options import decode_options
 from libshim.host.folders import real_path
 from libshim.model.errors import InputError, LibshimError
-from libshim.model.pins import Pin
+from libshim.model.package import Package
+from libshim.model.pins import LockedPackage, LockedPrefix, Pin
 from libshim.model.plan import ConsumerPlan, Rank
 from libshim.model.progress import Progress
 from libshim.model.report import ARCHIVE_ORIGIN, PlannedLink
@@ -66,7 +67,11 @@ def pins_from_bundle(bundle: Bundle, target_state: TargetState, progress: Progre
     origin = f"the bundle `{bundle.path.name}`"
     pins: dict[str, dict[str, Pin]] = {}
     folders = []
+    prefixes: dict[str, list[LockedPrefix]] = {}
     for build in bundle.manifest.builds:
+        for prefix in build.prefixes:
+            locked = _install_prefix(prefix, bundle, target_state, progress)
+            prefixes.setdefault(build.consumer, []).append(locked)
         own_pins = pins.setdefault(build.consumer, {})
         libraries: dict[str, Path] = {}
         for package in build.parts:
@@ -81,6 +86,7 @@ def pins_from_bundle(bundle: Bundle, target_state: TargetState, progress: Progre
         explain_unmet=partial(_bundle_unusable_error, bundle.path),
         offline_hint=f"`{target_state.request.as_fix_command()}` downloads it.",
         providers=[FolderProvider(Rank.BUNDLE, target_state.provenance, lambda: folders)],
+        prefixes=prefixes,
     )
 
 
@@ -125,6 +131,22 @@ def _store_package(
         )
         paths[library.name] = path
     return paths
+
+
+def _install_prefix(
+    prefix: BundledPrefix, bundle: Bundle, target_state: TargetState, progress: Progress
+) -> LockedPrefix:
+    """Install a prefix from the bundle's archives, and return its pin."""
+    archives = dict(zip(prefix.packages, prefix.archives, strict=True))
+
+    def write_archives(paths: Mapping[Package, Path]) -> None:
+        for package, path in paths.items():
+            with path.open("wb") as file:
+                file.writelines(bundle.read_chunks(archives[package]))
+
+    setup_commands = target_state.loader.knowledge.programs.setup_commands
+    target_state.store.install_prefix(prefix.packages, write_archives, progress, setup_commands)
+    return LockedPrefix(tuple(map(LockedPackage.from_package, prefix.packages)), prefix.libraries)
 
 
 def _bundle_unusable_error(

@@ -18,7 +18,7 @@ from libshim.repair.checks.lookups import find_lookup_error
 from libshim.repair.pins import PinSet
 from libshim.repair.request import Request
 from libshim.resolve.pins import NOT_PINNED
-from libshim.store import entry_containing
+from libshim.store import entry_containing, prefix_containing
 
 
 def describe_mismatch(lock: Lock, target: Target) -> str | None:
@@ -69,6 +69,7 @@ def pins_from_lock(lock: Lock, path: Path, request: Request, *, offline: bool) -
         files={consumer: locked.files for consumer, locked in lock.consumers.items()},
         explain_unmet=partial(_lock_unmet_error, lock, path, request, offline),
         offline_hint=f"run `{command}` without `--offline`.",
+        prefixes={name: each.prefixes for name, each in lock.consumers.items() if each.prefixes},
     )
 
 
@@ -76,6 +77,9 @@ def unpinned_link_findings(report: Report, pins: PinSet, path: Path) -> list[Fin
     """Return a note if a fix has needed files that its lock does not name."""
     names = []
     for link in report.links:
+        prefix = prefix_containing(Path(link.source))
+        if prefix and any(prefix.consists_of(locked.packages) for locked in pins.all_prefixes):
+            continue
         if any(link.name not in pins.for_consumer(consumer) for consumer in link.wanted_by):
             names.append(link.name)
     if not names:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from libshim.formats.options import format_need
-from libshim.model.findings import Finding
+from libshim.model.findings import Finding, FindingCode
 from libshim.model.formatting import format_name_list, quote_for_shell
 from libshim.model.names import library_stem
 from libshim.model.report import NeedStatus, Report
@@ -140,7 +140,7 @@ def _command_failed_finding(run: CommandRun, command: Command) -> Finding:
     if run.blamed:
         names = format_name_list(miss.name for miss in run.blamed)
         message = f"`{command}` {run.ending}, and no fix reaches where it looks for {names}."
-        hint = "see whether it clears its variables, or opens that library by a full path."
+        hint = "see whether it clears its variables, or asks for that by a full path."
     else:
         message = f"`{command}` {run.ending}, and it blames no library that libshim can provide."
         hint = "put right what its output says, then run this again."
@@ -168,7 +168,11 @@ def _suspect_probe_findings(
     message = f"It also looked for {format_name_list(names)} in vain, which may be only a probe."
     search_command = f"{fix_command} --search PATH -- {command}"
     hint = f"if that matters, `{search_command}` tries a copy that you have."
-    return [Finding("missing-library", "warning", message, hint, names)]
+    code: FindingCode = "missing-library"
+    if all(miss.is_program for miss in probes):
+        code = "missing-program"
+        hint = "if that matters, put a copy on `PATH`."
+    return [Finding(code, "warning", message, hint, names)]
 
 
 def _distinct_names(misses: Sequence[MissedLibrary]) -> tuple[str, ...]:

@@ -95,6 +95,7 @@ class CommandCheck:
         unmet: set[str] = set()
         for consumer_plan in plan.consumer_plans:
             unmet.update(consumer_plan.unmet_needs)
+        unmet.update(each.need.name for each in plan.helper_plans if each.is_unmet)
         met = [miss for miss in self._shortlist if miss.name not in unmet]
         available = [miss for miss in choose_one_version_each(met) if miss.name not in unmet]
         planned_needs = self._planned_needs
@@ -212,6 +213,8 @@ class CommandCheck:
         untried = []
         for miss in misses:
             if miss.name in at_widest_scope or miss in self._unavailable:
+                continue
+            if miss in self._provided and miss.is_program:  # `PATH` has no wider scope.
                 continue
             if miss in self._provided:
                 miss = widen_scope(miss, self._provided[self._provided.index(miss)])

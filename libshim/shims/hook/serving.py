@@ -25,7 +25,7 @@ from libshim.shims.hook.loading import (
     load_groups,
 )
 from libshim.shims.hook.staleness import check_section
-from libshim.shims.hook.variables import set_variables
+from libshim.shims.hook.variables import offer_helper_programs, set_variables
 
 MYPY = False
 if MYPY:
@@ -48,6 +48,7 @@ def serve(generation: str, module: str) -> None:
         site = _find_module_site(module)
         if site and not is_same_file(site, resolve_recorded_path(generation, section["site"])):
             return  # Another copy of the package, such as a venv's own.
+        offer_helper_programs(generation, section)
         problem, groups, preload_files = check_section(generation, receipt, section)
         if groups is not None and module == ANY_SCRIPT and sys.platform != "win32":
             _set_up_deferred_loading(generation, receipt, section, groups)

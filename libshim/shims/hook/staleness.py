@@ -27,8 +27,11 @@ def check_section(
             return problem, None, {}
         if fingerprint_files(evidence) != section["fingerprint"]:
             return f"{section['title']} was replaced by a build with other needs", None, {}
+    for helper in section["helpers"]:
+        if not os.path.exists(resolve_recorded_path(generation, helper["source"])):
+            problem = f"the program `{helper['name']}` is gone"
     if section["defers_to_system"] and system_has_libraries(folder, section["lacked"]):
-        return None, None, {}
+        return problem, None, {}
     if needs_newer_glibc(section):
         if system_has_libraries(folder, section["lacked"], any_version=True):
             return None, None, {}

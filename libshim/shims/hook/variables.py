@@ -30,6 +30,14 @@ def set_variables(generation: str, section: "Record") -> None:
             os.environ.setdefault(name, value)
 
 
+def offer_helper_programs(generation: str, section: "Record") -> None:
+    """Put a section's programs last on `PATH`, where they hide none of the machine's own."""
+    folder = os.path.join(private_folder(generation, section), "programs")
+    entries = os.environ.get("PATH", os.defpath).split(os.pathsep)
+    if section["helpers"] and folder not in entries and os.pathsep not in folder:
+        os.environ["PATH"] = os.pathsep.join([*entries, folder])
+
+
 def resolve_variable_value(variable: "Record", folder: str) -> "str | None":
     """Return a variable's value, or None if that would be the path of files that are gone."""
     if not variable["links"]:

@@ -1,0 +1,173 @@
+"""The indexes from which a package can be installed whole: the distribution, and conda's."""
+
+import shutil
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from libshim.model.errors import LibshimError
+from libshim.model.formatting import format_name_list, format_size
+from libshim.model.package import Download, Package
+from libshim.model.pins import LockedPackage
+from libshim.model.plan import Objection
+from libshim.model.progress import Progress
+from libshim.net.distributions.catalogue import DistroPackage
+from libshim.net.distributions.manager import PackageManagerFailed
+from libshim.net.distributions.whole_packages import DependencyGraph
+from libshim.net.index_reader import IndexFailure
+from libshim.net.session import Network
+from libshim.providers.distribution import DistroProvider
+from libshim.providers.indexes import IndexProvider
+from libshim.store import Prefix, Store
+
+
+class PrefixSource(ABC):
+    """An index whose packages can be installed in a prefix."""
+
+    @abstractmethod
+    def find_program(self, name: str) -> list[Download] | Objection:
+        """Return a program's package and then all that it needs, or why there is none."""
+
+    @abstractmethod
+    def find_release(self, locked: LockedPackage) -> Download | None:
+        """Return the download of a locked release, if this index has it."""
+
+    @abstractmethod
+    def install(self, downloads: Sequence[Download], store: Store) -> Prefix:
+        """Download packages that this source has offered, and install them as one prefix."""
+
+
+@dataclass(eq=False)
+class DistroPrefixSource(PrefixSource):
+    """The machine's own distribution. A prefix holds only the packages that the machine lacks."""
+
+    provider: DistroProvider
+
+    def find_program(self, name: str) -> list[Download] | Objection:
+        title = self.provider.manager.title
+        try:
+            records = self._find_program_packages(name)
+        except PackageManagerFailed as failure:
+            return Objection("download-failed", f"{title}: {failure}")
+        if not records and self.provider.catalogue.problems:
+            return Objection("download-failed", f"{title}: {self.provider.catalogue.problems[0]}")
+        if not records or self.provider.is_glibc_or_driver(records[0]):
+            return Objection("missing-program", f"no package of {title} is known to have it")
+        downloads = []
+        for record in self._graph.with_dependencies(records):
+            if not self.provider.is_glibc_or_driver(record):
+                downloads.append(self._make_download(record))
+        return downloads
+
+    def find_release(self, locked: LockedPackage) -> Download | None:
+        if locked.kind != self.provider.manager.kind:
+            return None
+        try:
+            record = self._graph.find_package(locked.name)
+        except PackageManagerFailed:
+            return None
+        download = self._make_download(record) if record else None
+        return download if download and locked.is_release_of(download.package) else None
+
+    def install(self, downloads: Sequence[Download], store: Store) -> Prefix:
+        packages = [download.package for download in downloads]
+        setup_commands = self.provider.loader.knowledge.programs.setup_commands
+        return store.install_prefix(
+            packages, self._write_archives, self.provider.progress, setup_commands
+        )
+
+    @cached_property
+    def _graph(self) -> DependencyGraph:
+        self.provider.catalogue  # noqa: B018 (to read it brings the index up to date)
+        return self.provider.manager.load_dependency_graph()
+
+    def _find_program_packages(self, name: str) -> list[DistroPackage]:
+        """Return the package that has a program, and any that the manifests add to it."""
+        graph = self._graph
+        manager = self.provider.manager
+        row = self.provider.loader.knowledge.programs.find_row(name)
+        listed = getattr(row, manager.kind) if row else ()
+        if listed and graph.find_package(listed[0]):
+            return list(filter(None, map(graph.find_package, listed)))
+        owners = list(filter(None, map(graph.find_package, manager.list_program_owners(name))))
+        owners.sort(key=lambda record: (record.name != name, record.size))
+        namesake = graph.find_package(name.lower())
+        return owners[:1] or ([namesake] if namesake else [])
+
+    def _make_download(self, record: DistroPackage) -> Download:
+        manager = self.provider.manager
+        package = Package(
+            manager.kind, record.name, record.version, None, record.filename, record.sha256
+        )
+        return Download(package, {}, record.size, manager.title, url="")
+
+    def _write_archives(self, paths: Mapping[Package, Path]) -> None:
+        """Have the manager download and verify packages, and move each to its path."""
+        manager = self.provider.manager
+        records = list(filter(None, (self._graph.find_package(each.name) for each in paths)))
+        total = format_size(sum(record.size for record in records))
+        self.provider.progress.note(f"Downloading {total} from {manager.title}")
+        try:
+            with manager.download_temporarily(records) as files:
+                for file, path in zip(files, paths.values(), strict=True):
+                    shutil.copyfile(file, path)
+        except PackageManagerFailed as failure:
+            raise LibshimError(
+                "download-failed",
+                f"could not download from {manager.title}",
+                cause=str(failure),
+                hint="a mirror may be behind its index for a while, so try again later.",
+            ) from None
+
+
+@dataclass(eq=False)
+class CondaPrefixSource(PrefixSource):
+    """The user's conda channels."""
+
+    provider: IndexProvider
+    network: Network
+    progress: Progress
+
+    def find_program(self, name: str) -> list[Download] | Objection:
+        from libshim.net.conda_solve import NoCondaSolution, solve_conda_packages
+
+        provider = self.provider
+        row = provider.loader.knowledge.programs.find_row(name)
+        specs = row.conda if row and row.conda else (name.lower(),)
+        platform = provider.loader.target.platform
+        try:
+            downloads = solve_conda_packages(provider.indexes, specs, provider.glibc, platform)
+        except IndexFailure as failure:
+            return Objection("download-failed", str(failure))
+        except NoCondaSolution as failure:
+            return Objection(
+                "missing-program", f"conda cannot give {format_name_list(specs)}: {failure}"
+            )
+        return sorted(downloads, key=lambda download: download.package.name != specs[0])
+
+    def find_release(self, locked: LockedPackage) -> Download | None:
+        if locked.kind != "conda":
+            return None
+        for channel in self.provider.indexes:
+            try:
+                files = channel.list_files(locked.name)
+            except IndexFailure:
+                continue
+            for file in files:
+                if (file.filename, file.sha256) == (locked.filename, locked.sha256):
+                    package = Package(
+                        "conda",
+                        locked.name,
+                        file.version,
+                        None,
+                        file.filename,
+                        file.sha256,
+                        file.licence,
+                    )
+                    return Download(package, {}, file.size, file.source, file.url)
+        return None
+
+    def install(self, downloads: Sequence[Download], store: Store) -> Prefix:
+        return store.fetch_prefix(downloads, self.network, self.progress)

@@ -1,0 +1,147 @@
+"""Chooses where each helper program comes from.
+
+A program has a prefix of its own, so no choice of libraries bears on it.
+"""
+
+import os
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from libshim.formats.receipt import Helper
+from libshim.loader.target_loader import Loader
+from libshim.model.errors import LibshimError
+from libshim.model.need import Consumer, Need
+from libshim.model.package import Download
+from libshim.model.plan import HelperPlan, Objection
+from libshim.repair.helper_status import find_on_path
+from libshim.repair.target_state import TargetState
+from libshim.store import Prefix, prefix_containing
+from libshim.store.prefixes import LIBRARIES_FOLDER
+
+if TYPE_CHECKING:
+    from libshim.providers.prefix_sources import PrefixSource
+
+
+class HelperPlanner:
+    """The choices of one fix, and the sources that have failed it."""
+
+    def __init__(self, list_sources: Callable[[], Sequence["PrefixSource"]]) -> None:
+        self.pinned: Sequence[Prefix] = ()  # A lock's or a bundle's, which go before all others.
+        self._list_sources = list_sources
+        self._offers: dict[tuple[PrefixSource, str], list[Download] | Objection] = {}
+
+    def plan(
+        self, target_state: TargetState, *, may_download: bool, takes_offers: bool
+    ) -> tuple[HelperPlan, ...]:
+        """Return a plan for each program that this machine lacks, or that the last fix gave."""
+        plans = []
+        for consumer in target_state.scan.consumers:
+            for need in consumer.helpers:
+                plan = _find_in_prefixes(need, consumer, self.pinned, target_state.loader)
+                plan = plan or _find_previous(need, consumer, target_state)
+                if not plan and find_on_path(need, target_state):
+                    continue
+                plan = plan or _find_on_disk(need, consumer, target_state)
+                is_wanted = need.required or (need.is_offered and takes_offers)
+                is_in_focus = target_state.scan.is_in_focus(consumer.name)
+                if not plan and is_wanted and is_in_focus and may_download:
+                    plan = self._find_download(need, consumer)
+                plans.append(plan or HelperPlan(consumer.name, need))
+        return tuple(plans)
+
+    def install(self, plan: HelperPlan, target_state: TargetState) -> None:
+        """Install a plan's packages. If they fail, the next plan takes another source's."""
+        source = next(
+            source
+            for source in self._list_sources()
+            if self._offers.get((source, plan.name)) == list(plan.downloads)
+        )
+        main = plan.downloads[0].package
+        try:
+            prefix = source.install(plan.downloads, target_state.store)
+        except LibshimError as error:
+            if error.code in ("disk-full", "store-unusable"):
+                raise
+            self._offers[source, plan.name] = Objection("download-failed", str(error))
+            return
+        program = prefix.find_program(plan.name)
+        if not program:
+            problem = "has no such program"
+        else:
+            problem = _find_load_error(program, prefix, target_state.loader) or "is in the store"
+        self._offers[source, plan.name] = Objection("missing-program", f"`{main}` {problem}")
+
+    def _find_download(self, need: Need, consumer: Consumer) -> HelperPlan:
+        """Return the plan that takes a program from the first source with it, or says why none."""
+        misses = []
+        for source in self._list_sources():
+            for name in need.names:
+                if (source, name) not in self._offers:
+                    self._offers[source, name] = source.find_program(name)
+                offer = self._offers[source, name]
+                if not isinstance(offer, Objection):
+                    return HelperPlan(consumer.name, need, name, downloads=tuple(offer))
+                if name == need.name:
+                    misses.append(offer)
+        return HelperPlan(consumer.name, need, misses=tuple(misses))
+
+
+def _find_previous(need: Need, consumer: Consumer, target_state: TargetState) -> HelperPlan | None:
+    """Return the plan that keeps the last fix's program, which another machine may lack."""
+    shim = target_state.shim
+    if not shim or shim.is_from_other_machine:
+        return None
+    section = shim.find_section(consumer.name)
+    for helper in section.helpers if section else ():
+        program = shim.place.from_recorded_path(helper.source)
+        if helper.name in need.names and _is_sound(program, helper):
+            return HelperPlan(consumer.name, need, helper.name, program)
+    return None
+
+
+def _is_sound(program: Path, helper: Helper) -> bool:
+    """Say whether a program is still there and, if it came in a package, so is its prefix."""
+    if helper.package:
+        return bool(prefix_containing(program))
+    return os.access(program, os.X_OK)
+
+
+def _find_on_disk(need: Need, consumer: Consumer, target_state: TargetState) -> HelperPlan | None:
+    """Return the plan for a program of the environment's own, or else for one in the store."""
+    target = target_state.target
+    for name in need.names:
+        program = target.path / "bin" / name
+        if target.interpreter and os.access(program, os.X_OK):
+            return HelperPlan(consumer.name, need, name, program)
+    prefixes = target_state.store.prefixes()
+    if not target_state.settings.distribution:
+        prefixes = [prefix for prefix in prefixes if not prefix.is_from_distribution]
+    return _find_in_prefixes(need, consumer, prefixes, target_state.loader)
+
+
+def _find_in_prefixes(
+    need: Need, consumer: Consumer, prefixes: Sequence[Prefix], loader: Loader
+) -> HelperPlan | None:
+    """Return the plan for a program in one of these prefixes that loads on this machine.
+
+    A store may be shared with machines of other kinds.
+    """
+    for name in need.names:
+        for prefix in prefixes:
+            program = prefix.find_program(name)
+            if program and not _find_load_error(program, prefix, loader):
+                return HelperPlan(consumer.name, need, name, program)
+    return None
+
+
+def _find_load_error(program: Path, prefix: Prefix, loader: Loader) -> str:
+    """Return why the loader would refuse a program, or nothing if it would not or is a script."""
+    loader = loader.after_login().with_folder_first(prefix.entry.directory / LIBRARIES_FOLDER)
+    first, *others = loader.new_process().start(program).lookups
+    if first.attempts and first.attempts[-1].foreign_platform:
+        return "is for another processor"
+    for lookup in others:
+        if not lookup.found or lookup.absent_versions:
+            return f"finds no fitting `{lookup.name}`"
+    return ""

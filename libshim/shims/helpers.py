@@ -1,0 +1,54 @@
+"""Gives a consumer its helper programs, each through a wrapper that sets what it alone needs."""
+
+import shlex
+from collections.abc import Iterable
+from pathlib import Path
+
+from libshim.formats.receipt import Helper
+from libshim.model.need import Consumer
+from libshim.model.plan import HelperPlan
+from libshim.needs.program_names import list_named_programs
+from libshim.shims.placement import Placement
+from libshim.store import Prefix, prefix_containing
+from libshim.store.program_launch import ProgramLaunch, describe_launch
+
+
+def build_helpers(
+    consumer: Consumer, plans: Iterable[HelperPlan], place: Placement
+) -> tuple[Helper, ...]:
+    """Return a consumer's planned programs, and those others of their packages that it names.
+
+    pdf2image stops at `pdfinfo`, and would next miss `pdftoppm`.
+    """
+    helpers = {}
+    for plan in plans:
+        if plan.consumer != consumer.name or not plan.file:
+            continue
+        prefix = prefix_containing(plan.file)
+        if not prefix:
+            helpers[plan.name] = Helper(plan.name, place.to_recorded_path(plan.file))
+            continue
+        helpers[plan.name] = _helper_in_prefix(plan.name, plan.file, prefix)
+        siblings = prefix.list_programs_of(prefix.package_of(plan.file))
+        for name in list_named_programs(consumer.location, siblings):
+            if program := prefix.find_program(name):
+                helpers.setdefault(name, _helper_in_prefix(name, program, prefix))
+    return tuple(helpers[name] for name in sorted(helpers))
+
+
+def _helper_in_prefix(name: str, program: Path, prefix: Prefix) -> Helper:
+    wrapper = _format_wrapper(describe_launch(program, prefix))
+    return Helper(name, str(program), prefix.package_of(program), wrapper)
+
+
+def _format_wrapper(launch: ProgramLaunch) -> str:
+    """Return the lines of a shell script that does what `ProgramLaunch.apply_to` does."""
+    lines = []
+    for name, value in launch.defaults.items():
+        lines.append(f'[ -n "${{{name}+set}}" ] || export {name}={shlex.quote(value)}')
+    for name, value in launch.prepended.items():
+        lines.append(f'export {name}={shlex.quote(value)}"${{{name}:+:${name}}}"')
+    for name, value in launch.appended.items():
+        lines.append(f'export {name}="${{{name}:+${name}:}}"{shlex.quote(value)}')
+    lines.append(f'exec {shlex.join(launch.command)} "$@"')
+    return "\n".join(["#!/bin/sh", "# Written by libshim.", *lines, ""])

@@ -1,0 +1,54 @@
+"""Programs installed whole by the real apt and dnf, from signed repositories on this machine."""
+
+import pytest
+
+from tests.support import toys
+from tests.support.indexes import serve
+from tests.support.repositories import AptRepository, RpmRepository
+
+TOY = """
+#include <stdio.h>
+int base(void);
+int main(void) {
+    char word[20];
+    FILE *table = fopen("/usr/share/toy/current", "r");
+    return !(table && fgets(word, 20, table) && printf("%s %d", word, base()));
+}
+"""
+STARTS = "import subprocess, user; subprocess.run('{}', check=True)"
+
+
+@pytest.fixture(params=[AptRepository, RpmRepository])
+def repository(request, world, tmp_path):
+    """`toyrun` is in `toy-tools`. Its library lies in a private folder, and its data elsewhere."""
+    (world.site / "user").mkdir()
+    (world.site / "user/__init__.py").touch()
+    base = toys.library(tmp_path / "libtoybase.so.2", source="int base(void) { return 42; }")
+    toys.compile_c(tmp_path / "toyrun", TOY, "-Wl,--no-as-needed", base)
+    with request.param(tmp_path / "repository") as repository, serve(tmp_path / "conda") as channel:
+        repository.add("toy-base", {f"{repository.LIB}/toy/libtoybase.so.2": base})
+        repository.add("toy-data", {"usr/share/toy/table": b"table"})
+        files = {"usr/bin/toyrun": tmp_path / "toyrun", "usr/share/toy/current": "table"}
+        repository.add("toy-tools", files, depends=["toy-base", "toy-data"])
+        repository.publish()
+        repository.configure(world.root)
+        channel.add_conda("toyrun", "1", {"bin/toyrun": b"#!/bin/sh\nprintf conda\n"})
+        world.variables = {**channel.variables, "LIBSHIM_DISTRIBUTION": "on"}
+        yield repository
+
+
+def test_a_program_finds_its_libraries_and_data_outside_usr(world, repository):
+    report = world.fix(needs=["user:bin/toyrun"], offline=False)
+    assert {each.package for each in report.downloads} == {"toy-tools", "toy-base", "toy-data"}
+    done = world.run(world.python, "-c", STARTS.format("toyrun"))
+    assert (done.stdout, done.stderr) == ("table 42", "")
+    assert not (repository.folder / "script-ran").exists()
+    variables = world.run(world.python, "-c", STARTS.format("env")).stdout
+    assert "LD_" not in variables
+
+
+def test_conda_serves_when_the_distributions_download_fails(world, repository):
+    for file in repository.served.rglob("toy-data*"):
+        file.unlink()
+    assert world.fix(needs=["user:bin/toyrun"], offline=False).ok
+    assert world.run(world.python, "-c", STARTS.format("toyrun")).stdout == "conda"

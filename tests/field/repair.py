@@ -4,7 +4,7 @@ import re
 import time
 
 from tests.field.outcomes import Outcome, Verdict, last_line
-from tests.field.truthfulness import lacking_libraries, relevant_complaint
+from tests.field.truthfulness import lacking_libraries, program_complaint, relevant_complaint
 from tests.field.workspace import Case
 
 FIX_SECONDS = 600
@@ -50,8 +50,11 @@ def _judge_failure(case, setting, plain_fix, failed_job):
     """Return whether plain `fix`, which did not cure the job, said so or was silent."""
     if plain_fix.returncode != 0:
         return Outcome(Verdict.REFUSED, f"exit {plain_fix.returncode}: {last_line(plain_fix)}")
-    lacking = lacking_libraries(case, setting.release, failed_job)
-    complaint = relevant_complaint(plain_fix.stdout + plain_fix.stderr, lacking)
+    output = plain_fix.stdout + plain_fix.stderr
+    if case.job.kind == "program":
+        complaint = program_complaint(output, case, setting.release, failed_job)
+    else:
+        complaint = relevant_complaint(output, lacking_libraries(case, setting.release, failed_job))
     if complaint:
         return Outcome(Verdict.REFUSED, complaint)
     return Outcome(Verdict.SILENT, last_line(failed_job))

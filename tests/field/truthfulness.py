@@ -1,4 +1,4 @@
-"""Decide whether libshim's warnings name a library that a job lacks, without asking libshim."""
+"""Decide whether libshim's warnings name what a job lacks, without asking libshim."""
 
 import re
 
@@ -6,6 +6,7 @@ import re
 FONTS = re.compile(r"\b(font)s?\b")
 LIBRARY_NAME = re.compile(r"\blib[\w+.-]+")
 LIBRARY_FILE = re.compile(r"\blib[\w+.-]+?\.so\b")
+PROGRAM_NAME = re.compile(r"the program `(.+?)`")
 SEARCHED_FOR = re.compile(r"find library=(\S+)")
 FOUND = re.compile(r"file=(\S+) \[\d+\];\s+generating link map")
 # A warning or an error with the indented lines under it, or a table's row for an unmet need.
@@ -38,6 +39,18 @@ def relevant_complaint(output, lacking):
         for name in LIBRARY_NAME.findall(complaint) + FONTS.findall(complaint):
             if library_stem(name) in lacking:
                 return " ".join(complaint.split())
+    return None
+
+
+def program_complaint(output, case, release, failed_job):
+    """Return the first complaint in `output` about a program that a job lacks, or None.
+
+    The job's error, or one of its Debian packages, has to name that program.
+    """
+    evidence = " ".join([failed_job.stderr, *case.job.debian_packages(release)]).lower()
+    for complaint in COMPLAINT.findall(output):
+        if any(name.lower() in evidence for name in PROGRAM_NAME.findall(complaint)):
+            return " ".join(complaint.split())
     return None
 
 

@@ -7,10 +7,11 @@ from libshim.model.names import compile_globs
 class ProgramRow(ManifestTable, frozen=True):
     """The packages that hold some programs, where a program's name does not tell."""
 
-    names: tuple[str, ...]
+    names: tuple[str, ...]  # The main one is first.
     deb: tuple[str, ...] = ()  # The first holds the programs, and any others complete it.
     rpm: tuple[str, ...] = ()
     conda: tuple[str, ...] = ()
+    called: tuple[str, ...] = ()  # Other words for the software, as descriptions have them.
     setup: tuple[str, ...] = ()  # A command that a distribution's package needs to have run once.
 
 
@@ -19,6 +20,11 @@ class ProgramRules(ManifestTable, frozen=True):
 
     never_provided: tuple[str, ...]  # Glob patterns.
     row: tuple[ProgramRow, ...]
+    never_inferred: tuple[str, ...] = ()  # Only a run, or the user, can show that one is needed.
+    namesakes: tuple[str, ...] = ()  # Well-known programs whose packages have their names.
+    everyday_words: tuple[str, ...] = ()  # Programs whose names more often mean something else.
+    also_libraries: tuple[str, ...] = ()  # Programs for which there is a `libNAME.so` too.
+    interchangeable: tuple[tuple[str, ...], ...] = ()
 
     def find_row(self, name: str) -> ProgramRow | None:
         """Return the row that names a program, if there is one."""
@@ -27,6 +33,27 @@ class ProgramRules(ManifestTable, frozen=True):
     @property
     def setup_commands(self) -> list[tuple[str, ...]]:
         return [row.setup for row in self.row if row.setup]
+
+    @property
+    def known_names(self) -> list[str]:
+        """Every program that is named here as one to provide, each row's main one first."""
+        names: list[str] = []
+        for row in self.row:
+            names += row.names
+        return [*names, *self.namesakes]
+
+    def list_terms(self, name: str) -> set[str]:
+        """Return the lower-case words by which a description may refer to a program."""
+        terms = set()
+        if name not in self.everyday_words:
+            terms.add(name.lower())
+        if row := self.find_row(name):
+            terms.update(row.called)
+        return terms
+
+    def list_interchangeable(self, name: str) -> tuple[str, ...]:
+        """Return a program and those that do its job, the best first."""
+        return next((names for names in self.interchangeable if name in names), (name,))
 
     def can_provide(self, name: str) -> bool:
         """Say whether a program can be of use from the store, and to a user with no root."""

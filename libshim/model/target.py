@@ -46,6 +46,10 @@ class Distribution:
         """The package's shared libraries and extension modules."""
         return self.files_matching(r"\.(so(\.\d+)*|pyd|dll),")
 
+    def read_metadata(self) -> str:
+        """Return the package's headers, a blank line, and its description."""
+        return self._read_metadata_file("METADATA") or self._read_metadata_file("PKG-INFO")
+
     def files_matching(self, pattern: str) -> list[Path]:
         """Return the package's files whose line in `RECORD` matches a regular expression.
 

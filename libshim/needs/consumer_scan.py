@@ -97,10 +97,11 @@ def _scan_environment(loader: Loader, host: Host, request: ScanRequest) -> Consu
         if request.about and owners.is_about(name, request.about):
             is_wanted = True
         consumer = packages.build_consumer(name, own_needs, is_wanted)
-        if not (consumer or name in consumers) and _needs_of(name, helpers):
+        inferred = packages.list_inferred_helpers(name)
+        if not (consumer or name in consumers) and (inferred or _needs_of(name, helpers)):
             consumer = packages.build_plain_consumer(name)
         if consumer:
-            consumers[name] = consumer
+            consumers[name] = add_helpers(consumer, inferred)
         if (not consumer or name in packages.frameworks) and not inspection.package.is_standard:
             healthy.append(inspection.package)
 

@@ -105,11 +105,20 @@ class InstalledDistributions:
         own = self.find_distribution(location)
         return any(own in self._find_requirements(other) for other in self._distributions)
 
+    def list_dependents(self, own: Distribution) -> list[Distribution]:
+        """Return the distributions that require one directly, and not only for an extra."""
+        dependents = []
+        for other in self._distributions:
+            for requirement in other.requirements:
+                if _name_in(requirement) == own.name and not re.search(r";.*extra", requirement):
+                    dependents.append(other)
+        return dependents
+
     def _find_requirements(self, distribution: Distribution) -> list[Distribution]:
         """Return the installed distributions that this one requires directly."""
         installed = []
         for requirement in distribution.requirements:
-            name = normalize_package_name(re.split(r"[^\w.-]", requirement)[0])
+            name = _name_in(requirement)
             if name in self._by_name:
                 installed.append(self._by_name[name])
         return installed
@@ -122,3 +131,7 @@ class InstalledDistributions:
             for name in distribution.top_level_names:
                 owners.setdefault((distribution.site_directory, name), distribution)
         return owners
+
+
+def _name_in(requirement: str) -> str:
+    return normalize_package_name(re.split(r"[^\w.-]", requirement)[0])

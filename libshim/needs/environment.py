@@ -1,6 +1,7 @@
 """An environment's frameworks and packages, as reading and earlier imports show them."""
 
 import os
+import shutil
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
@@ -36,6 +37,7 @@ class EnvironmentPackages:
     ) -> None:
         self._loader = loader
         self._fix = fix
+        self._program_path = host.variables.get("PATH", os.defpath)
         self._named_module = named_module
         self._installed = InstalledDistributions(loader.target)
         self._locations = find_package_locations(loader.target, loader.knowledge)
@@ -48,10 +50,12 @@ class EnvironmentPackages:
 
         self.lacking: dict[str, Consumer] = {}  # The packages that reading shows to lack a library.
         self.imported: dict[str, ImportedPackage] = {}  # Those that only a run can judge.
+        self._wrapped_programs: dict[str, list[Need]] = {}
         scan_cache = ScanCache(loader, host)
         import_cache = ImportCache(loader, host)
         for name, inspection in self.inspections.items():
             result = scan_cache.get_or_inspect(inspection)
+            self._wrapped_programs[name] = result.programs
             if result.consumer:
                 self.lacking[name] = result.consumer
             if plan := self._adapt_import_plan(name, result.import_plan):
@@ -81,6 +85,18 @@ class EnvironmentPackages:
             for need in imported.list_needs(self._loader.knowledge):
                 if not _is_predicted(need, self.lacking.get(need.owner)):
                     needs.append(need)
+        return needs
+
+    def list_inferred_helpers(self, name: str) -> list[Need]:
+        """Return the programs that a package exists to wrap, and that this shell does not find.
+
+        A package that has been fixed keeps them all, since another machine may lack them.
+        """
+        needs = []
+        for need in self._wrapped_programs.get(name, ()):
+            is_found = any(shutil.which(each, path=self._program_path) for each in need.names)
+            if name in self._fix.consumers or not is_found:
+                needs.append(replace(need, required=need.required or name == self.named_package))
         return needs
 
     def find_focus(self, needs: Sequence[Need]) -> frozenset[str] | None:

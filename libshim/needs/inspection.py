@@ -24,6 +24,7 @@ from libshim.needs.package_binaries import (
     names_of,
 )
 from libshim.needs.packages import PythonPackage
+from libshim.needs.wrapped_programs import WrappedPrograms
 
 
 class PackageInspection:
@@ -52,6 +53,13 @@ class PackageInspection:
         for call in self._opened.calls:
             names.update(call.names)
         return names
+
+    def list_wrapped_programs(self) -> list[Need]:
+        """Return the programs that the package exists to wrap, whether or not they are found."""
+        if self.loader.target.platform.system != "linux":
+            return []
+        wrapped = WrappedPrograms(self.package, self.source.installed, self.loader.knowledge)
+        return wrapped.list_needs()
 
     def plan_imports(self) -> ImportPlan | None:
         """Return what to import of the package.

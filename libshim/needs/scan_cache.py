@@ -10,7 +10,7 @@ import msgspec
 
 from libshim.host import Host
 from libshim.loader.target_loader import Loader
-from libshim.model.need import Consumer
+from libshim.model.need import Consumer, Need
 from libshim.needs.cache_file import CacheFile, digest_of, machine_fingerprint
 from libshim.needs.import_plan import ImportPlan
 from libshim.needs.inspection import PackageInspection
@@ -24,6 +24,7 @@ class InspectionResult(msgspec.Struct):
     files: list[str]  # All that the loader tried, whether they were there or not.
     consumer: Consumer | None  # None if it lacks nothing.
     import_plan: ImportPlan | None
+    programs: list[Need]  # Those that it exists to wrap, whether or not the machine has them.
 
 
 class ScanCache:
@@ -59,7 +60,8 @@ class ScanCache:
             consumer = inspection.build_consumer()
         files = sorted(map(str, tried))
         fingerprint = self._compute_fingerprint(inspection.package, files)
-        return InspectionResult(fingerprint, files, consumer, inspection.plan_imports())
+        programs = inspection.list_wrapped_programs()
+        return InspectionResult(fingerprint, files, consumer, inspection.plan_imports(), programs)
 
     def _compute_fingerprint(self, package: PythonPackage, files: list[str]) -> str:
         file_fingerprints = list(map(self._file_fingerprint, files))

@@ -5,6 +5,7 @@ import shutil
 from collections.abc import Iterator
 from pathlib import Path
 
+from libshim.formats.options import format_need
 from libshim.model.findings import Finding, Severity
 from libshim.model.need import Consumer, Need
 from libshim.model.plan import HelperPlan, Plan
@@ -56,6 +57,8 @@ def missing_program_findings(
         verb = "starts" if need.required else "may start"
         message = f"{consumer.title} {verb} the program `{need.name}`, which is not installed."
         hint = _build_hint(helper_plan, fix_command, offline_hint)
+        if not need.is_wanted:
+            hint = f"if your work needs it, run `{fix_command} --need {format_need(need)}`."
         yield Finding("missing-program", severity, message, hint, need.names)
 
 

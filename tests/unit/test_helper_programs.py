@@ -127,6 +127,15 @@ def test_a_watched_run_shows_the_program(world, channel):
     assert python(world, "user.work()") == "table1 words"
 
 
+def test_plain_fix_gives_a_wrapper_its_program(world, channel):
+    (world.site / "pyfrob.py").write_text(SOURCE)
+    assert codes(world.check(), "error") == ["missing-program"]
+    assert world.fix(offline=False).ok
+    assert python(world, "__import__('pyfrob').work()") == "table1 words"
+    assert [(need.name, need.status) for need in world.check().needs] == [("frob", "ok")]
+    assert not world.fix().changed
+
+
 def test_a_second_environment_needs_no_network(world, channel, tmp_path):
     world.fix(needs=[NEED], offline=False)
     second = install_user(World(tmp_path, name="second"))

@@ -30,7 +30,7 @@ def headline(diagnosis: ConsumerDiagnosis, outcome: Outcome) -> str:
     if failing:
         return f"{subject} {cannot}: {_count_failing(failing, len(required))}."
 
-    absent = [need for need, program in diagnosis.helpers.items() if not program]
+    absent = [need for need, program in diagnosis.helpers.items() if need.required and not program]
     if absent:
         return f"{subject} cannot start {format_name_list(need.name for need in absent)}."
 
@@ -41,7 +41,7 @@ def headline(diagnosis: ConsumerDiagnosis, outcome: Outcome) -> str:
         if any(need.is_offered and not need.is_guess for need in lacked):
             return f"{subject} has parts that cannot load."
         return f"{subject} may open libraries that are missing."
-    if not errors and diagnosis.helpers:
+    if not errors and diagnosis.helpers and all(diagnosis.helpers.values()):
         return f"{subject} finds all the libraries and programs that it needs."
     if not errors:
         return f"{subject} finds all the libraries that it needs."

@@ -203,7 +203,7 @@ def _unlinked_lines(report: Report, heading: str) -> Iterator[str]:
 def _manual_download_lines(outcome: "Outcome") -> Iterator[str]:
     """Yield how to bring a plan's downloads to this machine by hand."""
     downloads = outcome.report.downloads
-    if not downloads:
+    if not downloads or outcome.installs_a_prefix:  # `--search` takes only single files.
         return
     if any(str(download.filename).endswith((".deb", ".rpm")) for download in downloads):
         return  # A distribution's files travel in a bundle.

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 from libshim.formats.configuration import Settings
 from libshim.host import Host
 from libshim.knowledge.loading import MANIFEST_DIRECTORY, load_manifest_file, load_manifests
+from libshim.model.conda import CondaRules
 from libshim.model.family import Family
 from libshim.model.machine_facts import DriverFacts, SearchLocations, WindowsDlls
 from libshim.model.manifest_rows import Alias, Row
@@ -90,6 +91,10 @@ class Knowledge:
     @cached_property
     def data(self) -> RuntimeDataRules:
         return load_manifest_file(self.directory / "data.toml", RuntimeDataRules)
+
+    @cached_property
+    def conda(self) -> CondaRules:
+        return load_manifest_file(self.directory / "conda.toml", CondaRules)
 
     @cached_property
     def parts(self) -> PackageParts:

@@ -60,6 +60,7 @@ class Candidate(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, c
     toolkit: Version = ()  # The version of the toolkit that it is from. It may be a major alone.
     soname: str | None = None
     needed: tuple[str, ...] = ()  # What it links or, while it is packed, is expected to need.
+    is_whole: bool = False  # A download that is to be installed as a prefix.
     parts: tuple[str, ...] = ()  # The sub-libraries that lie beside it.
     is_on_default_path: bool = False  # Every process finds it, with no help.
     alias_of: str | None = None  # Its own name, where that is another.

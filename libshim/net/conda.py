@@ -5,6 +5,7 @@ import threading
 from collections import Counter
 from collections.abc import Iterable
 from concurrent.futures import Future
+from functools import cached_property
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -27,7 +28,7 @@ from libshim.net.listing import (
     public_channel_suffix,
 )
 from libshim.net.parallel import start_in_threads
-from libshim.net.repodata import RecordLoader, Subdir, channel_key
+from libshim.net.repodata import Subdir, SubdirIndex, channel_key
 
 FALLBACK_CHANNEL = "conda-forge"
 SUBDIRS = {
@@ -47,7 +48,7 @@ class CondaChannel:
         self._source = source
         self._subdirs = [Subdir(url, name, reader, cache) for name in (SUBDIRS[platform], "noarch")]
         self._lock = threading.Lock()
-        self._subdir_futures: list[Future[RecordLoader | None]] = []
+        self._subdir_futures: list[Future[SubdirIndex | None]] = []
         self._records_by_package: dict[str, list[rattler.RepoDataRecord]] = {}
 
     def list_files(self, package: str) -> list[IndexFile]:
@@ -59,10 +60,25 @@ class CondaChannel:
         """Return the index's records of a package's usable files, or raise `IndexFailure`."""
         if package not in self._records_by_package:
             records: list[rattler.RepoDataRecord] = []
-            for load_records in self._open_subdirs():
-                records += filter(self._is_usable, load_records(package))
+            for index in self._open_subdirs():
+                records += filter(self._is_usable, index.load_records(package))
             self._records_by_package[package] = records
         return self._records_by_package[package]
+
+    def is_readable(self) -> bool:
+        """Say whether the channel's index can be had."""
+        try:
+            return bool(self._open_subdirs())
+        except IndexFailure:
+            return False
+
+    @cached_property
+    def package_names(self) -> set[str]:
+        """The names of all the channel's packages. Raises `IndexFailure`."""
+        names: set[str] = set()
+        for index in self._open_subdirs():
+            names.update(index.list_package_names())
+        return names
 
     def to_index_file(self, record: rattler.RepoDataRecord) -> IndexFile:
         """Convert one of the records that `list_records` gave."""
@@ -80,21 +96,21 @@ class CondaChannel:
             depends=tuple(record.depends),
         )
 
-    def _open_subdirs(self) -> list[RecordLoader]:
-        """Return a loader for each folder that exists. Raise `IndexFailure` if neither does.
+    def _open_subdirs(self) -> list[SubdirIndex]:
+        """Return the index of each folder that exists. Raise `IndexFailure` if neither does.
 
         The folders are read once: one reading, or one failure, answers for every package.
         """
         with self._lock:
             if not self._subdir_futures:
                 self._subdir_futures = start_in_threads(subdir.open for subdir in self._subdirs)
-        loaders = []
+        indexes = []
         for future in self._subdir_futures:
-            if load_records := future.result():
-                loaders.append(load_records)
-        if not loaders:
+            if index := future.result():
+                indexes.append(index)
+        if not indexes:
             raise IndexFailure(self._url, "answered 404 Not Found")
-        return loaders
+        return indexes
 
     def _is_usable(self, record: rattler.RepoDataRecord) -> bool:
         """Say whether a record has a safe name and address, and is no pre-release."""
@@ -104,13 +120,15 @@ class CondaChannel:
         return bool(is_plain_name and authorize_link(record.url, self._url))
 
 
-def _record_sort_key(record: rattler.RepoDataRecord) -> tuple[rattler.Version, bool, int, str]:
+def _record_sort_key(record: rattler.RepoDataRecord) -> tuple[object, ...]:
     """Return a key that sorts records from the oldest to the newest.
 
-    A `.conda` counts as newer, because it unpacks many times faster than a `.tar.bz2`.
+    A variant that the solver avoids counts as older. A `.conda` counts as newer, because it unpacks
+    many times faster than a `.tar.bz2`.
     """
     filename = record.file_name
-    return record.version, filename.endswith(".conda"), record.build_number, filename
+    is_default = not record.track_features
+    return record.version, is_default, filename.endswith(".conda"), record.build_number, filename
 
 
 def conda_channels(

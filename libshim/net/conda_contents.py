@@ -5,49 +5,60 @@ of some tens of kilobytes.
 """
 
 import io
-import json
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import IO, Any
 
+import msgspec
 import requests
 from conda_package_streaming.package_streaming import (  # type: ignore[import-untyped]
     stream_conda_info,
 )
 
-from libshim.model.names import library_major_version, library_stem
+from libshim.model.names import library_stem
 from libshim.model.versions import parse_version
 from libshim.net.index_reader import IndexFailure, IndexReader, InvalidIndexResponse
 from libshim.net.listing import IndexFile
+from libshim.net.parallel import start_in_threads
 
 MAX_RELEASES_INSPECTED = 8  # For each package.
 _BLOCK_BYTES = 1 << 16
 _MAX_READ_BYTES = 4 << 20  # A package that has not listed its files by then is given up on.
 _LIBRARY_PATH = re.compile(r"lib/(\w[\w.+-]*\.so[\w.]*)|(?:Library/bin/)?([\w.+-]+\.dll)", re.I)
+_RUNTIME_PATH = re.compile(r"(share|etc|libexec|ssl|lib/[^/]+)/")
+# What is there for people, shells and compilers, and translations.
+_UNUSED_PATH = re.compile(
+    r"share/(man|doc|info|gtk-doc|licenses|locale|gettext|bash-completion|zsh|fish)/"
+    r"|share/(aclocal|cmake|pkgconfig|gir-1.0|vala|gdb)/|lib/(cmake|pkgconfig)/|etc/conda/"
+)
 
 
-def guess_package_names(name: str) -> list[str]:
-    """Return the names that a library's package may have, likeliest first.
+class PackageListing(msgspec.Struct, frozen=True):
+    """What a package's metadata says of its files."""
 
-    They follow conda-forge's habits: `libpq`, `libgfortran4`, `zbar`, `xorg-libxext` and
-    `xcb-util-cursor`.
-    """
-    stem = library_stem(name).lower().removeprefix("lib")
-    bare = re.sub(r"[-_]?[\d.]+(_.*)?$", "", stem) or stem  # `pango-1.0`, `zlib1`.
-    major = "".join(map(str, library_major_version(name)))
-    names = [f"lib{stem}{major}", f"lib{stem}", stem, f"lib{bare}", bare, bare.replace("_", "-")]
-    if stem.startswith("x"):
-        names += [f"xorg-lib{stem}", stem.replace("xcb-", "xcb-util-")]
-    project = re.split(r"[-_]", bare)[0]  # `libxcb-shm`, `libboost_regex`.
-    if not name.lower().startswith("lib") and "_" in bare and name.endswith(".so"):
-        project = bare.rpartition("_")[2]  # Another program's module: `mod_spatialite`.
-    return list(dict.fromkeys([*names, f"lib{project}", project]))
+    libraries: tuple[str, ...] = ()  # Their names, with those of the links to them.
+    has_only_links: bool = False  # Its libraries lead into another package.
+    has_prefix_compiled_in: bool = False  # A library names the folder that it was built in.
+    has_runtime_files: bool = False  # Data, configuration or plugins.
+
+
+class _PathRecord(msgspec.Struct):
+    """The fields that we use of an item in `info/paths.json`."""
+
+    path: str = msgspec.field(name="_path")
+    path_type: str | None = None
+    prefix_placeholder: str | None = None
+
+
+class _PathsFile(msgspec.Struct):
+    paths: list[_PathRecord]
 
 
 class CondaPackageContents:
-    """List the libraries in a channel's packages.
+    """List what a channel's packages hold.
 
     What is learnt of a file is kept for good, since its hash names it.
     """
@@ -56,16 +67,21 @@ class CondaPackageContents:
         self._reader = reader
         self._cache = cache
 
-    def list_libraries(self, file: IndexFile) -> list[str]:
-        """Return the names of the libraries in a package. Raises `IndexFailure`."""
-        cache_file = self._cache / f"{file.sha256}.json"
-        with suppress(OSError, ValueError):
-            return list(json.loads(cache_file.read_bytes()))
-        names = _library_names(self._fetch_paths(file))
+    def read_listing(self, file: IndexFile) -> PackageListing:
+        """Return what a package holds. Raises `IndexFailure`."""
+        cache_file = self._cache / f"{file.sha256}.listing.json"
+        with suppress(OSError, msgspec.DecodeError):
+            return msgspec.json.decode(cache_file.read_bytes(), type=PackageListing)
+        listing = _summarize(self._fetch_paths(file))
         with suppress(OSError):  # A cache that cannot be written only costs time.
             self._cache.mkdir(parents=True, exist_ok=True, mode=0o700)
-            cache_file.write_text(json.dumps(names))
-        return names
+            cache_file.write_bytes(msgspec.json.encode(listing))
+        return listing
+
+    def read_listings(self, files: Mapping[str, IndexFile]) -> dict[str, PackageListing]:
+        """Return the listings of several packages by name, read side by side."""
+        futures = start_in_threads(partial(self.read_listing, file) for file in files.values())
+        return {name: future.result() for name, future in zip(files, futures, strict=True)}
 
     def find_newest_containing(
         self, name: str, files: Sequence[IndexFile], any_version: bool
@@ -85,7 +101,7 @@ class CondaPackageContents:
         high = len(releases) - 1
         middle = high
         for _ in range(MAX_RELEASES_INSPECTED):
-            names = self.list_libraries(releases[middle])
+            names = self.read_listing(releases[middle]).libraries
             versions = [_soname_version(other) for other in names if library_stem(other) == stem]
             if name.lower() in map(str.lower, names) or (any_version and versions):
                 best = releases[middle]
@@ -101,7 +117,7 @@ class CondaPackageContents:
             middle = (low + high + 1) // 2
         return best
 
-    def _fetch_paths(self, file: IndexFile) -> list[str]:
+    def _fetch_paths(self, file: IndexFile) -> list[_PathRecord]:
         """Return the paths that a package on a server lists."""
         try:
             with io.BufferedReader(_HttpRangeFile(file, self._reader), _BLOCK_BYTES) as stream:
@@ -113,39 +129,41 @@ class CondaPackageContents:
             raise IndexFailure(file.url, problem) from None
 
 
-def _library_names(paths: list[str]) -> list[str]:
-    """Return the sorted file names of the paths that are libraries."""
-    names = []
-    for path in paths:
-        match = _LIBRARY_PATH.fullmatch(path)
-        if match:
-            names.append(match[1] or match[2])
-    return sorted(names)
+def _summarize(records: Sequence[_PathRecord]) -> PackageListing:
+    """Return the listing of a package with these files."""
+    libraries = {}
+    for record in records:
+        if match := _LIBRARY_PATH.fullmatch(record.path):
+            libraries[match[1] or match[2]] = record
+    files = [record for record in libraries.values() if record.path_type != "softlink"]
+    return PackageListing(
+        libraries=tuple(sorted(libraries)),
+        has_only_links=bool(libraries) and not files,
+        has_prefix_compiled_in=any(record.prefix_placeholder for record in files),
+        has_runtime_files=any(_is_runtime_file(record.path) for record in records),
+    )
+
+
+def _is_runtime_file(path: str) -> bool:
+    return bool(_RUNTIME_PATH.match(path)) and not _UNUSED_PATH.match(path)
 
 
 def _soname_version(name: str) -> tuple[int, ...]:
     return parse_version(name[len(library_stem(name)) :])
 
 
-def _read_package_paths(filename: str, stream: IO[bytes]) -> list[str]:
-    """Return the paths that a package's metadata lists.
-
-    Return none if its libraries are all links, which lead into another package.
-    """
-    paths = []
+def _read_package_paths(filename: str, stream: IO[bytes]) -> list[_PathRecord]:
+    """Return the paths that a package's metadata lists."""
+    records = []
     for tar, member in stream_conda_info(filename, stream):
         if member.name == "info/paths.json":
-            listed = json.load(tar.extractfile(member))["paths"]
-            files = [item["_path"] for item in listed if item.get("path_type") != "softlink"]
-            if not _library_names(files):
-                return []
-            return [item["_path"] for item in listed]
+            return msgspec.json.decode(tar.extractfile(member).read(), type=_PathsFile).paths
         if member.name == "info/files":  # All that an older package has.
             text = tar.extractfile(member).read().decode()
-            paths = text.replace("\\", "/").splitlines()
-        elif paths and not member.name.startswith("info/"):
+            records = [_PathRecord(path) for path in text.replace("\\", "/").splitlines()]
+        elif records and not member.name.startswith("info/"):
             break
-    return paths
+    return records
 
 
 class _HttpRangeFile(io.RawIOBase):

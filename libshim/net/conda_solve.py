@@ -31,6 +31,14 @@ def solve_conda_packages(
 
     Raise `IndexFailure` if a channel cannot be read, and `NoCondaSolution` if no set will do.
     """
+    files = solve_conda_files(channels, specs, glibc, platform)
+    return [conda_download(name, file) for name, file in files.items()]
+
+
+def solve_conda_files(
+    channels: Sequence[PackageIndex], specs: Sequence[str], glibc: Version, platform: Platform
+) -> dict[str, IndexFile]:
+    """Return the same solution as the channels' files, by package."""
     sources = [_ChannelSource(each) for each in channels if isinstance(each, CondaChannel)]
     match_specs = [rattler.MatchSpec(spec) for spec in specs]
     for match_spec in match_specs:
@@ -39,11 +47,11 @@ def solve_conda_packages(
         records = _solve(sources, match_specs, glibc, platform)
     except SolverError as error:
         raise NoCondaSolution(_explain(str(error), specs, glibc)) from None
-    downloads = []
+    files = {}
     for record in records:
         channel = next(source.channel for source in sources if source.lists(record))
-        downloads.append(conda_download(record.name.normalized, channel.to_index_file(record)))
-    return downloads
+        files[record.name.normalized] = channel.to_index_file(record)
+    return files
 
 
 def conda_download(name: str, file: IndexFile) -> Download:

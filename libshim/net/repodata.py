@@ -10,13 +10,13 @@ import os
 import re
 import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 from urllib.parse import urljoin, urlsplit
 
 import msgspec
@@ -39,8 +39,6 @@ else:
     from backports import zstd
 
 T = TypeVar("T")
-# Returns the records of the package with a given name.
-RecordLoader = Callable[[str], list[rattler.RepoDataRecord]]
 
 MAX_REPODATA_MB = 4096
 MAX_SHARD_MB = 64
@@ -50,6 +48,13 @@ _MIN_CACHED_BYTES = 4 << 20
 _DAMAGED_INDEX_MESSAGE = (
     "sent a list of packages that is damaged or cut short, or a page, perhaps to log in"
 )
+
+
+class SubdirIndex(NamedTuple):
+    """The index of one folder of a channel, whose parts are read when they are asked for."""
+
+    load_records: Callable[[str], list[rattler.RepoDataRecord]]  # Given a package's name.
+    list_package_names: Callable[[], Iterable[str]]
 
 
 class _ShardIndex(msgspec.Struct):
@@ -79,7 +84,7 @@ class Subdir:
     reader: IndexReader
     cache: Path
 
-    def open(self) -> RecordLoader | None:
+    def open(self) -> SubdirIndex | None:
         """Read the folder's index. Return None if the channel has no such folder."""
         return self._open_from_disk() or self._open_from_server()
 
@@ -92,18 +97,18 @@ class Subdir:
         key = f"{channel_key(self.channel)}/{self.name}/"
         return self.cache / f"{hashlib.sha256(key.encode()).hexdigest()[:32]}.json"
 
-    def _open_from_disk(self) -> RecordLoader | None:
+    def _open_from_disk(self) -> SubdirIndex | None:
         """Read a local channel's index, or a fresh copy in the cache, if there is a sound one."""
         with suppress(OSError, InvalidIndexResponse):
             if self.channel.startswith("file:"):
                 file = file_url_to_path(self._url + "repodata.json")
-                return partial(self._load_records, self._parse_repodata(file))
+                return self._wrap(self._parse_repodata(file))
             age = time.time() - self._cache_file.stat().st_mtime
             if 0 <= age < CACHE_SECONDS:
-                return partial(self._load_records, self._parse_repodata(self._cache_file))
+                return self._wrap(self._parse_repodata(self._cache_file))
         return None
 
-    def _open_from_server(self) -> RecordLoader | None:
+    def _open_from_server(self) -> SubdirIndex | None:
         """Fetch the smallest form of the index that there is: sharded, compressed or plain."""
         compressed_forms = (
             ("repodata_shards.msgpack.zst", self._read_shard_index),
@@ -111,8 +116,8 @@ class Subdir:
         )
         for filename, parse in compressed_forms:
             try:
-                if load_records := self.reader.read(self._url + filename, parse):
-                    return load_records
+                if index := self.reader.read(self._url + filename, parse):
+                    return index
             except IndexFailure as failure:
                 # A lasting failure may only be how this server says "not found".
                 if failure.is_transient:
@@ -122,7 +127,7 @@ class Subdir:
 
     def _read_full_repodata(
         self, response: requests.Response, *, is_compressed: bool = True
-    ) -> RecordLoader:
+    ) -> SubdirIndex:
         """Parse a whole `repodata.json`, and keep a large one in the cache.
 
         The index goes through a file, which py-rattler maps, because it can be hundreds of MB.
@@ -142,7 +147,10 @@ class Subdir:
             raise InvalidIndexResponse(
                 f"could not be saved in {place} ({describe_os_error(error)})"
             ) from None
-        return partial(self._load_records, index)
+        return self._wrap(index)
+
+    def _wrap(self, index: rattler.SparseRepoData) -> SubdirIndex:
+        return SubdirIndex(partial(self._load_records, index), index.package_names)
 
     def _parse_and_cache(self, draft: Path) -> rattler.SparseRepoData:
         """Parse a downloaded index, and move it into the cache if it is large enough."""
@@ -153,8 +161,9 @@ class Subdir:
             draft.replace(self._cache_file)
         return index
 
-    def _read_shard_index(self, response: requests.Response) -> RecordLoader:
-        return partial(self._fetch_shard_records, _decode_msgpack(_ShardIndex, response))
+    def _read_shard_index(self, response: requests.Response) -> SubdirIndex:
+        table = _decode_msgpack(_ShardIndex, response)
+        return SubdirIndex(partial(self._fetch_shard_records, table), table.shards.keys)
 
     def _fetch_shard_records(
         self, table: _ShardIndex, package: str

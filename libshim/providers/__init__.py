@@ -29,6 +29,10 @@ class Provider:
         """Return a candidate's package and any that come with it, if this provider offered it."""
         return []
 
+    def will_install(self, candidate: Candidate, need: Need) -> bool:
+        """Say whether a package that this provider offered whole brings a need's library too."""
+        return False
+
     def fetch(self, downloads: Sequence[Download], store: Store) -> list[StoreEntry]:
         """Store the downloads that have no address, because only this provider can fetch them."""
         return []

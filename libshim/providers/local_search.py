@@ -31,6 +31,7 @@ from libshim.providers.walk import (
 )
 from libshim.store import Store, StoreEntry
 from libshim.store.archives import is_archive_name
+from libshim.store.prefixes import ROOT_FOLDER, is_in_prefix, read_prefix
 from libshim.targets import conda
 
 _SEARCH_PATH_WALK_SECONDS = 30
@@ -203,8 +204,13 @@ class LocalSearch:
             yield from self._toolkit_folders(roots, f"the module `{name}`")
 
     def _store_entries(self, uses_distribution: bool) -> Iterator[StoreEntry]:
-        """Yield the store's entries, without a distribution's packages if those are not used."""
+        """Yield the store's entries, without a distribution's packages if those are not used.
+
+        A prefix that has moved is left out, since its libraries name its old folder.
+        """
         for entry in self._store.entries():
+            if is_in_prefix(entry.directory / ROOT_FOLDER) and not read_prefix(entry):
+                continue
             if uses_distribution or not (entry.package and entry.package.is_distro_package):
                 yield entry
 

@@ -29,6 +29,9 @@ def describe_proposal(plan: Plan, downloads: Sequence[Download], state: RepairSt
     """Return the report on a plan that has not been carried out."""
     links = _planned_links(plan)
     outcome = _describe_changes(plan, downloads, links, state.target_state, state.setbacks)
+    has_whole_library = any(choice.is_whole for choice in plan.choices_with_form("download"))
+    has_program = any(helper_plan.downloads for helper_plan in plan.helper_plans)
+    outcome = replace(outcome, installs_a_prefix=has_whole_library or has_program)
     shim = state.target_state.shim
     if not (shim and shim.receipt):
         return outcome

@@ -32,9 +32,12 @@ def list_downloads(plan: Plan, state: RepairState) -> list[Download]:
                 patterns = dict(_patterns_to_take(download.package.name, choices, plan, state))
             # It may be chosen for one library, and come along with another.
             filename = str(download.package.filename)
-            for family, earlier in downloads.get(filename, download).families.items():
-                patterns[family] = tuple(dict.fromkeys((*patterns.get(family, ()), *earlier)))
-            downloads[filename] = replace(download, families=patterns)
+            earlier = downloads.get(filename, download)
+            for family, taken in earlier.families.items():
+                patterns[family] = tuple(dict.fromkeys((*patterns.get(family, ()), *taken)))
+            # One that is to be installed whole has no address, and is not fetched again with one.
+            url = download.url if earlier.url else ""
+            downloads[filename] = replace(download, families=patterns, url=url)
     return [downloads[filename] for filename in sorted(downloads)]
 
 

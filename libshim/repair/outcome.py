@@ -46,6 +46,7 @@ class Outcome:
     was_watched: bool = False  # A command was given after `--`.
     stop_signal: int | None = None  # The signal with which somebody stopped that command.
     is_already_linked: bool = False  # The links that a dry run plans are those of the last fix.
+    installs_a_prefix: bool = False  # A dry run plans to install packages whole.
 
     def with_findings(self, findings: Sequence[Finding]) -> "Outcome":
         """Return the outcome with more findings in its report, which stay sorted."""

@@ -94,7 +94,8 @@ def order_remote_providers(
 
     wheels, known_conda = create_index_providers(loader, host, mirrors, glibc)
     contents = CondaPackageContents(known_conda.reader, host.cache_directory / "contents")
-    conda = [known_conda, CondaSearchProvider(known_conda, contents, locked_conda_packages)]
+    search = CondaSearchProvider(known_conda, contents, locked_conda_packages, progress)
+    conda = [known_conda, search]
 
     distribution = []
     is_native = host.system == "linux" and loader.target.platform == Platform("linux", host.machine)

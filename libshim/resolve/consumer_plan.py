@@ -52,7 +52,7 @@ def _solve_with_few_downloads(
     """Return the choices for the required needs, and those for all.
 
     A package that is fetched anyway may hold what another was chosen for. So with several
-    downloads, the needs are solved again with those planned, the one with most families first.
+    downloads, the needs are solved again with those planned, the broadest first.
     """
     essential, chosen = solve_needs(needs, problem, solver)
     downloads = {}
@@ -62,10 +62,11 @@ def _solve_with_few_downloads(
     if len(downloads) <= 1:
         return essential, chosen
 
-    def family_count(download: Candidate) -> int:
-        return len(problem.rules.knowledge.families_in_package(download.package_name))
+    def breadth(download: Candidate) -> tuple[int, int]:
+        prefix_size = problem.download_size(download) if download.is_whole else 0
+        return prefix_size, len(problem.rules.knowledge.families_in_package(download.package_name))
 
-    largest_first = sorted(downloads.values(), key=family_count, reverse=True)
+    largest_first = sorted(downloads.values(), key=breadth, reverse=True)
     problem.planned_downloads = [*problem.planned_downloads, *largest_first]
     return solve_needs(needs, problem, solver)
 

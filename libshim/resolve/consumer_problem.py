@@ -23,7 +23,7 @@ from libshim.resolve.preference import (
 )
 from libshim.resolve.rules import CandidateRules
 from libshim.resolve.solver import ChosenCandidates
-from libshim.store import Store
+from libshim.store import Store, is_in_prefix
 
 # What has been tried to no avail: a family's file or archive or, with no path, all its downloads.
 RuledOut = Mapping[tuple[str, Path | None], Objection]
@@ -229,6 +229,7 @@ class ConsumerProblem:
         sources_in_use = {choice.source for choice in chosen.values()}
         is_system = rules.knowledge.family_of(need.name).kind == "system"
         last_rank = Rank.RUNTIME if is_system else Rank.HOME
+        linker_kinds = self._kinds_of_packages_linking(need, chosen)
 
         def sort_key(candidate: Candidate) -> tuple[object, ...]:
             """Prefer a file to a package, then the user's alias, then a source that is in use."""
@@ -236,7 +237,9 @@ class ConsumerProblem:
                 candidate.is_packed,
                 not rules.is_user_alias(candidate),
                 may_be_plugin(candidate),
+                bool(linker_kinds) and _package_kind(candidate) not in linker_kinds,
                 candidate.source not in sources_in_use,
+                not is_in_prefix(candidate.file),
                 local_sort_key(candidate, rules),
             )
 
@@ -252,9 +255,25 @@ class ConsumerProblem:
         planned = [choice for choice in choices if choice.form == "download"]
         yield from self._iter_in_planned_downloads(need, planned)
         providers = self.providers_with_rank(Rank.DOWNLOAD)
-        if _is_linked_by_distro_package(need, chosen):
-            providers.sort(key=lambda provider: not provider.is_distribution)
+        if linker_kinds := self._kinds_of_packages_linking(need, chosen):
+            wants_distribution = linker_kinds != {"conda"}
+            providers.sort(key=lambda provider: provider.is_distribution != wants_distribution)
         yield from self._iter_new_downloads(need, providers, self._toolkit_in_use(need, planned))
+
+    def _kinds_of_packages_linking(self, need: Need, chosen: ChosenCandidates) -> set[str]:
+        """Return the kinds of package, conda's or a distribution's, whose libraries link a name.
+
+        Each was built against its own kind's copy of that, and another may lack what it uses. A
+        toolkit is built to take any.
+        """
+        kinds = set()
+        for choice in chosen.values():
+            if need.name not in choice.needed:
+                continue
+            is_general = self.rules.knowledge.family_of(choice.name).kind == "general"
+            if choice.is_distro_package or (is_general and _package_kind(choice) == "conda"):
+                kinds.add(_package_kind(choice))
+        return kinds
 
     def _iter_in_planned_downloads(
         self, need: Need, planned: Sequence[Candidate]
@@ -269,6 +288,13 @@ class ConsumerProblem:
                 continue
             if family.id in knowledge.families_in_package(download.package_name):
                 yield from self._find_in_same_source(download, need)
+            elif family.kind == "general" and self._will_install(download, need):
+                offer = msgspec.structs.replace(download, name=need.name, family=family.id)
+                if not (candidate := self._judge_candidate(offer, need)).objection:
+                    yield candidate
+
+    def _will_install(self, download: Candidate, need: Need) -> bool:
+        return any(provider.will_install(download, need) for provider in self.providers)
 
     def _toolkit_in_use(self, need: Need, planned: Sequence[Candidate]) -> Version:
         """Return the release of its toolkit that a download for a need should come nearest to.
@@ -288,7 +314,10 @@ class ConsumerProblem:
     def _iter_new_downloads(
         self, need: Need, providers: Sequence[Provider], toolkit_in_use: Version
     ) -> Iterator[Candidate]:
-        """Yield the usable downloads, safest first. An ideal one comes before more are sought."""
+        """Yield the usable downloads, safest first. An ideal one comes before more are sought.
+
+        One that has to be installed whole is not ideal, and comes after any that is smaller.
+        """
         rules = self.rules
         found: list[Candidate] = []
         for provider in providers:
@@ -296,8 +325,17 @@ class ConsumerProblem:
             is_last = provider is providers[-1]
             if is_last or any(is_ideal_download(download, need, rules) for download in found):
                 found.sort(key=lambda each: download_sort_key(each, need, rules, toolkit_in_use))
+                if any(download.is_whole for download in found):
+                    found.sort(key=self.download_size)
                 yield from found
                 found = []
+
+    def download_size(self, candidate: Candidate) -> int:
+        """Return the bytes of a candidate's package and of those that come with it."""
+        downloads = []
+        for provider in self.providers_with_rank(Rank.DOWNLOAD):
+            downloads += provider.downloads_for(candidate)
+        return sum(download.size or 0 for download in downloads)
 
     def _is_guessed_alias(self, candidate: Candidate) -> bool:
         """Say whether a file is an alias that neither the user, a bundle nor the last fix chose."""
@@ -379,12 +417,8 @@ def _find_extra_sublibraries(main: Candidate) -> list[str]:
     return [name for name in parts if not name.startswith(prefixes)]
 
 
-def _is_linked_by_distro_package(need: Need, chosen: ChosenCandidates) -> bool:
-    """Say whether a chosen library of the distribution links a name.
-
-    It was built against the distribution's copy of that, and another's may lack what it uses.
-    """
-    return any(each.is_distro_package and need.name in each.needed for each in chosen.values())
+def _package_kind(candidate: Candidate) -> str:
+    return candidate.package.kind if candidate.package else ""
 
 
 def _is_from_chosen_toolkit(alias: Candidate, chosen: ChosenCandidates) -> bool:

@@ -59,6 +59,8 @@ def download_sort_key(
 
 def is_ideal_download(candidate: Candidate, need: Need, rules: CandidateRules) -> bool:
     """Say whether a download is what the build asks for, so that no other index could do better."""
+    if candidate.is_whole:
+        return False
     if _declared_specifier(need, rules):
         return _is_in_declared_range(candidate, need, rules)
     release, wanted = _actual_and_wanted_release(candidate, need, rules, need.toolkit)

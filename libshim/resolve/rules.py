@@ -22,7 +22,7 @@ from libshim.model.plan import WRONG_VERSION_OBJECTION, Candidate, Objection
 from libshim.model.versions import Version, format_version, parse_version
 from libshim.providers.provenance import ProvenanceReader
 from libshim.resolve.pins import check_pin
-from libshim.store import Store
+from libshim.store import Store, is_in_prefix
 
 
 @dataclass(frozen=True)
@@ -152,6 +152,9 @@ class CandidateRules:
                 release = format_version(candidate.version)
                 text = f"is release {release}, unlike `{other.path.name}` beside it"
                 return Objection("shadowed-lib", text)
+        for user, used in ((candidate, other), (other, candidate)):
+            if self._is_from_outside_prefix(used, user):
+                return Objection("shadowed-lib", f"was not installed together with `{other.name}`")
         # Once both are files, their own symbols say more than their packages do.
         if not (candidate.is_packed or other.is_packed):
             return None
@@ -198,6 +201,18 @@ class CandidateRules:
         if not self.knowledge.is_toolkit_library(candidate.name):
             return False
         return self.is_thorough or self.knowledge.family_of(linker.name).id != candidate.family
+
+    def _is_from_outside_prefix(self, used: Candidate, user: Candidate) -> bool:
+        """Say whether a library in a prefix would get `used` in place of its own dependency.
+
+        Another prefix's copy will do, since a process holds only one. So will any copy of a
+        runtime, which the process shares with every other package.
+        """
+        if used.name not in user.needed or not is_in_prefix(user.file):
+            return False
+        if is_in_prefix(used.file) or self.knowledge.family_of(used.name).is_runtime:
+            return False
+        return user.file.with_name(used.name).exists()
 
     def _is_incompatible_dependency(self, user: Candidate, used: Candidate) -> bool:
         """Say whether a manifest, or the `depends` of `user`'s package, rules out `used`."""

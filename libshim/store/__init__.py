@@ -20,7 +20,13 @@ from libshim.store.entries import (
 from libshim.store.files import translate_os_errors
 from libshim.store.layout import StoreLayout
 from libshim.store.leases import acquire_lease
-from libshim.store.prefixes import Prefix, find_stored_archive, prefix_containing, read_prefix
+from libshim.store.prefixes import (
+    Prefix,
+    find_stored_archive,
+    is_in_prefix,
+    prefix_containing,
+    read_prefix,
+)
 from libshim.store.pruning import PrunedFiles
 from libshim.store.streamed_files import StreamedFile
 
@@ -37,6 +43,7 @@ __all__ = [
     "StreamedFile",
     "entry_containing",
     "entry_folders_by_store",
+    "is_in_prefix",
     "prefix_containing",
 ]
 

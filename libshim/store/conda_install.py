@@ -15,6 +15,7 @@ from libshim.host.child import run_child
 from libshim.model.errors import LibshimError
 from libshim.model.package import Package
 from libshim.net.parallel import run_coroutine
+from libshim.store.prefix_openssl import give_own_openssl
 
 _DISK_ERRORS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS, errno.EACCES, errno.EIO)
 _ACTIVATION_SECONDS = 30
@@ -44,6 +45,7 @@ def install_conda_packages(
         run_coroutine(_install(archives.values(), folder, final_folder, scratch))
     except (ExtractError, InstallerError, IoError) as error:
         raise _convert_error(error, folder) from None
+    give_own_openssl(folder)
     return _read_activation_variables(folder, final_folder, scratch)
 
 

@@ -167,11 +167,12 @@ def _add_record(draft: DraftEntry, record: PrefixRecord) -> None:
 
 
 def _list_programs_and_libraries(draft: DraftEntry, record: PrefixRecord) -> None:
-    """Add a prefix's programs, and conda's public libraries, to the files that a draft lists."""
+    """Add a prefix's programs, and conda's libraries, to the files that a draft lists."""
     root = draft.directory / ROOT_FOLDER
     paths = [root / program for program in record.programs]
     if not record.packages[0].is_distro_package:
         paths += glob_sorted(root, "lib/*.so*")
+        paths += glob_sorted(root, "lib/*/lib*.so*")  # A public one may link these by `$ORIGIN`.
     for path in paths:
         name = path.relative_to(draft.directory).as_posix()
         is_own_file = path.is_file() and path.resolve().is_relative_to(root.resolve())

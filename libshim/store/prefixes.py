@@ -5,8 +5,8 @@
     libraries/    for a distribution's packages: links to their libraries, and the overlay
     prefix.json   the record
 
-The entry lists only its archives, programs and public libraries. To list all would slow each look
-at the store.
+The entry lists only its archives, programs and libraries. To list all would slow each look at
+the store.
 """
 
 import os
@@ -122,10 +122,14 @@ def read_prefix(entry: StoreEntry) -> Prefix | None:
     return prefix
 
 
+def is_in_prefix(file: Path) -> bool:
+    """Say whether a file is in a prefix, sound or not."""
+    folder = entry_folder_containing(file)
+    return bool(folder and os.path.isfile(folder / PREFIX_RECORD_FILENAME))
+
+
 def prefix_containing(file: Path) -> Prefix | None:
     """Return the sound prefix that a file is in, if there is one."""
     folder = entry_folder_containing(file)
-    if not (folder and os.path.isfile(folder / PREFIX_RECORD_FILENAME)):
-        return None
-    entry = read_entry(folder)
+    entry = read_entry(folder) if folder and is_in_prefix(file) else None
     return read_prefix(entry) if entry else None

@@ -11,8 +11,10 @@ from libshim.commands.fix import fix_from_file
 from libshim.commands.lock import lock
 from libshim.model.errors import LibshimError
 from libshim.model.progress import NULL_PROGRESS
-from libshim.net.conda_contents import MAX_RELEASES_INSPECTED, guess_package_names
+from libshim.net.conda_contents import MAX_RELEASES_INSPECTED
+from libshim.net.conda_names import guess_package_names
 from libshim.repair.mode import RepairMode
+from tests.support.archives import Symlink
 from tests.support.hosts import KNOWLEDGE
 from tests.support.indexes import serve
 from tests.support.world import World, toy
@@ -56,6 +58,40 @@ def fetched(world, name, **flags):
 )
 def test_likely_packages(name, package):
     assert package in guess_package_names(name)
+
+
+@pytest.mark.parametrize(
+    ("name", "package"),
+    [
+        ("libSM.so.96", "xorg-libsm"),
+        ("libvulkan.so.91", "libvulkan-loader"),
+        ("libicuuc.so.9", "icu"),
+        ("libldap.so.92", "openldap"),
+        ("libOpenCL.so.91", "ocl-icd"),
+    ],
+)
+def test_a_package_is_found_under_an_unlike_name(world, channel, name, package):
+    channel.add_conda(package, "1", library(name))
+    assert fetched(world, name, dry_run=True) == [f"{package} 1"]
+
+
+def test_a_library_is_found_in_the_part_that_was_split_from_its_package(world, channel):
+    channel.add_conda("libtoy", "1", library("libtoy.so.2"))
+    channel.add_conda(
+        "libtoy", "2", {"lib/libtoy.so": Symlink("libtoy.so.16")}, depends=["libtoy-16"]
+    )
+    channel.add_conda("libtoy-16", "2", library("libtoy.so.16"))
+    assert fetched(world, "libtoy.so.16", dry_run=True) == ["libtoy-16 2"]
+    assert fetched(world, "libtoy.so.2", dry_run=True) == ["libtoy 1"]
+
+
+def test_dependencies_are_chosen_to_suit_each_other(world, channel):
+    members = library("libtoy.so.1", needs=("libbase.so.2", "libmiddle.so.1"))
+    channel.add_conda("toy", "1", members, depends=["basement", "middle"])
+    channel.add_conda("middle", "1", library("libmiddle.so.1"), depends=["basement <3"])
+    channel.add_conda("basement", "2", library("libbase.so.2"))
+    channel.add_conda("basement", "3", library("libbase.so.3"))
+    assert fetched(world, "libtoy.so.1", dry_run=True) == ["basement 2", "middle 1", "toy 1"]
 
 
 @pytest.mark.parametrize("suffix", [".conda", ".tar.bz2"])

@@ -22,7 +22,7 @@ class ProgramRules(ManifestTable, frozen=True):
     row: tuple[ProgramRow, ...]
     never_inferred: tuple[str, ...] = ()  # Only a run, or the user, can show that one is needed.
     namesakes: tuple[str, ...] = ()  # Well-known programs whose packages have their names.
-    everyday_words: tuple[str, ...] = ()  # Programs whose names more often mean something else.
+    everyday_words: tuple[str, ...] = ()  # Programs whose name alone, in a package, proves little.
     also_libraries: tuple[str, ...] = ()  # Programs for which there is a `libNAME.so` too.
     interchangeable: tuple[tuple[str, ...], ...] = ()
 

@@ -46,20 +46,20 @@ class CommandLiterals:
 
     def list_started(self, steps: int) -> set[str]:
         """Return the words that reach a call which starts or finds a program, in so many steps."""
-        words: set[str] = set()
-        variables = {_STARTED}
-        for _ in range(steps + 1):
-            for variable in list(variables):
-                words |= self._words_by_variable[variable]
-                variables |= self._sources_by_variable[variable]
-        return words
+        return self._list_words_that_reach({_STARTED}, steps)
 
     def list_kept_as_commands(self) -> set[str]:
         """Return the words that are given to a variable with a name such as `tesseract_cmd`."""
+        variables = [*self._words_by_variable, *self._sources_by_variable]
+        return self._list_words_that_reach(set(filter(_PROGRAM_VARIABLE.search, variables)), 1)
+
+    def _list_words_that_reach(self, variables: set[str], steps: int) -> set[str]:
         words: set[str] = set()
-        for variable, values in self._words_by_variable.items():
-            if _PROGRAM_VARIABLE.search(variable):
-                words |= values
+        reached = set(variables)
+        for _ in range(steps + 1):
+            for variable in list(reached):
+                words |= self._words_by_variable[variable]
+                reached |= self._sources_by_variable[variable]
         return words
 
     def _bind(self, variable: str, value: ast.expr) -> None:

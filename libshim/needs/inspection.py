@@ -58,8 +58,7 @@ class PackageInspection:
         """Return the programs that the package exists to wrap, whether or not they are found."""
         if self.loader.target.platform.system != "linux":
             return []
-        wrapped = WrappedPrograms(self.package, self.source.installed, self.loader.knowledge)
-        return wrapped.list_needs()
+        return WrappedPrograms(self.source).list_needs()
 
     def plan_imports(self) -> ImportPlan | None:
         """Return what to import of the package.

@@ -11,6 +11,7 @@ from libshim.needs.packages import PythonPackage, walk_files
 PROGRAM_NAME = re.compile(r"\w[\w.+-]{0,100}", re.ASCII)
 
 _STARTER_WORDS = (b"subprocess", b"os.system", b"os.popen", b"os.exec", b"os.spawn", b"pexpect")
+_STARTER_PACKAGES = (b"easyprocess", b"plumbum", b"import sh\n", b"from sh import")
 
 
 def can_provide_program(name: str, knowledge: Knowledge) -> bool:
@@ -47,7 +48,7 @@ def may_start_program(package: PythonPackage, name: str) -> bool:
 
 def mentions_a_starter(source: bytes) -> bool:
     """Say whether Python source mentions a way to start a program."""
-    return any(word in source for word in _STARTER_WORDS)
+    return any(word in source for word in (*_STARTER_WORDS, *_STARTER_PACKAGES))
 
 
 def _read_files(paths: Iterable[str]) -> Iterator[bytes]:

@@ -30,6 +30,7 @@ _INSTALLED_PHRASES = (
     r"([\w+-]+) (?:is |be |to be |must be )?(?:installed|(?:in|on) (?:your|the) \$?path)",
     _CALLED_A_PROGRAM,
 )
+_FETCHER_WORDS = ("downloader", "installer", "installs")
 _MIN_PART_LENGTH = 4  # A shorter word is found inside a name by chance.
 
 
@@ -43,6 +44,12 @@ class SelfDescription:
     wrapped: frozenset[str]  # Those of the summary that stand as in "a wrapper for X".
     demanded: frozenset[str]  # Its keywords, and the sentences that say what to install.
     installed: frozenset[str]  # Those that stand as in "apt install X" or "the X executable".
+
+    def fetches(self, name: str) -> bool:
+        """Say whether this is a tool that downloads or installs a program."""
+        words = self.name_parts | self.summary
+        is_fetcher = "static" in self.name_parts or not words.isdisjoint(_FETCHER_WORDS)
+        return is_fetcher and name.lower() in words
 
     def is_named_after(self, terms: Iterable[str]) -> bool:
         """Say whether one of the package's names holds one of these terms."""

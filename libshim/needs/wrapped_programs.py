@@ -13,12 +13,10 @@ from functools import cached_property
 from pathlib import Path
 
 from libshim.host.text import read_text_or_empty
-from libshim.knowledge import Knowledge
 from libshim.model.need import Need, helper_program_need
 from libshim.model.target import Distribution
 from libshim.needs.command_literals import FAR, NEAR, CommandLiterals
-from libshim.needs.distributions import InstalledDistributions
-from libshim.needs.packages import PythonPackage
+from libshim.needs.loading_source import LoadingSource
 from libshim.needs.program_names import can_provide_program, mentions_a_starter
 from libshim.needs.python_source import parse_source_file
 from libshim.needs.self_description import SelfDescription, read_self_description
@@ -27,62 +25,69 @@ _MAX_TINY_FILES = 12  # Such a package has one job, so what it starts serves tha
 _MAX_SMALL_FILES = 40  # A larger package is read only if its metadata names a known program.
 _MAX_FILES = 200
 _MIN_SHARE = 0.15  # Of a package's files, so many mention a program that it is about.
-_MIN_IMPORTER_SHARE = 0.05
+_MIN_IMPORTER_SHARE = 0.05  # Of its files, so many import a package that it is built on.
 _MAX_PREREQUISITES = 2  # A package that starts more programs has a choice of back ends.
 _FIRST_WORD = re.compile(rb"""['"](\w[\w.+-]{1,40})['" ]""")
-# These ask `git` for the package's version, or build or fetch something once.
-_SIDE_FILES = re.compile(r"_*(version\w*|setup|conftest|build\w*|\w*download\w*)_*\.py")
+_SIDE_PACKAGES = ("tasks", "tools", "fabfile")  # A project's own chores, which a wheel may carry.
+# These ask `git` for the package's version, or fetch something once.
+_SIDE_FILES = re.compile(r"_*(version\w*|setup|conftest|\w*download\w*)_*\.py")
 
 
 class WrappedPrograms:
     """One package's evidence, each part of which is read only if a question needs it."""
 
-    def __init__(
-        self, package: PythonPackage, installed: InstalledDistributions, knowledge: Knowledge
-    ) -> None:
-        self._package = package
-        self._installed = installed
-        self._knowledge = knowledge
-        self._rules = knowledge.programs
-        self._distribution = installed.find_distribution(package.location)
+    def __init__(self, source: LoadingSource) -> None:
+        self._source = source
+        self._package = source.package
+        self._installed = source.installed
+        self._knowledge = source.loader.knowledge
+        self._rules = self._knowledge.programs
+        self._distribution = source.installed.find_distribution(source.package.location)
 
     def list_needs(self) -> list[Need]:
         """Return a need for each program that the package is of little use without.
 
         It is optional if the package came only to serve one feature of another.
         """
-        if not (self._may_be_wrapper() and self._starting_files):
+        if not self._may_be_wrapper():
             return []
         known = [name for name in self._candidates if name in self._known]
         names = list(filter(self._is_subject, known))
-        if not names:
-            names = [name for name in self._candidates if self._is_unlisted_subject(name)]
-        if not (names or self._has_native_code):
-            names = self._list_prerequisites(known)
+        if not names and self._starting_files and not self._has_native_code:
+            names = list(filter(self._is_unlisted_subject, self._candidates))
+            names = names or self._list_prerequisites(known)
         needs = []
         for best, *alternatives in self._group(names):
-            if not self._is_shipped([best, *alternatives]):
+            if not (self._is_shipped([best, *alternatives]) or self._description.fetches(best)):
                 need = helper_program_need(best, self._package.name, "inferred")
                 required = self._is_installed_for_use
                 needs.append(replace(need, required=required, alternatives=tuple(alternatives)))
         return needs
 
     def _may_be_wrapper(self) -> bool:
-        """Say whether the package is worth reading, from its size and its metadata."""
-        if len(self._package.sources) > _MAX_FILES or self._package.is_standard:
+        """Say whether the package is worth parsing, from its size and its metadata."""
+        package = self._package
+        if len(package.sources) > _MAX_FILES or package.is_standard:
             return False
-        return self._is_small or any(map(self._is_described, self._known))
-
-    def _is_described(self, name: str) -> bool:
-        return self._is_announced(name) or self._is_demanded(name)
+        if package.name in _SIDE_PACKAGES or self._lists_back_ends:
+            return False
+        if any(map(self._is_announced, self._known)):
+            return True
+        is_worth_reading = self._is_small or any(map(self._is_demanded, self._known))
+        return is_worth_reading and bool(self._starting_files)
 
     def _is_announced(self, name: str) -> bool:
         """Say whether the package's name or its summary refers to a known program."""
+        terms = {name.lower(), *self._rules.list_terms(name)}
+        return self._is_titled(name) or bool(terms & self._description.summary)
+
+    def _is_titled(self, name: str) -> bool:
+        """Say whether the package is named after a known program, or calls itself its wrapper."""
         description = self._description
         terms = self._rules.list_terms(name)
-        if name.lower() in description.name_parts | description.wrapped:
+        if {name.lower(), *terms} & (description.name_parts | description.wrapped):
             return True
-        return description.is_named_after(terms) or bool(terms & description.summary)
+        return description.is_named_after(terms)
 
     def _is_demanded(self, name: str) -> bool:
         return bool(self._rules.list_terms(name) & self._description.demanded)
@@ -91,16 +96,21 @@ class WrappedPrograms:
         """Say whether the package announces a known program, and uses it."""
         if not (self._is_announced(name) and (self._is_small or self._is_pervasive(name))):
             return False
-        if self._ships_a_program and not self._description.is_named_after([name.lower()]):
+        is_everyday = name in self._rules.everyday_words
+        if not self._starting_files:  # It may hand its command line to another package.
+            return not is_everyday and self._is_used_as_command(name)
+        if not self._is_titled(name) and self._has_native_code:
             return False
-        if name in self._rules.everyday_words:
+        if is_everyday and not self._is_titled(name):
+            return name in self._literals.list_started(FAR)
+        if is_everyday or (name in self._rules.also_libraries and self._calls_libraries):
             return self._is_used_as_command(name)
         return name in self._literals.words
 
     def _is_unlisted_subject(self, name: str) -> bool:
         """Say whether a small package starts a program that only its own metadata tells of."""
         description = self._description
-        if name in self._known or not self._is_small or self._has_native_code:
+        if name in self._known or not self._is_small:
             return False
         if name in description.wrapped:
             return self._is_used_as_command(name)
@@ -111,17 +121,17 @@ class WrappedPrograms:
     def _list_prerequisites(self, known: Iterable[str]) -> list[str]:
         """Return the programs that the package's work rests on, though it is not named for them."""
         used = list(filter(self._is_used_as_command, known))
-        is_tiny = len(self._package.sources) <= _MAX_TINY_FILES
+        has_back_ends = len(self._group(used)) > _MAX_PREREQUISITES
         names = []
         for name in used:
-            is_demanded = self._is_demanded(name)
-            is_pervasive = self._is_pervasive(name)
-            if not self._is_small:
-                is_needed = is_demanded and is_pervasive
-            elif name in self._rules.everyday_words:
-                is_needed = is_demanded
+            if self._is_small and self._rules.list_terms(name) & self._description.installed:
+                is_needed = True
+            elif self._is_demanded(name):
+                is_needed = self._is_tiny or self._is_pervasive(name)
+            elif has_back_ends or name in self._rules.everyday_words or not self._is_small:
+                is_needed = False
             else:
-                is_needed = is_demanded or is_pervasive or is_tiny
+                is_needed = self._is_tiny or self._is_pervasive(name)
             if is_needed:
                 names.append(name)
         return names if len(self._group(names)) <= _MAX_PREREQUISITES else []
@@ -167,18 +177,34 @@ class WrappedPrograms:
         return not dependents or any(_is_built_on(each, self._package.name) for each in dependents)
 
     @cached_property
-    def _ships_a_program(self) -> bool:
-        return any(map(_is_compiled, self._package.executables))
+    def _calls_libraries(self) -> bool:
+        own = self._distribution
+        return bool(self._package.modules or (own and own.binaries) or self._source.calls)
 
-    @property
+    @cached_property
+    def _lists_back_ends(self) -> bool:
+        """Whether the summary names more programs than a package would need at once."""
+        words = set()
+        packages = set()
+        for name in self._known:
+            if found := self._rules.list_terms(name) & self._description.summary:
+                words |= found
+                packages.add(self._rules.find_row(name) or name)
+        return min(len(words), len(packages)) > _MAX_PREREQUISITES
+
+    @cached_property
     def _has_native_code(self) -> bool:
         """Whether the package has a core of its own, so that other programs only add to it."""
-        return bool(self._package.modules) or self._ships_a_program
+        return self._calls_libraries or any(map(_is_compiled, self._package.executables))
 
     @cached_property
     def _known(self) -> dict[str, int]:
         """The programs that the manifests know, each with its place in their order."""
         return {name: place for place, name in enumerate(self._rules.known_names)}
+
+    @property
+    def _is_tiny(self) -> bool:
+        return len(self._package.sources) <= _MAX_TINY_FILES
 
     @property
     def _is_small(self) -> bool:

@@ -34,22 +34,18 @@ class ProgramRules(ManifestTable, frozen=True):
     def setup_commands(self) -> list[tuple[str, ...]]:
         return [row.setup for row in self.row if row.setup]
 
-    @property
-    def known_names(self) -> list[str]:
-        """Every program that is named here as one to provide, each row's main one first."""
-        names: list[str] = []
-        for row in self.row:
-            names += row.names
-        return [*names, *self.namesakes]
+    def list_known(self) -> dict[str, set[str]]:
+        """Return each program that is named here, with the words that show a text to be about it.
 
-    def list_terms(self, name: str) -> set[str]:
-        """Return the lower-case words by which a description may refer to a program."""
-        terms = set()
-        if name not in self.everyday_words:
-            terms.add(name.lower())
-        if row := self.find_row(name):
-            terms.update(row.called)
-        return terms
+        A row's main program comes before its others.
+        """
+        known: dict[str, set[str]] = {}
+        for row in (*self.row, ProgramRow(names=self.namesakes)):
+            for name in row.names:
+                known[name] = set(row.called)
+                if name not in self.everyday_words:
+                    known[name].add(name.lower())
+        return known
 
     def list_interchangeable(self, name: str) -> tuple[str, ...]:
         """Return a program and those that do its job, the best first."""

@@ -41,7 +41,7 @@ def _means_a_program(need: Need, loader: Loader, owners: NeedOwners | None) -> b
     if owners and owners.asks_for_library(need.owner, word):
         return False
     rules = loader.knowledge.programs
-    if word in rules.known_names and word not in rules.also_libraries:
+    if word in rules.list_known() and word not in rules.also_libraries:
         return True
     # Among all of an environment's packages, some have any word in their source by chance.
     return bool(owners and need.owner and owners.list_starters(need.owner, word))

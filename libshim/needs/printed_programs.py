@@ -45,7 +45,7 @@ def list_printed_misses(
     if loader.target.platform.system != "linux":
         return []
     names = _find_names(_MESSAGES, output)
-    known = loader.knowledge.programs.known_names
+    known = loader.knowledge.programs.list_known()
     names += [name for name in _find_names(_VAGUE_MESSAGES, output) if name in known]
     logged_names = {miss.name for miss in logged}
     path = loader.variables.get("PATH", os.defpath)

@@ -38,8 +38,8 @@ _MIN_PART_LENGTH = 4  # A shorter word is found inside a name by chance.
 class SelfDescription:
     """The words with which a package describes itself, all in lower case."""
 
-    names: frozenset[str]  # The package's and the distribution's.
-    name_parts: frozenset[str]  # Of those, with and without affixes such as `py`.
+    own_name: str  # The distribution's. Its source has that everywhere.
+    name_parts: frozenset[str]  # Of that and the package's, with and without affixes such as `py`.
     summary: frozenset[str]
     wrapped: frozenset[str]  # Those of the summary that stand as in "a wrapper for X".
     demanded: frozenset[str]  # Its keywords, and the sentences that say what to install.
@@ -63,7 +63,7 @@ class SelfDescription:
 
 def read_self_description(package: str, distribution: Distribution | None) -> SelfDescription:
     """Return how a package describes itself. With no distribution, it has only its name."""
-    names = {package.lower(), distribution.name} if distribution else {package.lower()}
+    own_name = distribution.name if distribution else package.lower()
     metadata = distribution.read_metadata() if distribution else ""
     headers, _, body = metadata.lower().partition("\n\n")
     summary = re.findall(r"(?m)^summary:(.*)", headers)
@@ -73,8 +73,8 @@ def read_self_description(package: str, distribution: Distribution | None) -> Se
         if _DEMAND.search(sentence) and not _NO_DEMAND.search(sentence):
             demands.append(sentence)
     return SelfDescription(
-        names=frozenset(names),
-        name_parts=_split_names(names),
+        own_name=own_name,
+        name_parts=_split_names([package, own_name]),
         summary=_split_words(summary),
         wrapped=_find_phrases(_WRAPPED_PHRASES, summary),
         demanded=_split_words(demands),

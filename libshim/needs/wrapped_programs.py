@@ -6,7 +6,7 @@ shows what the package is for.
 
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
@@ -78,19 +78,19 @@ class WrappedPrograms:
 
     def _is_announced(self, name: str) -> bool:
         """Say whether the package's name or its summary refers to a known program."""
-        terms = {name.lower(), *self._rules.list_terms(name)}
+        terms = {name.lower(), *self._known[name]}
         return self._is_titled(name) or bool(terms & self._description.summary)
 
     def _is_titled(self, name: str) -> bool:
         """Say whether the package is named after a known program, or calls itself its wrapper."""
         description = self._description
-        terms = self._rules.list_terms(name)
+        terms = self._known[name]
         if {name.lower(), *terms} & (description.name_parts | description.wrapped):
             return True
         return description.is_named_after(terms)
 
     def _is_demanded(self, name: str) -> bool:
-        return bool(self._rules.list_terms(name) & self._description.demanded)
+        return bool(self._known[name] & self._description.demanded)
 
     def _is_subject(self, name: str) -> bool:
         """Say whether the package announces a known program, and uses it."""
@@ -114,7 +114,7 @@ class WrappedPrograms:
             return False
         if name in description.wrapped:
             return self._is_used_as_command(name)
-        if name in description.name_parts - description.names:
+        if name in description.name_parts - {description.own_name, self._package.name}:
             return name in self._literals.list_started(FAR)
         return name in self._literals.list_started(NEAR) and self._is_pervasive(name)
 
@@ -124,7 +124,7 @@ class WrappedPrograms:
         has_back_ends = len(self._group(used)) > _MAX_PREREQUISITES
         names = []
         for name in used:
-            if self._is_small and self._rules.list_terms(name) & self._description.installed:
+            if self._is_small and self._known[name] & self._description.installed:
                 is_needed = True
             elif self._is_demanded(name):
                 is_needed = self._is_tiny or self._is_pervasive(name)
@@ -140,13 +140,14 @@ class WrappedPrograms:
         literals = self._literals
         return name in literals.list_started(FAR) or name in literals.list_kept_as_commands()
 
-    def _group(self, names: Iterable[str]) -> list[tuple[str, ...]]:
+    def _group(self, names: Collection[str]) -> list[tuple[str, ...]]:
         """Return one list of alternatives for each of the packages that hold these programs.
 
         The other programs of a package come with the first.
         """
         groups: dict[object, tuple[str, ...]] = {}
-        for name in sorted(set(names), key=lambda each: (self._known.get(each, 0), each)):
+        known = [name for name in self._known if name in names]
+        for name in (*known, *sorted(set(names).difference(known))):
             choices = self._rules.list_interchangeable(name)
             choices = tuple(each for each in choices if each in self._literals.words)
             groups.setdefault(self._rules.find_row(choices[0]) or choices[0], choices)
@@ -164,7 +165,7 @@ class WrappedPrograms:
 
     def _is_pervasive(self, name: str) -> bool:
         """Say whether a good share of the package's files mention a program."""
-        any_term = "|".join(map(re.escape, {name.lower(), *self._rules.list_terms(name)}))
+        any_term = "|".join(map(re.escape, {name.lower(), *self._known.get(name, ())}))
         word = re.compile(rf"(?<![a-z])({any_term})(?![a-z])".encode())
         count = sum(1 for text in self._texts.values() if word.search(text.lower()))
         return count >= _MIN_SHARE * len(self._texts)
@@ -187,7 +188,7 @@ class WrappedPrograms:
         words = set()
         packages = set()
         for name in self._known:
-            if found := self._rules.list_terms(name) & self._description.summary:
+            if found := self._known[name] & self._description.summary:
                 words |= found
                 packages.add(self._rules.find_row(name) or name)
         return min(len(words), len(packages)) > _MAX_PREREQUISITES
@@ -198,9 +199,8 @@ class WrappedPrograms:
         return self._calls_libraries or any(map(_is_compiled, self._package.executables))
 
     @cached_property
-    def _known(self) -> dict[str, int]:
-        """The programs that the manifests know, each with its place in their order."""
-        return {name: place for place, name in enumerate(self._rules.known_names)}
+    def _known(self) -> dict[str, set[str]]:
+        return self._rules.list_known()
 
     @property
     def _is_tiny(self) -> bool:
@@ -235,16 +235,14 @@ class WrappedPrograms:
         for path, text in self._texts.items():
             for quoted in set(_FIRST_WORD.findall(text)):
                 files_by_word.setdefault(quoted, []).append(path)
-        described = self._description.name_parts | self._description.wrapped
-        described |= self._description.installed
+        described = self._description.name_parts - {self._description.own_name}
+        described |= self._description.wrapped | self._description.installed
         candidates = {}
         for quoted, files in files_by_word.items():
             name = quoted.decode()
-            if name not in self._known and name not in described:
+            if name in self._rules.never_inferred or not (name in self._known or name in described):
                 continue
-            if name not in self._rules.never_inferred and can_provide_program(
-                name, self._knowledge
-            ):
+            if can_provide_program(name, self._knowledge):
                 candidates[name] = files
         return candidates
 
@@ -253,7 +251,7 @@ class WrappedPrograms:
         """What is done with the literals of the files that may name or start a program."""
         paths = set(self._starting_files)
         for name, files in self._candidates.items():
-            if name not in self._description.names or name in self._known:
+            if name != self._package.name or name in self._known:
                 paths.update(files)
         literals = CommandLiterals()
         for tree in filter(None, map(parse_source_file, paths)):

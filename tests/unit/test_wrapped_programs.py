@@ -78,6 +78,11 @@ def test_alternatives_and_the_programs_of_one_package_are_one_need(world):
     assert helpers(world) == [("ffmpeg|avconv", True)]
 
 
+def test_a_wrapper_may_hand_its_command_to_another_package(world):
+    install(world, "cuts", "import runner\nrunner.go(['ffmpeg', '-i'])", "Summary: Using ffmpeg")
+    assert helpers(world) == [("ffmpeg", True)]
+
+
 def test_a_summary_may_name_the_software_and_not_its_program(world):
     install(world, "repos", "import subprocess\nsubprocess.run(['hg'])", "Summary: For Mercurial")
     assert helpers(world) == [("hg", True)]
@@ -90,6 +95,9 @@ def test_a_summary_may_name_the_software_and_not_its_program(world):
         ("import subprocess\nsubprocess.run(['git', 'describe'])", "", {}),
         ("import subprocess\nsubprocess.run(['gcc', '-c'])", "Summary: Wraps gcc", {}),
         ("import subprocess\nMODES = ['convert']", "Summary: Convert units", {}),
+        (RUNS_FFMPEG, "Summary: Plays with FFmpeg, SoX or MPlayer", {}),
+        (RUNS_FFMPEG, "Summary: FFmpeg downloader", {}),
+        ("", "", {"_version.py": RUNS_FFMPEG}),
     ],
 )
 def test_a_package_that_merely_can_start_a_program_needs_none(world, source, metadata, files):

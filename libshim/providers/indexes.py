@@ -27,7 +27,6 @@ from libshim.net.index_reader import IndexFailure, IndexReader
 from libshim.net.listing import IndexFile, PackageIndex
 from libshim.net.parallel import start_in_threads
 from libshim.net.session import Network, file_url_to_path
-from libshim.net.wheels import wheel_indexes
 from libshim.providers import Provider
 
 
@@ -51,7 +50,8 @@ class IndexProvider(Provider):
         rows = []
         for need in needs:
             rows += self._manifest_rows_for(need)
-        self._start_listing_requests(rows, self.indexes)
+        if rows:
+            self._start_listing_requests(rows, self.indexes)
 
     def offer(self, need: Need) -> Iterator[Candidate | Objection]:
         """Yield each failure to read an index, then the builds that should hold the file."""
@@ -210,8 +210,14 @@ def create_index_providers(
     host = host_with_target_activated(loader.target, host)
     reader = IndexReader(Network(host))
     settings = (loader.target.platform, host, mirrors, reader)
+
+    def find_wheel_indexes() -> Sequence[PackageIndex]:
+        from libshim.net.wheels import wheel_indexes  # It takes a quarter of a second.
+
+        return wheel_indexes(*settings)
+
     return [
-        IndexProvider("wheel", partial(wheel_indexes, *settings), reader, loader, glibc),
+        IndexProvider("wheel", find_wheel_indexes, reader, loader, glibc),
         IndexProvider("conda", partial(conda_channels, *settings), reader, loader, glibc),
     ]
 

@@ -6,10 +6,11 @@ from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 from functools import cache, cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NoReturn
 
 from libshim.model.errors import LibshimError
 from libshim.model.findings import Finding
+from libshim.model.need import Need
 from libshim.model.package import Download, Package
 from libshim.model.plan import Candidate, ConsumerPlan, Objection, Plan, Rank
 from libshim.providers import Provider
@@ -36,7 +37,7 @@ from libshim.repair.providers import (
     create_remote_providers,
 )
 from libshim.repair.target_state import TargetState
-from libshim.resolve import resolve
+from libshim.resolve import ConsumerCase, resolve
 from libshim.resolve.consumer_problem import UpdateFilter
 from libshim.store import Prefix, StoreEntry
 
@@ -65,6 +66,19 @@ class Setbacks:
     download_error: LibshimError | None = None  # A failure that cost only something optional.
 
 
+class _IndexesNeeded(Exception):
+    """This machine cannot meet a need that is worth a download."""
+
+
+class _UnopenedIndexes(Provider):
+    """A stand-in for the indexes, which stops the resolver as soon as it is asked."""
+
+    rank = Rank.DOWNLOAD
+
+    def offer(self, need: Need) -> NoReturn:
+        raise _IndexesNeeded
+
+
 class RepairState:
     """What to plan for, where files can come from, and what has been ruled out so far."""
 
@@ -84,6 +98,7 @@ class RepairState:
         self.takes_offers = mode.takes_offers and not pins
         self._walk_seconds = walk_seconds
         self._is_thorough = is_thorough
+        self._has_turned_to_indexes = False
         self._is_outdated = cache(self._has_update)  # Each package's fate is decided once.
         self.helpers = HelperPlanner(lambda: self.prefix_sources)
         self._start_over(target_state)
@@ -132,7 +147,7 @@ class RepairState:
             is_skipped = name in self.setbacks.skipped
             case = replace(case, ruled_out=ruled_out, is_skipped=is_skipped)
             cases.append(replace(case, takes_offers=self.takes_offers))
-        plan = resolve(cases, self.providers, self._find_update_filter())
+        plan = self._resolve(cases)
         helper_plans = self.helpers.plan(
             self.target_state,
             may_download=self.search_stage is SearchStage.INDEXES,
@@ -186,6 +201,19 @@ class RepairState:
             return False
         left_out = {*failed, *self.setbacks.skipped}
         return any(_has_work(each) for each in plan.consumer_plans if each.consumer not in left_out)
+
+    def _resolve(self, cases: Sequence[ConsumerCase]) -> Plan:
+        """Run the resolver, and set up the indexes only once it turns to them.
+
+        Their clients take longer to import than a fix from the store takes to plan.
+        """
+        is_outdated = self._find_update_filter()
+        if self.search_stage is SearchStage.INDEXES and not self._has_turned_to_indexes:
+            try:
+                return resolve(cases, [*self._local_providers, _UnopenedIndexes()], is_outdated)
+            except _IndexesNeeded:
+                self._has_turned_to_indexes = True
+        return resolve(cases, self.providers, is_outdated)
 
     def _start_over(self, target_state: TargetState) -> None:
         """Plan for another state of the target, and forget every rejection."""
@@ -248,6 +276,8 @@ class RepairState:
         return lambda package: False
 
     def _has_update(self, package: Package) -> bool:
+        if not package.is_distro_package:
+            return False
         return any(provider.has_replacement_for(package) for provider in self._remote_providers)
 
 

@@ -42,7 +42,7 @@ class _Fetch(NamedTuple):
     def receive(self, transfer: Transfer) -> None:
         """Unpack or keep the archive that is arriving."""
         if self.destination:
-            shutil.copyfile(transfer.complete_file(), self.destination)
+            shutil.move(transfer.complete_file(), self.destination)
         else:
             self.job.unpack_missing_families(transfer, hash_is_checked=True)
 

@@ -103,12 +103,13 @@ class CondaPackageContents:
         for _ in range(MAX_RELEASES_INSPECTED):
             names = self.read_listing(releases[middle]).libraries
             versions = [_soname_version(other) for other in names if library_stem(other) == stem]
+            has_dropped_version = versions == [()] and middle == len(releases) - 1
             if name.lower() in map(str.lower, names) or (any_version and versions):
                 best = releases[middle]
                 low = middle + 1
             elif not versions and middle == len(releases) - 1:
                 break
-            elif versions and max(versions) > _soname_version(name):
+            elif has_dropped_version or (versions and max(versions) > _soname_version(name)):
                 high = middle - 1
             else:
                 low = middle + 1

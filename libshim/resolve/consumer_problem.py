@@ -331,11 +331,27 @@ class ConsumerProblem:
                 found = []
 
     def download_size(self, candidate: Candidate) -> int:
-        """Return the bytes of a candidate's package and of those that come with it."""
-        downloads = []
+        """Return the bytes of a candidate's package, and of what it needs from the same index."""
+        sizes = {}
         for provider in self.providers_with_rank(Rank.DOWNLOAD):
-            downloads += provider.downloads_for(candidate)
-        return sum(download.size or 0 for download in downloads)
+            if not provider.downloads_for(candidate):
+                continue
+            for each in self._with_lacking_dependencies(candidate, provider):
+                for download in provider.downloads_for(each):
+                    sizes[download.package.filename] = download.size or 0
+        return sum(sizes.values())
+
+    def _with_lacking_dependencies(self, first: Candidate, provider: Provider) -> list[Candidate]:
+        """Return a download, and a provider's offers for all below it that the process lacks."""
+        runtimes = self.providers_with_rank(Rank.RUNTIME)
+        found = [first]
+        seen = {first.name}
+        for candidate in found:  # It grows meanwhile.
+            for need in self._linked_needs(candidate, SearchScope.ANYWHERE):
+                if need.name not in seen and not self._find_usable_candidates(need, runtimes):
+                    found += self._find_usable_candidates(need, [provider])[:1]
+                seen.add(need.name)
+        return found
 
     def _is_guessed_alias(self, candidate: Candidate) -> bool:
         """Say whether a file is an alias that neither the user, a bundle nor the last fix chose."""

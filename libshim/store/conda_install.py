@@ -18,6 +18,7 @@ from libshim.net.parallel import run_coroutine
 from libshim.store.prefix_openssl import give_own_openssl
 
 _DISK_ERRORS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS, errno.EACCES, errno.EIO)
+_OPENCL_VENDORS = "etc/OpenCL/vendors"
 _ACTIVATION_SECONDS = 30
 _SYSTEM_PATH = "/usr/bin:/bin"
 # Sources each argument, and reports every variable in the form that `run_child` collects.
@@ -46,6 +47,7 @@ def install_conda_packages(
     except (ExtractError, InstallerError, IoError) as error:
         raise _convert_error(error, folder) from None
     give_own_openssl(folder)
+    _link_system_drivers(folder)
     return _read_activation_variables(folder, final_folder, scratch)
 
 
@@ -89,6 +91,15 @@ async def _install(
         show_progress=False,
         alternative_target_prefix=final_folder,
     )
+
+
+def _link_system_drivers(folder: Path) -> None:
+    """Lead a prefix's OpenCL loader to the machine's drivers, as `ocl-icd-system` would."""
+    vendors = folder / _OPENCL_VENDORS
+    link = vendors / "ocl-icd-system"
+    is_own_folder = vendors.is_dir() and vendors.resolve().is_relative_to(folder.resolve())
+    if is_own_folder and not os.path.lexists(link):
+        link.symlink_to(f"/{_OPENCL_VENDORS}")
 
 
 def _convert_error(error: Exception, folder: Path) -> OSError | LibshimError:

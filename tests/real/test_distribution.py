@@ -1,5 +1,6 @@
 """`fix` with a distribution: a signed apt or rpm repository, and a conda channel behind it."""
 
+import os
 import shutil
 
 import pytest
@@ -12,6 +13,7 @@ from libshim.model.progress import NULL_PROGRESS
 from libshim.repair.mode import RepairMode
 from libshim.store import Store
 from tests.support import toys
+from tests.support.archives import PLACEHOLDER
 from tests.support.indexes import serve
 from tests.support.repositories import AptRepository, RpmRepository
 from tests.support.world import World, snapshot
@@ -19,6 +21,8 @@ from tests.support.world import World, snapshot
 either = pytest.mark.parametrize("site", [AptRepository, RpmRepository], indirect=True)
 apt = pytest.mark.parametrize("site", [AptRepository], indirect=True)
 PROGRAM = "#include <stdio.h>\nchar *toy(void); int main(void) { return puts(toy()) < 0; }"
+
+NOISE = f'char *noise = "{os.urandom(10_000).hex()}";'
 
 
 class Site(World):
@@ -186,6 +190,32 @@ def test_a_library_of_the_distribution_gets_its_dependencies_there_in_conda_too(
     report = site.as_conda().fix(needs=["user:libtoy.so.1"], offline=False)
 
     assert packages(report) == ["foundation", "libtoy1"]
+
+
+@apt
+@pytest.mark.parametrize(("data_size", "chosen"), [(100_000, "libtoy1"), (1, "toy")])
+def test_a_package_that_is_taken_whole_gives_way_to_a_smaller_one(site, data_size, chosen):
+    site.add("foundation", toys.library(site.base, source=NOISE), version="2.0")
+    site.repository.publish()
+    members = {
+        "lib/libtoy.so.1": site.toy.read_bytes() + PLACEHOLDER.encode(),
+        "share/toy/table": os.urandom(data_size),
+    }
+    site.channel.add_conda("toy", "1", members)
+    (site.site / "user").mkdir()
+    (site.site / "user/__init__.py").touch()
+    plan = site.as_conda().fix(needs=["user:libtoy.so.1"], offline=False, dry_run=True)
+    assert packages(plan)[-1] == chosen
+
+
+@apt
+def test_a_conda_library_gets_its_dependencies_from_conda(site):
+    top = toys.library(site.directory / "made/libtop.so.1", needs=[site.base])
+    site.channel.add_conda("top", "1", {"lib/libtop.so.1": top.read_bytes()})
+    site.channel.add_conda("base", "2", {"lib/libbase.so.2": site.base.read_bytes()})
+    (site.site / "user").mkdir()
+    (site.site / "user/__init__.py").touch()
+    assert packages(site.fix(needs=["user:libtop.so.1"], offline=False)) == ["top", "base"]
 
 
 @apt

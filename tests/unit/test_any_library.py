@@ -105,6 +105,12 @@ def test_an_old_soname_is_found_among_many_releases(world, channel, suffix):
     )
 
 
+def test_a_soname_is_found_though_the_newest_release_has_no_version_in_it(world, channel):
+    channel.add_conda("toy", "1", library("libtoy.so.2"))
+    channel.add_conda("toy", "2", library("libtoy.so"))
+    assert fetched(world, "libtoy.so.2", dry_run=True) == ["toy 1"]
+
+
 def test_dependencies_come_in_one_plan_unless_the_machine_has_them(world, channel):
     depends = ["base-ng >=2,<3", "libzlib", "python", "__glibc >=2.17"]
     channel.add_conda("toy", "1", library("libtoy.so.1", needs=("libbase.so.2",)), depends=depends)

@@ -155,6 +155,13 @@ def test_a_prefix_is_made_for_its_final_folder(tmp_path, install, monkeypatch, s
     assert not final.exists()
 
 
+def test_an_opencl_loader_is_led_to_the_machines_drivers(tmp_path, install):
+    install(conda_package(tmp_path, "toy", "1", {"etc/OpenCL/vendors/.conda_keep": b""}))
+
+    link = tmp_path / "draft/etc/OpenCL/vendors/ocl-icd-system"
+    assert os.readlink(link) == "/etc/OpenCL/vendors"
+
+
 def test_a_path_longer_than_the_placeholder_is_refused_first(tmp_path, install):
     archive = conda_package(tmp_path, "toy", "1", {"lib/libtoy.so.1": COMPILED_IN})
 

@@ -170,6 +170,15 @@ def test_a_second_environment_needs_no_network(world, channel, tmp_path):
     assert python(second, "user.table()") == "toy 1"
 
 
+def test_a_fix_from_the_store_imports_no_client_of_an_index(world, channel):
+    fix(world)
+    world.undo()
+    done = world.cli("fix", "--yes", world.env, "--need", NEED, PYTHONPROFILEIMPORTTIME=1)
+    imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
+    assert (done.returncode, "libshim.repair.engine" in imported) == (0, True)
+    assert imported.isdisjoint(["requests", "rattler"])
+
+
 def test_a_prefix_in_a_store_that_has_moved_is_not_used(world, channel, tmp_path):
     fix(world)
     other = new_world(tmp_path / "other", channel)

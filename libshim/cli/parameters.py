@@ -32,7 +32,8 @@ FeaturesOption = Annotated[
     option(
         "--with",
         metavar="FEATURE",
-        help="Also provide `profiler`, `tensorrt`, `nccl` or `nvshmem`.",
+        help="Also provide `profiler`, `tensorrt`, `nccl`, `nvshmem`, `fonts`, `cjk-fonts` "
+        "or `indic-fonts`.",
     ),
 ]
 NeedsOption = Annotated[

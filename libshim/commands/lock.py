@@ -1,6 +1,7 @@
 """`lock`: writes down the files of a fix, for `fix --from` to get elsewhere."""
 
 import os
+from itertools import filterfalse
 from pathlib import Path
 
 from libshim.formats.bundle import make_file_record
@@ -28,7 +29,7 @@ from libshim.repair.exporting import (
 from libshim.repair.request import Request
 from libshim.repair.target_state import TargetState, read_target_state
 from libshim.shims.installed import Shim
-from libshim.store import entry_containing, prefix_containing
+from libshim.store import StoreEntry, entry_containing, prefix_containing
 
 
 def lock(request: Request, output: str) -> tuple[Path, Lock]:
@@ -106,18 +107,23 @@ def _make_pins(consumer: Consumer, shim: Shim, target_state: TargetState) -> dic
         name = Path(link.path).name
         source = shim.place.from_recorded_path(link.source)
         if not (is_this_machines_runtime(name, source, target_state) or prefix_containing(source)):
-            pins[name] = _make_pin(folder / link.path, source, link.package)
+            pins[name] = _make_pin(
+                folder / link.path, source, link.package, entry_containing(source)
+            )
     for link in section.data:
         source = shim.place.from_recorded_path(link.source)
         entry = entry_containing(source)
         package = entry.package if entry else None
-        pins[link.path] = _make_pin(folder / link.path, source, package)
+        files = sorted(source.rglob("*")) if source.is_dir() else [source]
+        for file in filterfalse(Path.is_dir, files):
+            path = Path(link.path, file.relative_to(source))
+            pins[path.as_posix()] = _make_pin(folder / path, file, package, entry)
     return pins
 
 
-def _make_pin(path: Path, source: Path, package: Package | None) -> Pin:
+def _make_pin(path: Path, source: Path, package: Package | None, entry: StoreEntry | None) -> Pin:
     """Return the pin for the file at `path` in a shim, which was taken from `source`."""
     file = make_file_record(path, path.name)
-    require_unchanged_in_store(source, file)
+    require_unchanged_in_store(source, file, entry)
     locked_package = LockedPackage.from_package(package) if package else None
     return Pin(file.sha256, file.size, locked_package)

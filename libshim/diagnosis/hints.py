@@ -72,8 +72,6 @@ class HintBuilder:
             return self.skipped_download_hint or self._index_search_hint()
 
         reason = self._explain_no_download(name)
-        if reason and self.knowledge.data.relocation_problem(name):
-            return f"{reason.rstrip(': ')}."
         return (
             f"{reason}get {self._describe_manual_download(name)}, "
             f"unpack it in any folder, and run `{command} --search PATH` with that."

@@ -12,6 +12,7 @@ from libshim.model.findings import Finding, FindingCode, Severity
 from libshim.model.formatting import format_name_list, join_with_and
 from libshim.model.need import Consumer, Need
 from libshim.model.plan import WRONG_VERSION_OBJECTION, Candidate, ConsumerPlan, Objection
+from libshim.model.runtime_data import FONT_FAMILY
 from libshim.providers.folder import collection_root
 from libshim.resolve.assessment import is_unfixable
 from libshim.store import Store
@@ -27,6 +28,7 @@ _OBJECTION_PRIORITY: tuple[FindingCode, ...] = (
     "driver-too-old",
     "gpu-arch-mismatch",
     "broken-file",
+    "missing-data",
     "wrong-bitness",
     "bad-shim",
     "shadowed-lib",
@@ -106,7 +108,7 @@ def _unmet_library_findings(
     for name, cause in causes.items():
         need = answers[name].need
         is_wanted = need.is_wanted or answers[name].family.id in features
-        if need.kind == "library" and is_wanted:
+        if is_wanted and (need.kind == "library" or answers[name].family.id == FONT_FAMILY):
             severity: Severity = "error" if need.required else "warning"
             groups.setdefault((cause, severity), []).append(name)
     for (cause, severity), names in groups.items():
@@ -204,6 +206,11 @@ def _diagnose_unmet_need(name: str, answer: NeedResult, hints: HintBuilder) -> U
         if answer.wanted_by:
             code = "missing-dependency"
             note = f"needed by `{answer.wanted_by}`, and {note}"
+    if code == "missing-library" and hints.knowledge.graphics.is_software_driver(name):
+        code = "missing-data"
+        note = "this machine has no graphics driver, and that one needs no GPU"
+    if answer.family.id == FONT_FAMILY:
+        code = "missing-data"
     if code == "wrong-version":
         code = hints.knowledge.toolkit_of(answer.family).mismatch
     return UnmetNeedCause(code, note, hint)

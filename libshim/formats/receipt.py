@@ -77,6 +77,10 @@ class Variable(msgspec.Struct, frozen=True):
     # If given, it tells this link where its data is. It is set only once that is loaded, and child
     # programs do not inherit it.
     library: str = ""
+    append: bool = False  # The variable is a search path, and the value comes last in it.
+    # If given, it is set only on a machine that has this library, and no file like `unless_files`.
+    system_library: str = ""
+    unless_files: tuple[str, ...] = ()
 
 
 class ShortName(msgspec.Struct, frozen=True):
@@ -114,7 +118,9 @@ class Section(msgspec.Struct, frozen=True):
     # The consumer's own, with their sizes. They show a new build that has the old one's version.
     binaries: dict[str, int] = msgspec.field(default_factory=dict)
     short_names: dict[str, ShortName] = {}
-    data: tuple[Link, ...] = ()  # Files that its libraries look for.
+    data: tuple[Link, ...] = ()  # Files that its libraries look for, and folders of such files.
+    has_overlay: bool = False  # The overlay library leads them to those.
+    overlay_serves_python: bool = False  # The consumer wraps one of them, and may read its files.
     texts: dict[str, str] = msgspec.field(default_factory=dict)  # Others, to be written. By path.
     glibc: tuple[int, ...] = ()  # The oldest that can load its links.
     # A system that has these libraries needs none of the links. `libz.so.` stands for any version.

@@ -1,6 +1,7 @@
 """The record of a store entry: its package, and each file with its size and hash."""
 
 import re
+from functools import lru_cache
 from pathlib import Path
 
 import msgspec
@@ -28,13 +29,16 @@ class StoredFile(msgspec.Struct, frozen=True, omit_defaults=True):
     modified: int | None = None  # In seconds. Stands in for an absent hash.
 
 
-class EntryRecord(msgspec.Struct, frozen=True):
+class EntryRecord(msgspec.Struct, frozen=True, omit_defaults=True):
     """What `entry.json` holds."""
 
     format: int
     family: str
     package: Package | None
     files: dict[str, StoredFile]
+    # By path, the targets of the links among its data that lead to no file of its own. It is absent
+    # unless the entry was unpacked with all of a package's data.
+    loose_links: dict[str, str] | None = None
 
 
 def is_safe_entry_path(path: str) -> bool:
@@ -42,7 +46,12 @@ def is_safe_entry_path(path: str) -> bool:
     names = path.split("/")
     is_reserved = names[0].lower() in (RECORD_FILENAME, LICENCE_FILENAME.lower())
     is_short = len(path.encode(errors="replace")) <= 255
-    return is_short and not is_reserved and all(map(_PORTABLE_NAME.fullmatch, names))
+    return is_short and not is_reserved and all(map(_is_portable_name, names))
+
+
+@lru_cache(maxsize=4096)  # Thousands of files lie in the same few folders.
+def _is_portable_name(name: str) -> bool:
+    return bool(_PORTABLE_NAME.fullmatch(name))
 
 
 def encode_entry_record(record: EntryRecord) -> bytes:
@@ -56,7 +65,8 @@ def read_entry_record(directory: Path) -> EntryRecord | None:
         record = msgspec.convert(_read_document(directory), EntryRecord)
     except (NewerFormatError, OSError, ValueError, RecursionError):
         return None
-    if record.format < 1 or not all(map(is_safe_entry_path, record.files)):
+    paths = [*record.files, *(record.loose_links or {}), *(record.loose_links or {}).values()]
+    if record.format < 1 or not all(map(is_safe_entry_path, paths)):
         return None
     return record
 

@@ -11,6 +11,7 @@ from libshim.host import Host
 from libshim.knowledge.loading import MANIFEST_DIRECTORY, load_manifest_file, load_manifests
 from libshim.model.conda import CondaRules
 from libshim.model.family import Family
+from libshim.model.graphics import GraphicsRules
 from libshim.model.machine_facts import DriverFacts, SearchLocations, WindowsDlls
 from libshim.model.manifest_rows import Alias, Row
 from libshim.model.names import compile_globs, library_stem, normalize_package_name
@@ -95,6 +96,10 @@ class Knowledge:
     @cached_property
     def conda(self) -> CondaRules:
         return load_manifest_file(self.directory / "conda.toml", CondaRules)
+
+    @cached_property
+    def graphics(self) -> GraphicsRules:
+        return load_manifest_file(self.directory / "graphics.toml", GraphicsRules)
 
     @cached_property
     def parts(self) -> PackageParts:

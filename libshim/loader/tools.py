@@ -34,10 +34,10 @@ def _tool_locations(
     """Yield the files that are tried for a tool: below toolkit roots, and then on `PATH`."""
     file = Path(family.folder, name)
     yield from _locations_in_toolkits(file, consumer, loader, hook_root)
+    if hook_root and (family.need_kind == "program" or not consumer.stack):
+        yield SearchLocation(hook_root / file, VIA_IMPORT_HOOK)
     if family.need_kind != "program":
         return
-    if hook_root:
-        yield SearchLocation(hook_root / file, VIA_IMPORT_HOOK)
     for path in _path_candidates(name, loader):
         yield SearchLocation(path, "PATH", from_shell=True)
 

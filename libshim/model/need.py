@@ -161,6 +161,7 @@ class Consumer:
     entries: tuple[ConsumerBinary, ...] = ()
     needs: tuple[Need, ...] = ()  # Besides what its entries link.
     helpers: tuple[Need, ...] = ()  # The programs that it starts by name.
+    draws_with: tuple[str, ...] = ()  # The graphics APIs that it is there to use.
     built_with: Mapping[str, Version] = field(default_factory=dict)  # By toolkit, where known.
     minimums: Mapping[str, Version] = field(default_factory=dict)  # By family.
     # By family: the release of a main library that it bundles, which the other parts must match.

@@ -60,6 +60,7 @@ class Candidate(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, c
     toolkit: Version = ()  # The version of the toolkit that it is from. It may be a major alone.
     soname: str | None = None
     needed: tuple[str, ...] = ()  # What it links or, while it is packed, is expected to need.
+    plugin_needs: tuple[str, ...] = ()  # What the plugins that came with it link besides.
     is_whole: bool = False  # A download that is to be installed as a prefix.
     parts: tuple[str, ...] = ()  # The sub-libraries that lie beside it.
     is_on_default_path: bool = False  # Every process finds it, with no help.
@@ -76,6 +77,11 @@ class Candidate(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, c
         if is_one_of_many:
             return self.family, None
         return self.family, self.file
+
+    @property
+    def needed_with_plugins(self) -> tuple[str, ...]:
+        """The names that are loaded along with it, if they can be had."""
+        return *self.needed, *self.plugin_needs
 
     @property
     def is_distro_package(self) -> bool:

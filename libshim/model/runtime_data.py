@@ -5,34 +5,58 @@ import msgspec
 from libshim.model.manifest_table import ManifestTable
 from libshim.model.names import compile_globs, library_stem
 
+FONT_FAMILY = "fonts"  # The id of the family that every font's file is in.
+
 
 class RuntimeDataRow(ManifestTable, frozen=True):
     """The files that one library looks for, and how to tell it where they are."""
 
-    library: str  # A glob pattern for its name.
-    what: str  # Completes "it looks for its ...".
+    libraries: tuple[str, ...]  # Glob patterns for its name.
+    what: str  # For the reader: it looks for its ...
     files: tuple[str, ...]  # Patterns for their paths in a package.
-    in_dependency: bool = False  # A distribution may keep them in a package that it depends on.
+    variable: str
+    # The distribution's build needs this row too. Otherwise the overlay serves that build.
+    for_distribution: bool = False
     conda_package: str = ""  # It has them, and the library's conda package does not depend on it.
-    variable: str = ""  # With none, the library cannot work from the store.
     # A path. `{file}` is the first of the files, and `{folder}` the folder that holds it.
     value: str = "{file}"
     usual: str | None = None  # The variable is a search path, and this is its value when unset.
     texts: dict[str, str] = msgspec.field(default_factory=dict)  # Files to write, with `{folder}`.
+    has_fonts: bool = False  # `value` is to be written as fontconfig's configuration for them.
+
+
+class FontRules(ManifestTable, frozen=True):
+    """The fonts that can be added, and how fontconfig is told of fonts in the store."""
+
+    features: dict[str, tuple[str, ...]]  # The files' names, by the word that follows `--with`.
+    configuration: str  # `{folders}` stands for an element for each folder.
 
 
 class RuntimeDataRules(ManifestTable, frozen=True):
     """The contents of `manifests/data.toml`."""
 
-    never_linked: tuple[str, ...]
+    never_linked: tuple[str, ...]  # Patterns for libraries, and for their packages.
+    package_data: tuple[str, ...]  # Patterns for what is kept of a distribution's package.
+    not_data: tuple[str, ...]  # Patterns for packages that no library is taken to need.
+    plugin_packages: tuple[str, ...]  # Patterns for the names of packages of plugins.
+    comes_with: dict[str, tuple[str, ...]]  # By package: others that hold its plugins.
+    in_package: dict[str, tuple[str, ...]]  # By file: its packages, in one distribution or another.
+    fonts: FontRules
     row: tuple[RuntimeDataRow, ...]
+
+    def list_packages(self) -> list[str]:
+        """Return the distributions' packages that are asked for by name."""
+        names: set[str] = set()
+        for packages in (*self.comes_with.values(), *self.in_package.values()):
+            names.update(packages)
+        return sorted(names)
 
     def rows_for(self, *libraries: str) -> list[RuntimeDataRow]:
         """Return the rows that apply to any of these libraries."""
         rows = []
         for row in self.row:
             # A name that is guessed from a Debian package's is in lower case.
-            pattern = compile_globs([row.library, row.library.lower()])
+            pattern = compile_globs([*row.libraries, *map(str.lower, row.libraries)])
             if any(map(pattern.match, libraries)):
                 rows.append(row)
         return rows
@@ -46,16 +70,3 @@ class RuntimeDataRules(ManifestTable, frozen=True):
         for row in self.rows_for(*libraries):
             patterns += row.files
         return tuple(dict.fromkeys(patterns))
-
-    def relocation_problem(self, library: str) -> str | None:
-        """Return why a library cannot work from the store, or None if it can.
-
-        The text completes the sentence "The file ...".
-        """
-        for row in self.rows_for(library):
-            if not row.variable:
-                return (
-                    f"looks for its {row.what} in a folder that is compiled in, "
-                    "and that nothing overrides"
-                )
-        return None

@@ -36,6 +36,12 @@ class Distribution:
         return tuple(re.findall(r"^Requires-Dist: *(.+)$", headers, re.MULTILINE))
 
     @cached_property
+    def summary(self) -> str:
+        """The line in which the package says what it is for."""
+        headers = self.read_metadata().partition("\n\n")[0]
+        return "".join(re.findall(r"^Summary: *(.*)$", headers, re.MULTILINE))
+
+    @cached_property
     def top_level_names(self) -> frozenset[str]:
         """The names that the package's paths begin with, by which it can be imported."""
         record = self._read_metadata_file("RECORD")

@@ -14,6 +14,7 @@ from libshim.knowledge import Knowledge
 from libshim.loader.target_loader import Loader
 from libshim.model.names import is_namesake, is_within
 from libshim.model.need import Consumer
+from libshim.needs.drawing import DRAWING_IN_A_WINDOW
 from libshim.needs.imports import ModuleImports, find_module_imports
 from libshim.needs.loading_source import LoadingSource
 from libshim.needs.packages import PythonPackage
@@ -133,7 +134,12 @@ def want_features_in_use(consumer: Consumer, loader: Loader) -> Consumer:
         if entry.lacks and entry.serves in features:
             entry = replace(entry, is_offered=True)
         entries.append(entry)
-    return replace(consumer, entries=tuple(entries))
+    needs = []
+    for need in consumer.needs:
+        if need.serves == DRAWING_IN_A_WINDOW and loader.variables.get("DISPLAY"):
+            need = replace(need, is_offered=True)
+        needs.append(need)
+    return replace(consumer, entries=tuple(entries), needs=tuple(needs))
 
 
 def want_all_of(consumer: Consumer, module: str, knowledge: Knowledge) -> Consumer:

@@ -98,7 +98,7 @@ def _is_mentioned_in(text: str, miss: MissedLibrary) -> bool:
         return bool(re.search(word, _ABOUT_SOMETHING_ELSE.sub("", text)))
     plugin = PureWindowsPath(miss.linked_by).name.partition(".")[0]
     words = []
-    for name in filter(None, (miss.name, plugin)):
+    for name in filter(None, (miss.name, plugin, miss.graphics_api)):
         words.append(re.escape(library_stem(name).removeprefix("lib")))
     any_word = "|".join(words)
     return bool(re.search(rf"(?<!\w)(lib)?({any_word})(?![a-z0-9])", text, re.IGNORECASE))

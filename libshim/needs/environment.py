@@ -228,7 +228,8 @@ def _is_predicted(need: Need, consumer: Consumer | None) -> bool:
 
 
 def _has_a_fault(consumer: Consumer) -> bool:
-    return bool(consumer.needs or consumer.notes or any(e.is_broken for e in consumer.entries))
+    has_broken_binary = any(entry.is_broken for entry in consumer.entries)
+    return bool(consumer.needs or consumer.notes or consumer.draws_with or has_broken_binary)
 
 
 def _is_part_of(framework: Consumer, name: str, location: Path) -> bool:

@@ -5,6 +5,7 @@ from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 
+from libshim.loader.graphics import lacks_nvidia_vendor_file
 from libshim.loader.model import Lookup
 from libshim.loader.target_loader import Loader
 from libshim.model.findings import Finding
@@ -83,15 +84,18 @@ class PackageInspection:
         requires. The names that the user has `named` are required, whatever the source suggests.
         """
         is_asked_for = bool(named) or always
-        if not (self.missing_names or self._driver_findings or is_asked_for):
+        apis = self._opened.graphics_apis
+        lacks_vendor_file = any(lacks_nvidia_vendor_file(api, self.loader) for api in apis)
+        is_of_interest = is_asked_for or lacks_vendor_file or bool(self._driver_findings)
+        if not (self.missing_names or is_of_interest):
             return None
         preloaded, failures = self._binaries.preload_nearby_libraries(named)
         needs = self._opened.list_needs(named, always)
-        if not (failures or needs or self._driver_findings or is_asked_for):
+        if not (failures or needs or is_of_interest):
             return None
 
         roles = BinaryRoles(self.source, self._list_failing_names(failures))
-        required = roles.required | _find_binaries_missing(failures, named)
+        required = roles.required | _find_binaries_missing(failures, named, roles)
         for builds in self._binaries.modules_with_several_builds:
             if need := _build_need_of_any_build(builds, failures, required):
                 needs.append(need)
@@ -104,6 +108,7 @@ class PackageInspection:
             modules=(self.package.name,),
             entries=entries,
             needs=tuple(needs),
+            draws_with=tuple(api.name for api in apis),
             built_with=self._infer_toolkit_versions(failures, required),
             opened_by=self._list_required_builds(required),
             notes=self._driver_findings,
@@ -205,13 +210,22 @@ def _list_absent_libraries(binary: Path, lookups: Iterable[Lookup]) -> tuple[str
     return tuple(dict.fromkeys(names))
 
 
-def _find_binaries_missing(failures: FailedLookups, names: Collection[str]) -> set[Path]:
-    """Return the binaries that fail to load any of these names."""
-    wanted = {name.lower() for name in names}
+def _find_binaries_missing(
+    failures: FailedLookups, names: Collection[str], roles: BinaryRoles
+) -> set[Path]:
+    """Return the binaries that these names are needed for.
+
+    Those are the ones that fail to load a name. An extra counts only if no other binary does,
+    since it may lack much else.
+    """
     binaries = set()
-    for file, lookups in failures.items():
-        if any(lookup.name.lower() in wanted for lookup in lookups):
-            binaries.add(file)
+    for name in map(str.lower, names):
+        lacking = []
+        for file, lookups in failures.items():
+            if any(lookup.name.lower() == name for lookup in lookups):
+                lacking.append(file)
+        ordinary = [file for file in lacking if not roles.describe_extra(file)]
+        binaries.update(ordinary or lacking)
     return binaries
 
 

@@ -6,9 +6,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from libshim.loader.graphics import has_nvidia_driver, lacks_nvidia_vendor_file
 from libshim.loader.target_loader import Loader
 from libshim.model.need import Need, helper_program_need
-from libshim.needs.loads import LoadRequest
+from libshim.needs.loads import LoadRequest, LoadTracker
 from libshim.needs.package_locations import find_package_locations
 from libshim.needs.process_tree import ProcessTree, WatchedProcess
 from libshim.needs.program_names import can_provide_program
@@ -38,6 +39,7 @@ class MissedLibrary:
     by_find_library: bool = field(default=False, compare=False)  # So any version will do.
     step: str = ""  # The module that libshim was importing, if it was libshim's own import.
     is_program: bool = False  # It was looked for on `PATH`.
+    graphics_api: str = field(default="", compare=False)  # It would give this one a driver.
 
     def as_need(self) -> Need:
         """Return the need that a plan has to meet."""
@@ -79,6 +81,7 @@ def read_misses(log: Path, loader: Loader) -> list[MissedLibrary]:
             is_fatal=request.is_at_startup,
             by_find_library=request.by_find_library,
             step=request.step,
+            graphics_api=request.graphics_api,
         )
         miss = misses.setdefault(miss, miss)
         if in_child:  # Several programs may miss one library.
@@ -116,9 +119,12 @@ def _replay_log(
     tree = ProcessTree()
     searches = ProgramSearches()
     lacking: set[WatchedProcess] = set()
+    processes: dict[WatchedProcess, None] = {}
     step = ""
     for position, record in enumerate(read_records(log)):
         process = tree.add(record)
+        if record.event == "loaded":
+            processes[process] = None
         searches.add(record, process.script or ANY_SCRIPT, step)
         if record.event == "importing":
             step = record.name
@@ -139,7 +145,36 @@ def _replay_log(
         for request in process.loads.unmet:
             if not process.loads.has_loaded_under_another_name(request):
                 unmet.append((request, process))
+    for process in processes:
+        unmet += [(request, process) for request in _list_absent_drivers(process.loads, loader)]
     return sorted(unmet, key=lambda pair: pair[0].log_position), searches
+
+
+def _list_absent_drivers(loads: LoadTracker, loader: Loader) -> list[LoadRequest]:
+    """Return a request for each dispatcher that a process has asked for, and that found no driver.
+
+    With no vendor file, a dispatcher asks the loader for nothing. Where NVIDIA's driver is here,
+    the request is for the dispatcher, since a fix for that brings the vendor file.
+    """
+    loaded = {os.path.basename(file) for file in loads.loaded_files}
+    requests = []
+    for api in loader.knowledge.graphics.api:
+        if not api.variable or loaded & {api.software_driver, api.nvidia_driver}:
+            continue
+        for file, request in loads.loaded_files.items():
+            if request.is_indirect or not api.is_dispatcher(os.path.basename(file)):
+                continue
+            if lacks_nvidia_vendor_file(api, loader):
+                name = api.dispatcher
+            elif has_nvidia_driver(api, loader) or loader.find_system_library(api.software_driver):
+                continue
+            else:
+                name = api.software_driver
+            position = request.log_position
+            requests.append(
+                LoadRequest(name, request.asker, position, step=request.step, graphics_api=api.name)
+            )
+    return requests
 
 
 def _request_from_python(record: WatchRecord, position: int, loader: Loader) -> LoadRequest:

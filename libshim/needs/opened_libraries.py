@@ -5,10 +5,12 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from libshim.loader.target_loader import Loader
+from libshim.model.graphics import GraphicsApi
 from libshim.model.names import library_base_name, spelling_preference
 from libshim.model.need import Need
 from libshim.needs.binary_roles import describe_special_libraries
 from libshim.needs.dlopen_calls import DlopenCall
+from libshim.needs.drawing import find_graphics_apis, iter_drawing_calls
 from libshim.needs.loading_source import LoadingSource
 from libshim.needs.opened_from_c import find_calls_from_c
 from libshim.needs.packages import PythonPackage
@@ -35,6 +37,16 @@ class OpenedLibraries:
 
     @cached_property
     def calls(self) -> list[DlopenCall]:
+        """The package's own calls, and those that are made for it when it draws."""
+        return [*self._own_calls, *iter_drawing_calls(self.graphics_apis, self.source)]
+
+    @cached_property
+    def graphics_apis(self) -> list[GraphicsApi]:
+        """The ways in which the package is there to draw."""
+        return find_graphics_apis(self.source)
+
+    @cached_property
+    def _own_calls(self) -> list[DlopenCall]:
         """The calls in the source, and those in the binaries."""
         is_only_a_carrier = not (self.package.modules or self.source.loading_files)
         if self.package.is_standard or is_only_a_carrier:

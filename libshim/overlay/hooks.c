@@ -215,6 +215,12 @@ void find_real_functions(void)
     }
 }
 
+/* Says whether a function starts a program or loads a library. Those come last in the table. */
+bool runs_code(const struct hook *hook)
+{
+    return hook >= &hooks[HOOK_execv];
+}
+
 /* Returns the hook for a function, or NULL if calls to it are left alone. */
 struct hook *find_hook(const char *name)
 {

@@ -27,7 +27,9 @@ struct object {
     int segment_count;
     const Elf64_Dyn *dynamic;
     const char *soname;
-    bool is_chosen;
+    bool is_chosen; /* All its calls are patched. */
+    bool has_python;
+    bool has_ctypes;
 };
 
 struct object_list {
@@ -101,6 +103,9 @@ static void choose(struct object *object, const struct object_list *list, int fi
         if (strncmp(object->soname, *prefix, strlen(*prefix)) == 0)
             return;
     }
+    /* It hands the paths of fonts to other code, which would not find them. */
+    if (scope != EVERY_OBJECT && strcmp(object->soname, "libfontconfig.so.1") == 0)
+        return;
     object->is_chosen = true;
     for (const Elf64_Dyn *entry = object->dynamic; entry->d_tag != DT_NULL; entry++) {
         if (entry->d_tag != DT_NEEDED || scope == EVERY_OBJECT)
@@ -140,6 +145,20 @@ static void write_slot(const struct object *object, void **slot, void *value)
         mprotect((void *)page, page_size, PROT_READ);
 }
 
+/* Says whether an object's calls of one function are to be patched.
+ *
+ * Some packages load a private copy of a library, to have its variables to themselves. ctypes's
+ * dlsym is patched so that such a copy is noticed before it is called.
+ */
+static bool is_served(const struct object *object, const struct hook *hook)
+{
+    if (object->is_chosen)
+        return true;
+    if (object->has_ctypes && strcmp(hook->name, "dlsym") == 0)
+        return true;
+    return object->has_python && scope == FOLDER_AND_PYTHON && !runs_code(hook);
+}
+
 /* Patches the slots that one table of relocations fills with a hooked function's address. */
 static void patch_table(const struct object *object, Elf64_Sxword table_tag, Elf64_Sxword size_tag,
                         const struct object_list *list)
@@ -157,6 +176,8 @@ static void patch_table(const struct object *object, Elf64_Sxword table_tag, Elf
         void **slot = (void **)(object->base + relocation->r_offset);
         if (!hook || *slot == hook->wrapper)
             continue;
+        if (!is_served(object, hook))
+            continue;
         if (is_in_overlay(*slot, list)) {
             if (loads_seen) /* Only an overlay that came earlier is chained to, so none loops. */
                 continue;
@@ -166,6 +187,32 @@ static void patch_table(const struct object *object, Elf64_Sxword table_tag, Elf
         }
         write_slot(object, slot, hook->wrapper);
     }
+}
+
+/* Says whether an object is from DIR, or has the soname of one that is. */
+static bool is_ours_or_a_copy(const struct object *object, const struct object_list *list)
+{
+    for (const struct object *other = list->items; other <= object; other++) {
+        bool is_namesake = *object->soname && strcmp(other->soname, object->soname) == 0;
+        if ((other == object || is_namesake) && is_from_folder(other->path))
+            return true;
+    }
+    return false;
+}
+
+/* Marks the objects that hold Python and its ctypes. Either may be the program itself. */
+static void mark_python(const struct object_list *list)
+{
+    struct object *python = list->items;
+    struct object *ctypes = 0;
+    for (struct object *object = list->items; object < list->items + list->count; object++) {
+        if (strstr(object->path, "/_ctypes."))
+            ctypes = object;
+        if (strncmp(object->soname, "libpython", strlen("libpython")) == 0)
+            python = object;
+    }
+    python->has_python = true;
+    (ctypes ? ctypes : python)->has_ctypes = true;
 }
 
 /* Patches the objects that were loaded since the last time, which are the last in the list.
@@ -186,11 +233,14 @@ static int patch_under_lock(struct dl_phdr_info *info, size_t size, void *expect
     unsigned long long new_count = info->dlpi_adds - loads_seen;
     int first = new_count < list.count ? list.count - new_count : 0;
     for (int index = first; index < list.count; index++) {
-        if (scope == EVERY_OBJECT || is_from_folder(objects[index].path))
-            choose(&objects[index], &list, first);
+        struct object *object = &objects[index];
+        if (scope == EVERY_OBJECT || is_ours_or_a_copy(object, &list))
+            choose(object, &list, first);
     }
+    if (!loads_seen)
+        mark_python(&list);
     for (int index = first; index < list.count; index++) {
-        if (objects[index].is_chosen) {
+        if (objects[index].is_chosen || objects[index].has_python || objects[index].has_ctypes) {
             patch_table(&objects[index], DT_JMPREL, DT_PLTRELSZ, &list);
             patch_table(&objects[index], DT_RELA, DT_RELASZ, &list);
         }

@@ -21,11 +21,14 @@
 
 static bool is_usable;
 
-/* Serves the loaded libraries that DIR links, and what they link. The import hook calls this. */
-__attribute__((visibility("protected"))) void libshim_overlay_attach(void)
+/* Serves the loaded libraries that DIR links, and what they link. The import hook calls this.
+ *
+ * Python code that wraps a library may read that library's files too, and can be shown them.
+ */
+__attribute__((visibility("protected"))) void libshim_overlay_attach(int serves_python)
 {
     if (is_usable)
-        patch_loaded_objects(FOLDER_OBJECTS);
+        patch_loaded_objects(serves_python ? FOLDER_AND_PYTHON : FOLDER_OBJECTS);
 }
 
 /* Says whether this copy is in the program's global scope, where LD_PRELOAD puts it. */

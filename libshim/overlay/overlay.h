@@ -23,9 +23,10 @@ bool is_from_folder(const char *library);
 
 /* hooks.c */
 void find_real_functions(void);
+bool runs_code(const struct hook *hook);
 struct hook *find_hook(const char *name);
 
 /* objects.c */
-enum scope { EVERY_OBJECT, FOLDER_OBJECTS };
+enum scope { EVERY_OBJECT, FOLDER_OBJECTS, FOLDER_AND_PYTHON };
 void patch_loaded_objects(enum scope scope);
 void patch_new_objects(void);

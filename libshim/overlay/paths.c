@@ -65,12 +65,29 @@ static bool is_system_path(const char *path)
     return false;
 }
 
+/* Returns what follows a store entry's folder in a path, or else the whole path.
+ *
+ * Some libraries look beside their own real file, for what another package would have put there.
+ */
+static const char *without_store_entry(const char *path)
+{
+    for (const char *rest = path; (rest = strstr(rest, "/entries/")); rest++) {
+        const char *inside = strchr(rest + strlen("/entries/"), '/');
+        if (inside && is_system_path(inside))
+            return inside;
+    }
+    return path;
+}
+
 /* Returns the path to use: `path` itself, or the tree's, which is written to `buffer`. */
 const char *redirect(const char *path, char buffer[PATH_MAX])
 {
-    if (!path || !is_system_path(path) || probe(path) != ENOENT)
+    if (!path)
         return path;
-    if (!join(buffer, root, path) || probe(buffer) != 0)
+    const char *in_package = without_store_entry(path);
+    if (!is_system_path(in_package) || probe(path) != ENOENT)
+        return path;
+    if (!join(buffer, root, in_package) || probe(buffer) != 0)
         return path;
     return buffer;
 }
@@ -86,7 +103,9 @@ const char *redirect_pattern(const char *pattern, char buffer[PATH_MAX])
         *wildcard = '\0';
         *strrchr(fixed_part, '/') = '\0';
     }
-    if (redirect(fixed_part, buffer) != buffer || !join(buffer, root, pattern))
+    if (redirect(fixed_part, buffer) != buffer)
+        return pattern;
+    if (!join(buffer, root, without_store_entry(pattern)))
         return pattern;
     return buffer;
 }

@@ -69,7 +69,7 @@ class CondaClosure:
         knowledge = self.loader.knowledge
         if not listing.has_prefix_compiled_in or name in knowledge.conda.work_alone:
             return False
-        if any(row.variable for row in knowledge.data.rows_for(*listing.libraries)):
+        if knowledge.data.rows_for(*listing.libraries):
             return False  # The manifests know how to show it its files.
         if listing.has_runtime_files:
             return True

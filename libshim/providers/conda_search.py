@@ -257,17 +257,12 @@ class CondaSearchProvider(Provider):
         return msgspec.structs.replace(candidate, is_whole=True)
 
     def _offer_files(self, need: Need, closure: CondaClosure, channel: CondaChannel) -> Candidate:
-        """Return the candidate for single files, with an objection if they cannot work."""
+        """Return the candidate for single files."""
         downloads = []
         for name, listing in closure.lacking_packages.items():
             if name == closure.name or (listing.libraries and not listing.has_only_links):
                 downloads += self._downloads_with_data(name, closure.files[name], channel)
-        candidate = self._record_offer(need, downloads)
-        problem = self._knowledge.data.relocation_problem(need.name)
-        if problem and need.required:
-            objection = Objection("missing-library", problem)
-            return msgspec.structs.replace(candidate, objection=objection)
-        return candidate
+        return self._record_offer(need, downloads)
 
     def _record_offer(self, need: Need, downloads: list[Download]) -> Candidate:
         """Return the candidate for the first of some downloads, and remember them all."""

@@ -1,42 +1,51 @@
-"""The files of its own that a library in the store looks for."""
+"""The files of its own that a library in the store looks for: its data, settings and plugins."""
 
-from collections.abc import Iterator
+import os
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
 from pathlib import Path
 
-from libshim.knowledge import Knowledge
+from libshim.binaries.inspector import find_strings
+from libshim.binaries.record import BadBinary
+from libshim.loader.target_loader import Loader
 from libshim.model.names import compile_globs
-from libshim.model.need import Need
-from libshim.model.plan import Candidate, Rank
 from libshim.model.runtime_data import RuntimeDataRow
-from libshim.providers import Provider
-from libshim.store import Store, entry_containing
+from libshim.overlay import ROOT_FOLDER, overlay_library
+from libshim.store import Store, StoreEntry, entry_containing, is_in_prefix
+from libshim.store.package_tree import merge_entries
 
-DATA_FOLDER = "data"  # Begins the name of each such need. A shim links the file under that path.
+DATA_FOLDER = ROOT_FOLDER  # Begins the name of each such need. A shim links the file under that.
+
+_SYSTEM_PATH = r"/(?:usr|etc|lib|lib64|var/lib)/[\w./+-]{1,200}"
+_LOADER_FOLDER = r"(usr/)?lib(64)?(/\w+-linux-gnu\w*)?"
+# What every package has, or none does, says nothing of this library.
+_COMMON_FOLDER = re.compile(rf"{_LOADER_FOLDER}|usr/(share|libexec|local.*|s?bin.*|share/locale)")
+_OWN_FOLDER = re.compile(
+    rf"(usr/share|usr/libexec|{_LOADER_FOLDER})/(?!locale|zoneinfo)[\w+-]+(?=/|$)"
+)
+_PUBLIC_LIBRARY = re.compile(rf"({_LOADER_FOLDER}/)?[^/]+")
 
 
-class LibraryDataProvider(Provider):
-    """A provider of the data files that came into the store with a library."""
+@dataclass(frozen=True)
+class LibraryData:
+    """The files that go with one library, and how it is led to them."""
 
-    rank = Rank.DISK
+    files: Mapping[str, Path] = field(default_factory=dict)  # By path in a package.
+    # The rows that tell the library where they are, each with its own files.
+    rows: Sequence[tuple[RuntimeDataRow, Mapping[str, Path]]] = ()
+    is_lost: bool = False  # Its entry is damaged, or one that came with it is.
 
-    def __init__(self) -> None:
-        self._files: dict[Path | None, dict[str, Path]] = {}  # By library, then by need.
+    @property
+    def needs_overlay(self) -> bool:
+        """Whether the library has to be shown the files where its package would have put them."""
+        return bool(self.files) and not self.rows
 
-    def list_needs(self, library: Candidate, knowledge: Knowledge) -> list[Need]:
-        """Return a need for each data file that a library looks for."""
-        if library.file not in self._files:
-            self._files[library.file] = {}
-            for _, files in find_data_files(library.name, library.file, knowledge):
-                for path, file in files.items():
-                    self._files[library.file][data_need_name(path)] = file
-        return [Need(name, kind="data", opener=library.file) for name in self._files[library.file]]
-
-    def offer(self, need: Need) -> Iterator[Candidate]:
-        """Yield the file behind one of the needs that `list_needs` has returned."""
-        file = self._files[need.opener][need.name]
-        yield Candidate(
-            name=need.name, family=DATA_FOLDER, kind="data", path=file, file=file, rank=self.rank
-        )
+    def list_plugins(self) -> list[Path]:
+        """Return the files that are named like libraries."""
+        plugins = [file for path, file in self.files.items() if re.search(r"\.so[\d.]*$", path)]
+        return list(dict.fromkeys(plugins))
 
 
 def data_need_name(path: str) -> str:
@@ -44,50 +53,91 @@ def data_need_name(path: str) -> str:
     return f"{DATA_FOLDER}/{path}"
 
 
-def find_data_files(
-    name: str, file: Path, knowledge: Knowledge
-) -> Iterator[tuple[RuntimeDataRow, dict[str, Path]]]:
-    """Yield each row whose files came with a library, and those files by path in a package."""
-    rows = knowledge.data.rows_for(name)
-    if not rows:
-        return
-    stored = _files_stored_with(file)
+def find_library_data(name: str, file: Path, loader: Loader) -> LibraryData:
+    """Return the files that came into the store with a library, and that it looks for."""
+    store = Store.root_containing(file)
+    if not store or loader.knowledge.family_of(name).kind != "general":
+        return LibraryData()
+    rows = loader.knowledge.data.rows_for(name)
+    own = entry_containing(file)
+    if not own:
+        return LibraryData(is_lost=bool(rows) or "usr" in file.relative_to(store).parts)
+    if not own.package:
+        return LibraryData()
+    is_from_distro = own.package.is_distro_package
+    if is_from_distro and overlay_library(loader.target.platform.machine):
+        rows = [row for row in rows if row.for_distribution]
+    if not (rows or is_from_distro):
+        return LibraryData()
+
+    companions = Store(store).find_dependencies(own.package)
+    files = merge_entries([own, *filter(None, companions.values())])
+    data = _select_by_rows(rows, files) if rows else _select_for_overlay(file, own, files)
+    lacks_a_companion = not all(companions.values())
+    # Only an entry that was unpacked with all its data is sure to have had all of its companions.
+    is_lost = lacks_a_companion and (not data.files or (own.has_all_data and data.needs_overlay))
+    return LibraryData(is_lost=True) if is_from_distro and is_lost else data
+
+
+def list_absent_folders(name: str, file: Path, loader: Loader) -> list[str]:
+    """Return the folders of data or plugins that a library names, and that nothing provides.
+
+    Its package would have installed them. An entry with all of its package's data has lost none.
+    """
+    entry = entry_containing(file)
+    has_overlay = overlay_library(loader.target.platform.machine)
+    if entry and entry.has_all_data and has_overlay:
+        return []
+    if loader.knowledge.family_of(name).kind != "general" or is_in_prefix(file):
+        return []
+    data = find_library_data(name, file, loader)
+    if data.rows or (data.files and has_overlay):
+        return []
+    folders = set()
+    for path in _list_compiled_paths(file):
+        if match := _OWN_FOLDER.match(path):
+            folders.add(f"/{match[0]}")
+    return sorted(folder for folder in folders if not os.path.exists(folder))
+
+
+def _list_compiled_paths(library: Path) -> list[str]:
+    """Return the system's paths that a library names, as a package would spell them."""
+    paths = []
+    with suppress(BadBinary):
+        for text in find_strings(library, _SYSTEM_PATH):
+            path = re.sub("/+", "/", text).strip("/")
+            if "/" in path and not _COMMON_FOLDER.fullmatch(path):
+                paths.append(path)
+    return sorted(paths)
+
+
+def _select_by_rows(rows: Iterable[RuntimeDataRow], stored: Mapping[str, Path]) -> LibraryData:
+    """Return the files that some rows ask for. A row with none is left out."""
+    all_files: dict[str, Path] = {}
+    rows_with_files = []
     for row in rows:
         files = {}
         for pattern in row.files:
             for path in filter(compile_globs([pattern]).match, stored):
                 files[path] = stored[path]
         if files:
-            yield row, files
+            rows_with_files.append((row, files))
+            all_files.update(files)
+    return LibraryData(all_files, rows_with_files)
 
 
-def _files_stored_with(library: Path) -> dict[str, Path]:
-    """Return the files of a library's store entry and of the entries that came with it."""
-    store = Store.root_containing(library)
-    own = entry_containing(library)
-    if not (store and own and own.package):
-        return {}
-    entries = [own]
-    for entry in Store(store).entries():
-        if str(entry.package) in own.package.depends:
-            entries.append(entry)
-    files = {}
-    for entry in entries:
-        for path in sorted(entry.files):
-            files[path] = entry.directory / path
-    return files
+def _select_for_overlay(library: Path, own: StoreEntry, stored: Mapping[str, Path]) -> LibraryData:
+    """Return all the data of a library's packages, if it shows any sign of using them.
 
-
-def is_missing_data_files(name: str, file: Path, knowledge: Knowledge) -> bool:
-    """Say whether a library in the store has lost the data files that it looks for.
-
-    Either its own entry is damaged, or the entry that came with it to hold those files is.
+    A path that is compiled in is such a sign, and so is a dependency on a package of data. All are
+    taken, because one file often names another.
     """
-    if not (knowledge.data.rows_for(name) and Store.root_containing(file)):
-        return False
-    entry = entry_containing(file)
-    if not entry:
-        return True
-    package = entry.package
-    is_split = bool(package and package.is_distro_package and package.depends)
-    return is_split and not any(find_data_files(name, file, knowledge))
+    files = {}
+    for path, file in stored.items():
+        if not (path in own.files and _PUBLIC_LIBRARY.fullmatch(path)):
+            files[path] = file
+    if not files or (own.package and own.package.depends):
+        return LibraryData(files)
+    starts = tuple(_list_compiled_paths(library))
+    is_named = any(path.startswith(starts) for path in files)
+    return LibraryData(files if is_named else {})

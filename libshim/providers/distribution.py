@@ -2,18 +2,19 @@
 
 import re
 from collections import deque
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import Literal
+
+from msgspec.structs import replace
 
 from libshim.loader.target_loader import Loader
 from libshim.model.errors import LibshimError
 from libshim.model.formatting import format_size
 from libshim.model.names import compile_globs, library_stem
 from libshim.model.need import Need
-from libshim.model.package import Download, Package, distro_install_command
+from libshim.model.package import Download, Package
 from libshim.model.plan import Candidate, Objection, Rank
 from libshim.model.progress import NULL_PROGRESS, Progress
 from libshim.net.distributions.catalogue import Catalogue, DistroPackage
@@ -37,7 +38,9 @@ class DistroProvider(Provider):
 
     def offer(self, need: Need) -> Iterator[Candidate | Objection]:
         """Yield the best package that has the library, or why none can be used."""
-        if self.loader.knowledge.family_of(need.name).kind != "general":
+        knowledge = self.loader.knowledge
+        is_listed = need.name in knowledge.data.in_package
+        if knowledge.family_of(need.name).kind != "general" and not is_listed:
             return
         # If the system's copy will not do, then neither will the same one again.
         if self.loader.after_login().find_system_library(need.name):
@@ -56,10 +59,7 @@ class DistroProvider(Provider):
         record = self._records_by_source.get(candidate.source)
         if not record:
             return []
-        downloads = []
-        for library_package in self._with_uninstalled_dependencies(record, "links"):
-            downloads += self._downloads_with_data_files(library_package)
-        return downloads
+        return [self._make_download(each) for each in self._list_packages_to_take(record)]
 
     def has_replacement_for(self, package: Package) -> bool:
         """Say whether the index has another version of a package, which a pin may name.
@@ -90,13 +90,9 @@ class DistroProvider(Provider):
         total = format_size(sum(download.size or 0 for download in own_downloads))
         self.progress.note(f"Downloading {total} from {self.manager.title}")
         records = [self.catalogue.packages[download.package.name] for download in own_downloads]
-        entries = []
         try:
             with self.manager.download_temporarily(records) as files:
-                for file, download in zip(files, own_downloads, strict=True):
-                    entries += store.unpack(
-                        file, download.package, download.families, "linux", NULL_PROGRESS
-                    )
+                entries = _unpack(dict(zip(files, own_downloads, strict=True)), store)
         except PackageManagerFailed as failure:
             raise LibshimError(
                 "download-failed",
@@ -112,7 +108,7 @@ class DistroProvider(Provider):
         """The distribution's index. If it cannot be read, it is empty and says why."""
         self.progress.note(f"Reading the index of {self.manager.title}")
         try:
-            catalogue = self.manager.load_catalogue()
+            catalogue = self.manager.load_catalogue(self.loader.knowledge.data.list_packages())
         except PackageManagerFailed as failure:
             catalogue = Catalogue((), [str(failure)])
         for problem in catalogue.problems:
@@ -148,6 +144,9 @@ class DistroProvider(Provider):
         Failing that, one with a similar name is tried, unless the need itself is in doubt.
         """
         catalogue = self.catalogue
+        listed = self.loader.knowledge.data.in_package.get(need.name, ())
+        if records := [catalogue.packages[name] for name in listed if name in catalogue.packages]:
+            return records
         own_stem = library_stem(need.name)
         family = self.loader.knowledge.family_of(need.name)
         family_stems = [library_stem(pattern.rstrip("*")) for pattern in family.linux]
@@ -170,16 +169,9 @@ class DistroProvider(Provider):
         return next(iter(self.catalogue.find_sonames(library_stem(name))), None)
 
     def _make_candidate(self, need: Need, record: DistroPackage) -> Candidate:
-        """Return a package's candidate, with an objection if it cannot work from the store."""
+        """Return a package's candidate for a need."""
         knowledge = self.loader.knowledge
         package = self._make_package(record)
-        objection = None
-        if need.required:
-            problem = knowledge.data.relocation_problem(need.name)
-            if problem:
-                command = distro_install_command([package])
-                text = f"{problem}, so an administrator has to run `{command}`"
-                objection = Objection("missing-library", text)
         return Candidate(
             name=need.name,
             family=knowledge.family_of(need.name).id,
@@ -191,7 +183,6 @@ class DistroProvider(Provider):
             source=f"{self.manager.title}: {record.filename}",
             package=package,
             needed=self._predicted_dependencies(record),
-            objection=objection,
         )
 
     def _explain_not_found(
@@ -218,30 +209,44 @@ class DistroProvider(Provider):
         """Return the sonames that a package's libraries are expected to link.
 
         A library whose name the index does not give comes along, so what it links counts too.
+        So does what its plugins link.
         """
         is_never_linked = compile_globs(self.loader.knowledge.data.never_linked).match
         sonames = []
-        for library_package in self._with_uninstalled_dependencies(record, "links"):
+        for library_package in self._list_packages_to_take(record):
             for name in library_package.links:
                 if ".so" in name and not is_never_linked(name):
                     sonames.append(name)
         return tuple(dict.fromkeys(sonames))
 
-    def _with_uninstalled_dependencies(
-        self, record: DistroPackage, relation: Literal["links", "companions"]
-    ) -> list[DistroPackage]:
-        """Return a package, then the uninstalled ones that `relation` leads to, nearest first."""
-        found = [record]
-        queue = deque([record])
-        while queue:
-            names = getattr(queue.popleft(), relation)
-            new_records = []
-            for dependency in self._fetchable_packages(names):
-                if dependency not in found:
-                    new_records.append(dependency)
-            found += new_records
-            queue += new_records
-        return found
+    def _list_packages_to_take(self, record: DistroPackage) -> list[DistroPackage]:
+        """Return a package, then those that come along: with data, or with unnamed libraries."""
+        is_never_linked = compile_globs(self.loader.knowledge.data.never_linked).match
+
+        def list_next(package: DistroPackage) -> list[DistroPackage]:
+            linked = [name for name in package.links if not is_never_linked(name)]
+            return [*self._fetchable_packages(linked), *self._list_data_packages(package)]
+
+        return _walk(record, list_next)
+
+    def _list_data_packages(self, record: DistroPackage) -> list[DistroPackage]:
+        """Return the uninstalled packages that a package's data and plugins are likely to be in.
+
+        Those are for no one processor, or are built from the same source. Any other is a tool,
+        as are most of the compiled ones that it only recommends.
+        """
+        rules = self.loader.knowledge.data
+        packages = list(self._fetchable_packages(rules.comes_with.get(record.name, ())))
+        is_plugins = compile_globs(rules.plugin_packages).match
+        for other in self._fetchable_packages((*record.companions, *record.recommended)):
+            is_sibling = other.source_package == record.source_package
+            is_needed_sibling = is_sibling and (
+                other.name in record.companions or is_plugins(other.name)
+            )
+            is_data = other.is_for_any_machine or is_needed_sibling
+            if is_data and not compile_globs(rules.not_data).match(other.name):
+                packages.append(other)
+        return packages
 
     def _fetchable_packages(self, names: Iterable[str]) -> Iterator[DistroPackage]:
         """Yield the named packages that are not installed, and not glibc's or the driver's."""
@@ -252,30 +257,12 @@ class DistroProvider(Provider):
             if not self.is_glibc_or_driver(record):
                 yield record
 
-    def _downloads_with_data_files(self, record: DistroPackage) -> list[Download]:
-        """Return a package's download, then those of the packages that may hold its data files."""
-        data = self.loader.knowledge.data
-        libraries = (*record.libraries, *record.private_libraries)
-        if not libraries:
-            libraries = (guess_soname(record.name),)
-        companions = []
-        if any(row.in_dependency for row in data.rows_for(*libraries)):
-            companions = self._with_uninstalled_dependencies(record, "companions")[1:]
-
-        patterns = data.extract_patterns(*libraries)
-        downloads = [self._make_download(record, patterns, companions)]
-        for companion in companions:
-            downloads.append(self._make_download(companion, patterns))
-        return downloads
-
-    def _make_download(
-        self,
-        record: DistroPackage,
-        patterns: tuple[str, ...],
-        depends: Iterable[DistroPackage] = (),
-    ) -> Download:
+    def _make_download(self, record: DistroPackage) -> Download:
         """Return a package's download. It has no address, because the manager fetches it."""
-        package = self._make_package(record, depends)
+        rules = self.loader.knowledge.data
+        libraries = (*record.libraries, *record.private_libraries) or (guess_soname(record.name),)
+        patterns = (*rules.extract_patterns(*libraries), *rules.package_data)
+        package = self._make_package(record, _walk(record, self._list_data_packages)[1:])
         return Download(package, {record.name: patterns}, record.size, self.manager.title, url="")
 
     def _make_package(
@@ -290,6 +277,38 @@ class DistroProvider(Provider):
             sha256=record.sha256,
             depends=tuple(f"{other.name} {other.version}" for other in depends),
         )
+
+
+def _walk(
+    start: DistroPackage, list_next: Callable[[DistroPackage], Iterable[DistroPackage]]
+) -> list[DistroPackage]:
+    """Return a package, then all that a function leads to from there, nearest first."""
+    found = {start: None}
+    queue = deque([start])
+    while queue:
+        for record in list_next(queue.popleft()):
+            if record not in found:
+                found[record] = None
+                queue.append(record)
+    return list(found)
+
+
+def _unpack(downloads: dict[Path, Download], store: Store) -> list[StoreEntry]:
+    """Unpack packages, each after those with its data, and return their entries.
+
+    A package of which nothing is kept is no dependency, since nothing would keep it in the store.
+    """
+    entries = []
+    empty = set()
+    for file in sorted(downloads, key=lambda file: len(downloads[file].package.depends)):
+        download = downloads[file]
+        depends = tuple(each for each in download.package.depends if each not in empty)
+        package = replace(download.package, depends=depends)
+        unpacked = store.unpack(file, package, download.families, "linux", NULL_PROGRESS)
+        if not unpacked:
+            empty.add(str(package))
+        entries += unpacked
+    return entries
 
 
 def _version_numbers(version: str) -> list[int]:

@@ -16,7 +16,7 @@ from libshim.model.names import library_major_version
 from libshim.model.package import Package
 from libshim.model.plan import Candidate, Objection
 from libshim.model.versions import Version, decode_toolkit_version, parse_version
-from libshim.providers.data_files import find_data_files, is_missing_data_files
+from libshim.providers.data_files import LibraryData, find_library_data
 from libshim.providers.nearby_versions import (
     toolkit_version_from_nearby_files,
     toolkit_version_from_sublibrary,
@@ -41,6 +41,7 @@ class ProvenanceReader:
         self._knowledge = loader.knowledge
         self._owners = OwnerFinder(loader.knowledge)
         self._releases: dict[Path, _FileRelease] = {}
+        self._data: dict[tuple[str, Path], LibraryData] = {}
 
     def register_release(
         self, file: Path, package: Package | None, version: Version, toolkit: Version
@@ -63,17 +64,25 @@ class ProvenanceReader:
         if binary and binary.platform != self.loader.target.platform:
             built_for = f"is built for {binary.platform.system} on {binary.platform.machine}"
             return replace(candidate, objection=Objection("wrong-bitness", built_for))
-        if is_missing_data_files(name, candidate.file, self._knowledge):
-            return replace(candidate, objection=Objection("broken-file", "has lost its own files"))
+        data = self.read_data(candidate)
+        if data.is_lost:
+            return replace(candidate, objection=Objection("missing-data", "has lost its own files"))
 
         if binary and family.need_kind == "library":
             candidate = candidate_from_binary(name, family, path, binary)
-            candidate = replace(candidate, needed=self._needed_including_modules(candidate))
+            candidate = self._add_needs_of_plugins(candidate, data)
         own_family = self._knowledge.family_of(candidate.soname or name)
         release = self._identify_release(candidate.file, own_family, binary)
         return replace(
             candidate, package=release.package, version=release.version, toolkit=release.toolkit
         )
+
+    def read_data(self, library: Candidate) -> LibraryData:
+        """Return the files that go with a library. Lost ones may since have been fetched again."""
+        key = (library.name, library.file)
+        if key not in self._data or self._data[key].is_lost:
+            self._data[key] = find_library_data(library.name, library.file, self.loader)
+        return self._data[key]
 
     def _read_binary(self, path: Path, family: Family) -> Binary | None:
         """Return a file's record, or None for a data file. Raise `BadBinary` if it is damaged."""
@@ -83,15 +92,17 @@ class ProvenanceReader:
             raise BadBinary(path, "truncated", "is empty, absent or out of reach")
         return None
 
-    def _needed_including_modules(self, library: Candidate) -> tuple[str, ...]:
-        """Return what a library links, and what the modules that came with it link."""
-        needed = list(library.needed)
-        for _, files in find_data_files(library.name, library.file, self._knowledge):
-            for file in files.values():
-                if file.suffix == ".so":
-                    with suppress(BadBinary):
-                        needed += self.loader.inspector.read(file).needed
-        return tuple(name for name in dict.fromkeys(needed) if name != library.name)
+    def _add_needs_of_plugins(self, library: Candidate, data: LibraryData) -> Candidate:
+        """Return a library with what its plugins link. Only a row's plugins are required."""
+        linked: list[str] = []
+        for plugin in data.list_plugins():
+            with suppress(BadBinary):
+                linked += self.loader.inspector.read(plugin).needed
+        known = {library.name, *library.needed}
+        names = tuple(name for name in dict.fromkeys(linked) if name not in known)
+        if data.rows:
+            return replace(library, needed=(*library.needed, *names))
+        return replace(library, plugin_needs=names)
 
     def _identify_release(self, file: Path, family: Family, binary: Binary | None) -> _FileRelease:
         """Return a file's release, and remember it."""

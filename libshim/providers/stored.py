@@ -1,5 +1,7 @@
 """What the store holds."""
 
+import posixpath
+import re
 from collections.abc import Callable, Iterable
 
 from libshim.host.folders import real_path
@@ -7,6 +9,9 @@ from libshim.model.plan import Rank
 from libshim.providers.folder import FolderProvider, SearchFolder
 from libshim.providers.provenance import ProvenanceReader
 from libshim.store import StoreEntry
+from libshim.store.entries import sort_shallowest_first
+
+_LIBRARY_OR_FONT = re.compile(r"\.so|\.(ttf|ttc|otf)$")  # Among a package's thousands of files.
 
 
 def create_store_provider(
@@ -26,6 +31,8 @@ def create_store_provider(
 def _entry_as_folder(entry: StoreEntry, origin: str) -> SearchFolder:
     """Return an entry's files as one flat folder, however deep they lie."""
     files = {}
-    for name, path in entry.paths_by_name.items():
-        files[name] = real_path(path.parent) / path.name
-    return SearchFolder(real_path(entry.directory), origin, explicit_files=files)
+    directory = real_path(entry.directory)
+    for path in reversed(sort_shallowest_first(entry.files)):  # The shallower of two wins.
+        if not entry.has_all_data or _LIBRARY_OR_FONT.search(path):
+            files[posixpath.basename(path)] = directory / path
+    return SearchFolder(directory, origin, explicit_files=files)

@@ -18,7 +18,6 @@ from libshim.formats.bundle_manifest import (
 from libshim.formats.store_entry import LICENCE_FILENAME
 from libshim.model.need import Consumer
 from libshim.model.plan import Candidate
-from libshim.providers.data_files import find_data_files
 from libshim.repair.exporting import (
     is_this_machines_runtime,
     list_used_prefixes,
@@ -52,7 +51,7 @@ class BundleBuilder:
         for package in prefix.packages:
             path = prefix.archive_of(package)
             archives.append(self._add_file(path, path.name))
-            require_unchanged_in_store(path, archives[-1])
+            require_unchanged_in_store(path, archives[-1], entry_containing(path))
         return BundledPrefix(prefix.packages, tuple(archives), libraries)
 
     def _list_libraries(self, consumer: Consumer) -> list[Candidate]:
@@ -124,16 +123,14 @@ class BundleBuilder:
         """Add a library under its file's own name, if a bundle may hold that name."""
         filename = library.file.name if self._may_be_bundled(library.file.name) else library.name
         file = self._add_file(library.path, filename)
-        require_unchanged_in_store(library.file, file)
+        require_unchanged_in_store(library.file, file, entry_containing(library.file))
         return BundledLibrary(library.name, file, library.version, library.toolkit)
 
     def _find_data_files(self, libraries: Sequence[Candidate]) -> dict[str, Path]:
         """Return the data files that go with some libraries, by their names in the bundle."""
-        knowledge = self.target_state.loader.knowledge
         data_files: dict[str, Path] = {}
         for library in libraries:
-            for _, files in find_data_files(library.name, library.file, knowledge):
-                data_files.update(files)
+            data_files.update(self.target_state.provenance.read_data(library).files)
         return data_files
 
     def _add_licence(self, library: Candidate) -> BundledFile | None:

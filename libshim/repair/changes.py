@@ -59,6 +59,7 @@ def describe_result(
     unlinked: tuple[PlannedLink, ...] = ()
     if changed:
         unlinked = _merge_links(_links_without_successor(target_state.shim, links))
+    if changed or state.fetched:  # A download may have mended a store entry that a link leads to.
         target_state = reassess_after_fix(target_state)
     outcome = _describe_changes(plan, state.fetched, links, target_state, state.setbacks)
     report = replace(outcome.report, changed=changed, unlinked=unlinked)

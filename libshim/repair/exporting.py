@@ -7,7 +7,7 @@ from libshim.host.folders import is_same_file
 from libshim.model.errors import LibshimError
 from libshim.repair.target_state import TargetState
 from libshim.shims.installed import Shim
-from libshim.store import Prefix, entry_containing, prefix_containing
+from libshim.store import Prefix, StoreEntry, prefix_containing
 
 
 def require_sound_shim(target_state: TargetState, verb: str) -> Shim:
@@ -54,12 +54,12 @@ def is_this_machines_runtime(name: str, source: Path, target_state: TargetState)
     return any(library and is_same_file(library.binary.path, source) for library in libraries)
 
 
-def require_unchanged_in_store(source: Path, file: BundledFile) -> None:
+def require_unchanged_in_store(source: Path, file: BundledFile, entry: StoreEntry | None) -> None:
     """Raise `LibshimError` if a file in the store no longer has the hash that it was stored with.
 
-    A new hash would otherwise vouch for whatever has happened to the file since.
+    `entry` is the one that holds it. A new hash would otherwise vouch for whatever has happened
+    to the file since.
     """
-    entry = entry_containing(source)
     if not entry:
         return
     stored = entry.files.get(source.relative_to(entry.directory).as_posix())

@@ -98,7 +98,7 @@ class Importer:
 
         failures = [_blame_failure(failure, misses) for failure in result.failures]
         failed_steps = {failure.step for failure in failures}
-        libraries = [miss for miss in misses if not miss.is_program]
+        libraries = [miss for miss in misses if not (miss.is_program or miss.graphics_api)]
         return ImportRecord(
             failures=tuple(failures),
             loaded_files=tuple(dict.fromkeys(result.loaded_files)),

@@ -16,6 +16,7 @@ from libshim.model.options import LinkMode, Options
 from libshim.model.target import Target
 from libshim.needs.import_record import ImportRecord
 from libshim.needs.named import require_library_name, require_program_name
+from libshim.needs.scripts import ANY_SCRIPT
 from libshim.targets.locate import locate_target
 
 
@@ -82,10 +83,20 @@ class Request:
             require_library_name(name, "--alias", self.knowledge)
         if self.link_mode not in (None, *get_args(LinkMode)):
             raise _unknown_value_error("--link-mode", self.link_mode, get_args(LinkMode))
+        fonts_by_feature = self.knowledge.data.fonts.features
+        families = []
+        fonts = []
+        for word in map(str.lower, self.features):
+            if word in fonts_by_feature:
+                fonts += [
+                    Need(name, True, "named", owner=ANY_SCRIPT) for name in fonts_by_feature[word]
+                ]
+            else:
+                families.append(_family_of_feature(word, self.knowledge))
         return Options(
             search=tuple(str(self.host.absolute_path(path)) for path in self.search),
-            features=tuple(_family_of_feature(word, self.knowledge) for word in self.features),
-            needs=self.needs + self.discovered_needs,
+            features=tuple(families),
+            needs=(*self.needs, *fonts, *self.discovered_needs),
             aliases=self.aliases,
             link_mode=cast(LinkMode | None, self.link_mode),
         )
@@ -116,10 +127,10 @@ def _family_of_feature(word: str, knowledge: Knowledge) -> str:
     """Return the id of the family that `--with` names, or raise `InputError` if there is none."""
     families = [family for family in knowledge.families.values() if family.kind == "toolkit"]
     for family in families:
-        if word.lower() in (family.feature, family.id):
+        if word in (family.feature, family.id):
             return family.id
     features = [family.feature for family in families if family.feature]
-    raise _unknown_value_error("--with", word, features)
+    raise _unknown_value_error("--with", word, [*features, *knowledge.data.fonts.features])
 
 
 def _unknown_value_error(flag: str, value: str | None, choices: Sequence[str]) -> InputError:

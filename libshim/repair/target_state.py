@@ -179,7 +179,7 @@ def _require_need_owners(needs: Sequence[Need], scan: ConsumerScan, target: Targ
     for consumer in scan.consumers:
         packages |= {consumer.name, *consumer.modules}
     for need in needs:
-        if need.owner and need.owner not in packages:
+        if need.owner and need.owner not in packages and not is_script(need.owner):
             raise InputError(
                 "bad-usage",
                 f"`{target.path}` has no package that is imported as `{need.owner}`",

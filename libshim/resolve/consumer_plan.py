@@ -6,7 +6,6 @@ from pathlib import Path
 from libshim.loader.need_result import NeedResult
 from libshim.model.need import Need
 from libshim.model.plan import Candidate, ConsumerPlan, Objection, Rank
-from libshim.providers.data_files import DATA_FOLDER
 from libshim.resolve.case import ConsumerCase
 from libshim.resolve.consumer_problem import ConsumerProblem
 from libshim.resolve.linking import select_files_to_link
@@ -102,7 +101,7 @@ def _select_links(
     """Return the chosen files that a shim has to deliver, and those kept from the last fix."""
     files = {}
     for name, choice in chosen.items():
-        if not choice.is_packed and choice.family != DATA_FOLDER:
+        if not choice.is_packed:
             files[name] = choice
     links = select_files_to_link(files, answers, case.previous_links, case.rules.loader)
     return add_retained_links(links, case.earlier_fix, answers, problem)

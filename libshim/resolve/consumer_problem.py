@@ -13,7 +13,7 @@ from libshim.model.package import Package
 from libshim.model.plan import Candidate, Objection, Rank
 from libshim.model.versions import Version, format_version
 from libshim.providers import Provider
-from libshim.providers.data_files import LibraryDataProvider
+from libshim.providers.data_files import DATA_FOLDER, data_need_name, list_absent_folders
 from libshim.providers.folder import collection_root
 from libshim.resolve.preference import (
     download_sort_key,
@@ -23,7 +23,7 @@ from libshim.resolve.preference import (
 )
 from libshim.resolve.rules import CandidateRules
 from libshim.resolve.solver import ChosenCandidates
-from libshim.store import Store, is_in_prefix
+from libshim.store import Store, entry_containing, is_in_prefix
 
 # What has been tried to no avail: a family's file or archive or, with no path, all its downloads.
 RuledOut = Mapping[tuple[str, Path | None], Objection]
@@ -47,7 +47,6 @@ class ConsumerProblem:
     seen_candidates: dict[str, dict[Candidate, None]] = field(default_factory=dict)
     provider_objections: dict[str, dict[Objection, None]] = field(default_factory=dict)
     _offers: dict[tuple[object, ...], list[Candidate]] = field(default_factory=dict)
-    _library_data: LibraryDataProvider = field(default_factory=LibraryDataProvider)
 
     def find_family_leader(self, need: Need, chosen: ChosenCandidates) -> Candidate | None:
         """Return the chosen file that a need has to be met beside, if its family is taken whole."""
@@ -68,8 +67,7 @@ class ConsumerProblem:
         that has yet to be unpacked or downloaded, a file that the distribution has since updated,
         and any other alias.
         """
-        if need.is_library_data:
-            yield from self._find_library_data(need)
+        if need.is_library_data:  # It is a need only if a pin refuses the one file there is.
             return
         if leader := self.find_family_leader(need, chosen):
             for candidate in self._find_in_same_source(leader, need):
@@ -213,15 +211,21 @@ class ConsumerProblem:
                 return [candidate for candidate in siblings if not candidate.objection]
         return []
 
-    def _find_library_data(self, need: Need) -> list[Candidate]:
-        """Return the data file that came with the library that looks for it, if no pin objects."""
-        usable = []
-        for offer in self._library_data.offer(need):
-            candidate = msgspec.structs.replace(offer, objection=self.rules.check_pin(offer))
-            self.seen_candidates.setdefault(need.name, {})[candidate] = None
-            if not candidate.objection:
-                usable.append(candidate)
-        return usable
+    def _refused_data_needs(self, library: Candidate) -> list[Need]:
+        """Return a need that cannot be met, if a pin refuses one of a library's data files.
+
+        The rest leave the solver no choice, and there may be thousands.
+        """
+        if not self.rules.pins:
+            return []
+        for path, file in self.rules.provenance.read_data(library).files.items():
+            name = data_need_name(path)
+            offer = Candidate(name=name, family=DATA_FOLDER, kind="data", path=file, file=file)
+            if objection := self.rules.check_pin(offer):
+                refused = msgspec.structs.replace(offer, objection=objection)
+                self.seen_candidates.setdefault(name, {})[refused] = None
+                return [Need(name, kind="data", opener=library.file)]
+        return []
 
     def _iter_local_candidates(self, need: Need, chosen: ChosenCandidates) -> Iterator[Candidate]:
         """Yield the usable candidates on this machine, asking one rank of providers at a time."""
@@ -362,7 +366,19 @@ class ConsumerProblem:
         """Say whether a file is to give way to the distribution's newer one, if that can be had."""
         if need.scope == SearchScope.ALREADY_SEARCHED or not candidate.package:
             return False
-        return self.is_outdated(candidate.package)
+        return self._was_stored_without_data(candidate) or self.is_outdated(candidate.package)
+
+    def _was_stored_without_data(self, library: Candidate) -> bool:
+        """Say whether the consumer opens a library that an earlier libshim unpacked by itself."""
+        rules = self.rules
+        if rules.pins or library.is_packed or not library.is_distro_package:
+            return False
+        if not any(library.name in need.names for need in rules.consumer.needs):
+            return False
+        entry = entry_containing(library.file)
+        if not entry or entry.has_all_data:
+            return False
+        return bool(list_absent_folders(library.name, library.file, rules.loader))
 
     def _needs_beside_tool(self, candidate: Candidate, need: Need) -> list[Need]:
         """Return an optional need for each part that lies beside a program or a data file."""
@@ -382,7 +398,7 @@ class ConsumerProblem:
         if not library.is_packed:
             for name in family.required_sublibraries(library.alias_of or library.name):
                 needs.append(Need(name, scope=scope))
-            needs += self._library_data.list_needs(library, knowledge)
+            needs += self._refused_data_needs(library)
         if not family.is_part(library.name):
             for name in _find_extra_sublibraries(library):
                 needs.append(Need(name, required=False, scope=SearchScope.ALREADY_SEARCHED))
@@ -398,10 +414,13 @@ class ConsumerProblem:
         required = not library.is_packed
         linked_by = () if library.is_packed else (library.file,)
         needs = []
-        for name in library.needed:
+        for name in library.needed_with_plugins:
             if search.is_built_in(name) or self.rules.knowledge.family_of(name).kind == "driver":
                 continue
-            needs.append(Need(name, required, origin="linked", linked_by=linked_by, scope=scope))
+            need = Need(name, required, origin="linked", linked_by=linked_by, scope=scope)
+            if name in library.plugin_needs:  # What its package depends on has come with it.
+                need = Need(name, False, origin="linked", scope=SearchScope.ALREADY_SEARCHED)
+            needs.append(need)
         return needs
 
     def _known_dependency_needs(self, library: Candidate, scope: SearchScope) -> list[Need]:

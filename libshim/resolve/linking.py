@@ -87,7 +87,7 @@ def _find_companions(
 ) -> set[str]:
     """Return the names to link along with one: its family, and what it needs and would not find."""
     family = knowledge.family_of(name)
-    needed_names = {needed.lower() for needed in chosen[name].needed}
+    needed_names = {needed.lower() for needed in chosen[name].needed_with_plugins}
     used_families = {use.family for use in family.uses}
     companions = set()
     for other_name, other in chosen.items():

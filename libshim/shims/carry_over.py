@@ -124,17 +124,25 @@ def _add_what_goes_with_groups(new: Section, old: Section, group_ids: set[str]) 
     short_names = {name: short for name, short in old.short_names.items() if short.library in paths}
     names = {variable.name for variable in old.variables if paths.intersection(variable.links)}
     variables = [variable for variable in old.variables if variable.name in names]
-    texts = old.texts if data else {}
+    texts = old.texts if data or variables else {}
     return replace(
         new,
         forwarders=forwarders | new.forwarders,
         short_names=short_names | new.short_names,
         variables=(*new.variables, *variables),
-        data=(*new.data, *data),
+        data=(*new.data, *(link for link in data if not _overlaps(link, new.data))),
+        has_overlay=new.has_overlay or (old.has_overlay and bool(data)),
+        overlay_serves_python=new.overlay_serves_python or old.overlay_serves_python,
         texts=texts | new.texts,
         glibc=max(old.glibc, new.glibc),
         defers_to_system=new.defers_to_system and not links,
     )
+
+
+def _overlaps(link: Link, others: Iterable[Link]) -> bool:
+    """Say whether another link has a link's path, or one above or below it."""
+    path = Path(link.path)
+    return any(path.is_relative_to(each.path) or path in Path(each.path).parents for each in others)
 
 
 def _in_groups(links: Iterable[Link], group_ids: set[str]) -> list[Link]:

@@ -11,6 +11,7 @@ from pathlib import Path
 
 import msgspec
 
+from libshim import overlay
 from libshim.formats.receipt import (
     RECEIPT_FILES,
     Group,
@@ -248,6 +249,8 @@ def _generated_section_files(section: Section, machine: str) -> dict[str, bytes]
         contents[_private_path(section.folder, name)] = build_loader_library(needed, machine)
     for name, text in section.texts.items():
         contents[_private_path(section.folder, name)] = os.fsencode(text)
+    if section.has_overlay and (build := overlay.overlay_library(machine)):
+        contents[_private_path(section.folder, overlay.LIBRARY_NAME)] = build.read_bytes()
     for helper in section.helpers:
         if helper.wrapper:
             contents[_helper_path(section, helper)] = os.fsencode(helper.wrapper)

@@ -23,10 +23,13 @@ def build_groups(
     A group comes after those that it needs, which it then finds among the loaded names.
     `requested` holds the names that the consumer itself asks for.
     """
+    needed_names: set[str] = set()
+    for link in links.values():
+        needed_names.update(link.needed_with_plugins)
     groups = {}
     for group_id, members in _libraries_by_group(links.values(), knowledge).items():
         names = tuple(member.name for member in members)
-        is_needed = group_id in links and any(group_id in link.needed for link in links.values())
+        is_needed = group_id in links and group_id in needed_names
         needed_groups = _groups_needed_by(members, links, knowledge)
         groups[group_id] = Group(
             id=group_id,
@@ -66,7 +69,7 @@ def _groups_needed_by(
     """
     needed = []
     for member in members:
-        for name in member.needed:
+        for name in member.needed_with_plugins:
             if name in links:
                 needed.append(group_id_of(links[name], knowledge))
     return list(dict.fromkeys(needed))

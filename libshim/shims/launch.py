@@ -6,6 +6,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
+import msgspec
+
 from libshim.formats.receipt import Receipt, Section
 from libshim.host import Host
 from libshim.host.folders import list_names
@@ -17,6 +19,8 @@ from libshim.model.formatting import quote_for_shell
 from libshim.model.progress import Progress
 from libshim.model.target import Target
 from libshim.shims import jobs, layout
+from libshim.shims.hook.loading import overlay_to_preload
+from libshim.shims.hook.variables import is_for_this_machine
 from libshim.shims.installed import Shim
 
 
@@ -98,6 +102,9 @@ def _apply_to_binaries(
     for section in sections:
         folder = shim.section_folder(section)
         _prepend_library_folder(folder, shim.place.target, variables, progress)
+        if section.has_overlay and os.pathsep not in str(folder):
+            preloaded = variables.get("LD_PRELOAD", "")
+            variables["LD_PRELOAD"] = f"{preloaded} {overlay_to_preload(str(folder))}".strip()
 
 
 def _find_shared_folder(shim: Shim, receipt: Receipt, usable: Sequence[Section]) -> Path | None:
@@ -130,7 +137,11 @@ def _prepend_library_folder(
 def _set_variables(section: Section, folder: Path, variables: dict[str, str]) -> None:
     """Set a section's variables, but never in place of the user's own value."""
     for variable in section.variables:
-        if variable.prepend:
+        if not is_for_this_machine(msgspec.structs.asdict(variable), str(folder)):
+            continue
+        if variable.append:
+            variables[variable.name] += f"{os.pathsep}{folder / variable.value}"
+        elif variable.prepend:
             prepend_path(variables, variable.name, folder / variable.value)
         elif variable.links:
             variables.setdefault(variable.name, str(folder / variable.value))

@@ -12,14 +12,17 @@ from libshim.binaries.record import BadBinary
 from libshim.formats.receipt import ConflictingPackage, Link, Section, ShortName, Variable
 from libshim.knowledge import Knowledge
 from libshim.loader import linker
+from libshim.loader.graphics import lacks_nvidia_vendor_file
 from libshim.loader.process import absent_versions
 from libshim.loader.target_loader import Loader
 from libshim.model.names import library_major_version, library_stem
 from libshim.model.need import Consumer, Need
 from libshim.model.options import Options
 from libshim.model.plan import Candidate, ConsumerPlan, Rank
+from libshim.model.runtime_data import FONT_FAMILY
 from libshim.model.versions import Version
-from libshim.providers.data_files import find_data_files
+from libshim.needs.drawing import list_graphics_apis_in_use
+from libshim.providers.data_files import find_library_data
 from libshim.resolve.sharing import find_own_copies_to_preload
 from libshim.shims.data_files import DataFiles
 from libshim.shims.groups import build_groups
@@ -29,6 +32,7 @@ from libshim.shims.installed import Shim
 from libshim.shims.link_builder import LinkBuilder
 from libshim.shims.machines import glibc_needed_by
 from libshim.shims.placement import Placement
+from libshim.shims.vendor_files import VendorFiles, build_vendor_files
 from libshim.store import prefix_containing
 from libshim.store.entries import entry_folder_containing
 
@@ -59,7 +63,7 @@ class SectionBuilder:
         consumer = self.consumer
         candidates = self._candidates
         links = tuple(self.link_builder.build(candidates[name]) for name in sorted(candidates))
-        data_files = self._find_data_files()
+        data_files = self._find_data_files(links)
         linker_scripts = self._linker_scripts()
         named_needs = [need for need in self.options.needs if need.owner == consumer.name]
         programs = tuple(dict.fromkeys((*_child_programs(named_needs), *self._own_programs())))
@@ -80,8 +84,10 @@ class SectionBuilder:
             variables=self._build_variables(links, data_files, linker_scripts),
             guests=self._find_conflicting_packages(),
             short_names=self._build_short_names(),
-            data=self._build_data_links(data_files),
-            texts=data_files.texts | linker_scripts,
+            data=data_files.build_links(self.link_builder),
+            has_overlay=bool(data_files.overlaid),
+            overlay_serves_python=not data_files.overlaid.isdisjoint(self._opened_names()),
+            texts=data_files.texts | linker_scripts | self._vendor_files.texts,
             glibc=self._required_glibc(),
             lacked=self._names_system_must_provide(),
             defers_to_system=self._defers_to_system(),
@@ -173,20 +179,23 @@ class SectionBuilder:
 
     # Files besides the libraries.
 
-    def _find_data_files(self) -> DataFiles:
+    def _find_data_files(self, links: Sequence[Link]) -> DataFiles:
         """Return what the linked libraries need to find their own files."""
-        data_files = DataFiles()
+        data_files = DataFiles(self.loader.knowledge.data.fonts)
         for name, link in sorted(self.consumer_plan.links.items()):
-            for row, files in find_data_files(name, link.file, self.loader.knowledge):
-                data_files.add(name, row, files)
+            data_files.add(name, find_library_data(name, link.file, self.loader))
+        font_links = [link for link in links if link.group == FONT_FAMILY]
+        if font_links:
+            to_file = self.place.from_recorded_path
+            data_files.add_fonts({link.path: to_file(link.source) for link in font_links})
         return data_files
 
-    def _build_data_links(self, data_files: DataFiles) -> tuple[Link, ...]:
-        """Return a link for each data file."""
-        links = []
-        for path, (file, library) in data_files.files.items():
-            links.append(self.link_builder.build_for_data(path, file, library))
-        return tuple(links)
+    @cached_property
+    def _vendor_files(self) -> VendorFiles:
+        """What tells the consumer's graphics dispatchers of their drivers."""
+        apis = list_graphics_apis_in_use(self.consumer, self.loader) if self._is_linux else []
+        lacking = [api.name for api in apis if lacks_nvidia_vendor_file(api, self.loader)]
+        return build_vendor_files(apis, self._candidates, lacking)
 
     def _linker_scripts(self) -> dict[str, str]:
         """Return, by path, a script for each unversioned name that a C compiler's linker lacks.
@@ -301,6 +310,7 @@ class SectionBuilder:
             *self._tool_variables(links),
             *self._prefix_variables(),
             *data_files.variables,
+            *self._vendor_files.variables,
         ]
         if linker_scripts:
             paths = tuple(linker_scripts)
@@ -326,7 +336,7 @@ class SectionBuilder:
         section = self._previous_section
         if section and self.previous_shim.is_same_build(section):
             for variable in section.variables:
-                if not (variable.links or variable.library):
+                if not (variable.links or variable.library or variable.system_library):
                     yield variable
 
     def _prefix_variables(self) -> list[Variable]:

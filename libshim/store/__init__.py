@@ -16,6 +16,7 @@ from libshim.store.entries import (
     entry_folder_containing,
     read_entries,
     read_entry,
+    read_family_entries,
 )
 from libshim.store.files import translate_os_errors
 from libshim.store.layout import StoreLayout
@@ -98,6 +99,20 @@ class Store:
             return [entry for entry in read_entries(self._layout) if entry.files]
         except OSError:
             return []
+
+    def find_dependencies(self, package: Package) -> dict[str, StoreEntry | None]:
+        """Return, by name, the entry of each package that came along with one, or None.
+
+        Another version will do if that one is gone, since data is updated apart from its library.
+        """
+        found = {}
+        for dependency in package.depends:
+            name = dependency.partition(" ")[0]
+            entries = [entry for entry in read_family_entries(self._layout, name) if entry.files]
+            exact = [entry for entry in entries if str(entry.package) == dependency]
+            if package.is_distro_package or exact:
+                found[name] = max(exact or entries, key=lambda each: each.size, default=None)
+        return found
 
     def fetch(
         self,

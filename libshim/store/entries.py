@@ -45,6 +45,12 @@ class StoreEntry:
     package: Package | None
     size: int
     files: Mapping[str, StoredFile] = field(hash=False)  # By path inside it, links included.
+    loose_links: Mapping[str, str] | None = field(default=None, hash=False)  # As in its record.
+
+    @property
+    def has_all_data(self) -> bool:
+        """Whether it was unpacked with all of its package's data, and not only chosen files."""
+        return self.loose_links is not None
 
     @cached_property
     def paths_by_name(self) -> dict[str, Path]:
@@ -80,7 +86,11 @@ def make_entry_name(family: str, identity: object) -> str:
     The name is the same on every machine, and short enough for Windows' limit on paths.
     """
     digest = hashlib.sha256(repr((family, identity)).encode()).hexdigest()
-    return re.sub(r"[^A-Za-z0-9_+]", "_", family)[:30] + "-" + digest[:20]
+    return _entry_name_prefix(family) + digest[:20]
+
+
+def _entry_name_prefix(family: str) -> str:
+    return re.sub(r"[^A-Za-z0-9_+]", "_", family)[:30] + "-"
 
 
 def is_libshim_name(name: str) -> bool:
@@ -95,7 +105,7 @@ def read_entry(directory: Path) -> StoreEntry | None:
         return None
     try:
         for path, file in record.files.items():
-            status = (directory / path).stat()
+            status = os.stat(f"{directory}/{path}")
             if not stat.S_ISREG(status.st_mode):
                 return None
             if status.st_size != file.size or file.modified not in (None, int(status.st_mtime)):
@@ -105,7 +115,9 @@ def read_entry(directory: Path) -> StoreEntry | None:
     size = sum(file.size for file in record.files.values() if not file.link)
     if PREFIX_RECORD_FILENAME in record.files and (prefix := read_prefix_record(directory)):
         size = prefix.size  # It lists only some of its files.
-    return StoreEntry(directory, record.family, record.package, size, record.files)
+    return StoreEntry(
+        directory, record.family, record.package, size, record.files, record.loose_links
+    )
 
 
 def read_entries(layout: StoreLayout) -> Iterator[StoreEntry]:
@@ -113,6 +125,15 @@ def read_entries(layout: StoreLayout) -> Iterator[StoreEntry]:
     paths = files.list_folder(layout.entries_folder)
     published = [path for path in paths if not path.name.startswith(SCRATCH_PREFIX)]
     return filter(None, map(read_entry, published))
+
+
+def read_family_entries(layout: StoreLayout, family: str) -> Iterator[StoreEntry]:
+    """Yield one family's sound entries, without reading the others."""
+    prefix = _entry_name_prefix(family)
+    for path in files.list_folder(layout.entries_folder):
+        entry = read_entry(path) if path.name.startswith(prefix) else None
+        if entry and entry.family == family:
+            yield entry
 
 
 def find_entry(layout: StoreLayout, name: str) -> StoreEntry | None:
@@ -131,6 +152,7 @@ class DraftEntry:
     def __init__(self, directory: Path) -> None:
         self.directory = directory
         self.files: dict[str, StoredFile] = {}
+        self.loose_links: dict[str, str] | None = None
 
     def prepare_path(self, path: str) -> Path:
         """Make the folders above a file, and return where to write it.
@@ -180,7 +202,8 @@ class DraftEntry:
 
         The caller holds the lock for `name`, and has found no sound entry under that name.
         """
-        record = EntryRecord(FORMAT, family, package, dict(sorted(self.files.items())))
+        stored_files = dict(sorted(self.files.items()))
+        record = EntryRecord(FORMAT, family, package, stored_files, self.loose_links)
         texts = {
             LICENCE_FILENAME: licence,
             RECORD_FILENAME: encode_entry_record(record),

@@ -19,11 +19,16 @@ class MemberSelector:
     """One family's file patterns, applied to the members of an archive.
 
     A pattern with a `/` matches a data file's whole path. Any other matches a library's name.
+    A `!` before a path's pattern leaves those files out. A family with such patterns takes all of
+    a package's data, with the links that lead out of it.
     """
 
     def __init__(self, patterns: Sequence[str], system: System) -> None:
         self._name_pattern = compile_globs(pattern for pattern in patterns if "/" not in pattern)
         self._path_pattern = compile_globs(pattern for pattern in patterns if "/" in pattern)
+        left_out = [pattern[1:] for pattern in patterns if pattern.startswith("!")]
+        self._left_out_pattern = compile_globs(left_out)
+        self._takes_all_data = bool(left_out)
         self._fold_case = str.lower if system == "windows" else str
 
     def matches(self, path: str) -> bool:
@@ -41,8 +46,9 @@ class MemberSelector:
         The files come before the links.
         """
         paths = []
+        loose_links = self.find_loose_links(files, links) or {}
         for path in sort_shallowest_first({*files, *links}):
-            if not self.matches(path):
+            if not self.matches(path) or path in loose_links:
                 continue
             if self._is_data_file(path) or not _is_for_other_architecture(path, machine):
                 paths.append(path)
@@ -56,6 +62,19 @@ class MemberSelector:
                 kept[path] = file
         kept_files = {file: file for file in kept.values()}
         return kept_files | kept
+
+    def find_loose_links(
+        self, files: Collection[str], links: Mapping[str, str]
+    ) -> dict[str, str] | None:
+        """Return the links among all of a package's data that lead to a folder or out of it."""
+        if not self._takes_all_data:
+            return None
+        loose_links = {}
+        for path, target in links.items():
+            is_data = self._is_data_file(path) and not self._is_library(basename(path))
+            if is_data and target not in files and is_safe_entry_path(target):
+                loose_links[path] = target
+        return loose_links
 
     def assign_entry_paths(self, paths: Collection[str], max_length: int) -> dict[str, str]:
         """Return where in the entry each member goes.
@@ -86,6 +105,8 @@ class MemberSelector:
         return bool(_LIBRARY_NAME.fullmatch(name)) and is_safe_entry_path(name)
 
     def _is_data_file(self, path: str) -> bool:
+        if self._left_out_pattern.match(path):
+            return False
         return bool(self._path_pattern.match(path)) and is_safe_entry_path(path)
 
 

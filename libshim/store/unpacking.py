@@ -170,7 +170,8 @@ class UnpackJob:
             folders = (draft.directory, self.layout.entries_folder / name)
             longest_folder = max(len(str(folder.absolute())) for folder in folders)
             room = _MAX_PATH_LENGTH - 1 - longest_folder
-            entry_paths = self._selector(family).assign_entry_paths(targets, room)
+            selector = self._selector(family)
+            entry_paths = selector.assign_entry_paths(targets, room)
             for path, entry_path in entry_paths.items():  # The files come before the links.
                 target = targets[path]
                 if target == path:
@@ -183,6 +184,7 @@ class UnpackJob:
                     draft.add_file(entry_path, file.size, file.sha256)
                 elif target in entry_paths:
                     draft.add_link(entry_path, entry_paths[target])
+            draft.loose_links = selector.find_loose_links(extraction.files, extraction.links)
             draft.publish(name, family, package, extraction.licence)
 
     def _entry_name(self, family: str) -> str:

@@ -7,9 +7,7 @@ import pytest
 
 from libshim.commands.fix import fix, fix_from_lock
 from libshim.commands.lock import lock
-from libshim.commands.store import prune
 from libshim.model.errors import LibshimError
-from libshim.model.progress import NULL_PROGRESS
 from libshim.repair.mode import RepairMode
 from libshim.store import Store
 from tests.support import toys
@@ -360,46 +358,3 @@ def test_a_lock_holds_the_packages_until_the_mirror_drops_them(site):
     shutil.rmtree(site.host.data_directory)
     with pytest.raises(LibshimError, match=r"`libtoy.so.1`.*libtoy1.1\.0.*none of your mirrors"):
         follow()
-
-
-SHOWS_DATABASE = "import os, user; print(open(os.environ['MAGIC']).read())"
-
-
-def fix_with_split_data(site):
-    """Fix a package that needs libmagic, whose database is in a package of its own."""
-    site.add("libmagic99", toys.library(site.directory / "libmagic.so.99"), depends=["magic-data"])
-    site.repository.add("magic-data", {"usr/lib/file/magic.mgc": b"database"})
-    site.repository.publish()
-    (site.site / "user").mkdir()
-    (site.site / "user/__init__.py").touch()
-    report = site.fix(needs=["user:libmagic.so.99"], offline=False)
-    assert packages(report) == ["libmagic99", "magic-data"]
-
-
-@apt
-def test_a_lock_pins_data_from_another_package(site):
-    fix_with_split_data(site)
-    path, _ = lock(site.request(), "data.lock")
-    site.undo()
-    shutil.rmtree(site.host.data_directory)
-    mode = RepairMode(consent=lambda plan: True)
-    assert fix_from_lock(site.request(), path, mode).report.ok
-    assert site.run(site.python, "-c", SHOWS_DATABASE).stdout == "database\n"
-
-    site.undo()
-    shutil.rmtree(site.host.data_directory)
-    site.repository.add("magic-data", {"usr/lib/file/magic.mgc": b"DATABASE"}, version="9")
-    site.repository.publish()
-    with pytest.raises(LibshimError, match=r"cannot get the `data/usr/lib/file/magic\.mgc`"):
-        fix_from_lock(site.request(), path, mode)
-
-
-@apt
-def test_prune_keeps_the_data_package_of_a_copied_environment(site):
-    fix_with_split_data(site)
-    copy = shutil.copytree(site.env, site.env.with_name("copy"), symlinks=True)
-    shutil.rmtree(site.env)
-
-    prune(site.host, NULL_PROGRESS, dry_run=False)
-
-    assert site.run(copy / "bin/python", "-c", SHOWS_DATABASE).stdout == "database\n"

@@ -74,16 +74,17 @@ class _Repository:
 class AptRepository(_Repository):
     LIB = "usr/lib/x86_64-linux-gnu"
 
-    def add(self, name, files, version="1.0", depends=(), project=None, compression="xz"):
+    def add(self, name, files, version="1.0", depends=(), project=None, compression="xz", **more):
+        """`more` holds other fields, such as `Architecture`."""
         tree = self._tree(files)
         (tree / "DEBIAN").mkdir()
         fields = {"Package": name, "Version": version, "Architecture": "amd64", "Section": "libs"}
         fields |= {"Source": project or name, "Depends": ", ".join(depends)}
-        fields |= {"Maintainer": f"Toy <{SIGNER}>", "Description": "A toy"}
+        fields |= {"Maintainer": f"Toy <{SIGNER}>", "Description": "A toy", **more}
         (tree / "DEBIAN/control").write_text("".join(f"{k}: {v}\n" for k, v in fields.items() if v))
         (tree / "DEBIAN/postinst").write_text(f"#!/bin/sh\ntouch {self.folder}/script-ran\n")
         (tree / "DEBIAN/postinst").chmod(0o755)
-        file = self.served / f"pool/{name}_{version}_amd64.deb"
+        file = self.served / f"pool/{name}_{version}_{fields['Architecture']}.deb"
         file.parent.mkdir(exist_ok=True)
         self._run("dpkg-deb", f"-Z{compression}", "--build", tree, file)
         return file

@@ -161,13 +161,6 @@ def test_a_librarys_own_files_are_named_only_to_its_consumer(world, channel):
     assert world.run(world.python, "-c", SHOWS).stdout == "database\n"
 
 
-def test_a_path_that_is_compiled_in_is_an_error(world, channel):
-    channel.add_conda("enchant", "2", library("libenchant-2.so.99"))
-    report = world.fix(needs=["user:libenchant-2.so.99"], offline=False)
-    assert (report.ok, report.downloads) == (False, ())
-    assert "spelling providers in a folder that is compiled in" in report.findings[0].hint
-
-
 def test_a_bundle_carries_a_librarys_own_files(world, channel, tmp_path):
     members = {**library("libmagic.so.99"), "share/misc/magic.mgc": b"database"}
     channel.add_conda("libmagic", "5", members)
@@ -183,8 +176,8 @@ def test_a_bundle_carries_a_librarys_own_files(world, channel, tmp_path):
 
 
 def test_every_row_of_data_makes_a_sound_receipt(world, channel):
-    rows = [row for row in KNOWLEDGE.data.row if row.variable and row.library.endswith("*")]
-    needs = {row.library.replace("*", ".99") for row in rows}
+    rows = [row for row in KNOWLEDGE.data.row if row.libraries[0].endswith("*")]
+    needs = {row.libraries[0].replace("*", ".99") for row in rows}
     for name in needs:
         paths = [row.files[0].replace("*", "x") for row in KNOWLEDGE.data.rows_for(name)]
         members = {**dict.fromkeys(paths, b"data"), **library(name)}

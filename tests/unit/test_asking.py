@@ -542,3 +542,17 @@ def test_a_dependency_that_does_not_import_by_itself_is_only_a_warning(world, re
     install(world, "plugin", {"plugin.py": "import ctypes\nhost.register(ctypes.CDLL(host.path))"})
     toy_packages.distribution(world, "host", "1.0", requires=requires)
     assert [finding.severity for finding in world.fix().findings] == [severity]
+
+
+def test_an_add_on_for_an_absent_framework_does_not_hold_up_the_package(world):
+    package = world.site / "geometry"
+    put(package, "ops.so", needs=("libtorch_cpu.so", "libsnd.so.9"))
+    put(package, "libcore.so", needs=("libsnd.so.9",))
+    code = "import ctypes, glob\nctypes.CDLL(glob.glob(__path__[0] + '/libc*')[0])"
+    (package / "__init__.py").write_text(code)
+    put(world.home / "lib", "libsnd.so.9")
+
+    report = world.fix()
+
+    assert report.ok
+    assert world.run(world.python, "-c", "import geometry").returncode == 0

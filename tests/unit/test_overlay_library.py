@@ -31,10 +31,10 @@ const char *run(void) {{ return access("{SHARE}/a", R_OK) ? "blind" : "sees"; }}
 """
 PYTHON_HEAD = f"""
 import ctypes, os
-def attach(folder, name="libreader.so"):
+def attach(folder, name="libreader.so", serves_python=False):
     library = ctypes.CDLL(folder + "/" + name)
     library.call_plugin.restype = ctypes.c_char_p
-    ctypes.CDLL(folder + "/{LIBRARY_NAME}").libshim_overlay_attach()
+    ctypes.CDLL(folder + "/{LIBRARY_NAME}").libshim_overlay_attach(serves_python)
     return library
 """
 
@@ -129,6 +129,31 @@ path = b"{SHARE}/a"
 print(reader.first_byte(path), stranger.first_byte(path), os.path.exists(path))
 """
     assert run_python(code) == ["65", "-1", "False"]
+
+
+def test_python_can_be_shown_the_files_too(overlay, tmp_path):
+    (overlay / "libreader.so").symlink_to(library(tmp_path / "libreader.so", READER))
+    code = f"""
+attach("{overlay}", serves_python=True)
+print(open("{SHARE}/a").read(1), os.path.isdir("{SHARE}"), os.system("test -e {SHARE}") > 0)
+"""
+    assert run_python(code) == ["A", "True", "True"]
+
+
+def test_a_library_finds_files_beside_its_own_place_in_the_store(overlay, tmp_path):
+    (overlay / "libreader.so").symlink_to(library(tmp_path / "libreader.so", READER))
+    path = f"{tmp_path}/entries/reader-0123{SHARE}/a"
+    assert run_python(f"print(attach('{overlay}').first_byte(b'{path}'))") == ["65"]
+
+
+def test_a_private_copy_of_a_library_is_served(overlay, tmp_path):
+    (overlay / "libreader.so").symlink_to(library(tmp_path / "libreader.so", READER))
+    copy = shutil.copy(tmp_path / "libreader.so", tmp_path / "copy.so")
+    code = f"""
+attach("{overlay}")
+print(ctypes.CDLL("{copy}").first_byte(b"{SHARE}/a"))
+"""
+    assert run_python(code) == ["65"]
 
 
 def test_a_plugin_finds_what_it_links_and_errors_are_kept(overlay, tmp_path):

@@ -96,9 +96,9 @@ class Apt(PackageManager):
             stamps.append((file.name, status.st_mtime_ns, status.st_size))
         return stamps, self._list_cached_contents(), self._check_output("apt-cache", "policy")
 
-    def _read_records(self) -> list[DistroPackage]:
+    def _read_records(self, also: Sequence[str]) -> list[DistroPackage]:
         """Build the records from the packages that apt would install, and the Contents indexes."""
-        return debian_index.build_records(self._iter_stanzas(), self._iter_contents_lines())
+        return debian_index.build_records(self._iter_stanzas(), self._iter_contents_lines(), also)
 
     def _read_all_packages(self) -> list[AvailablePackage]:
         return debian_index.build_available_packages(self._iter_stanzas())

@@ -26,6 +26,12 @@ class DistroPackage(msgspec.Struct, frozen=True, array_like=True):
     companions: tuple[str, ...] = ()  # The packages that it depends on, and that hold no library.
     aliases: tuple[str, ...] = ()  # Other names of the package: `libjpeg62` of `libjpeg62-turbo`.
     dependents: int = 0  # How many packages depend on it by choice, if the index is read for that.
+    recommended: tuple[str, ...] = ()  # As `companions`, but it can be installed without them.
+
+    @property
+    def is_for_any_machine(self) -> bool:
+        """Whether the package holds no compiled code."""
+        return self.filename.endswith(("_all.deb", ".noarch.rpm"))
 
 
 class Catalogue:
@@ -109,16 +115,16 @@ class Catalogue:
 
 
 def dependency_closure(
-    libraries: Iterable[str],
+    names: Iterable[str],
     available: Container[str],
     get_record: Callable[[str], DistroPackage],
 ) -> list[DistroPackage]:
-    """Return the library packages and whatever they may bring: a sixth of a distribution."""
-    found = {name: get_record(name) for name in libraries}
+    """Return some packages and whatever they may bring. For libraries, that is a sixth of all."""
+    found = {name: get_record(name) for name in names if name in available}
     queue = deque(found.values())
     while queue:
         record = queue.popleft()
-        for name in (*record.links, *record.companions):
+        for name in (*record.links, *record.companions, *record.recommended):
             if name in available and name not in found:
                 found[name] = get_record(name)
                 queue.append(found[name])

@@ -23,7 +23,7 @@ _FIELD = re.compile(r"\n([\w-]+): *(.*)")
 # The fields to keep. The rest, such as descriptions, would take several times the memory.
 _PACKAGE_FIELD = re.compile(
     r"\n(Package|Version|Source|Architecture|Section|Filename|Size|SHA256|Provides"
-    r"|Depends|Pre-Depends): *(.*)"
+    r"|Depends|Pre-Depends|Recommends): *(.*)"
 )
 _RELATION = re.compile(r"(?:^|\|)\s*([\w.+-]+)")
 _FIRST_CHOICE = re.compile(r"(?:^|,)\s*([\w.+-]+)")
@@ -80,12 +80,14 @@ def build_available_packages(available: Iterable[Stanza]) -> list[AvailablePacka
     return packages
 
 
-def build_records(available: Iterable[Stanza], contents: Iterable[str]) -> list[DistroPackage]:
-    """Return the records of the library packages, and of whatever they may bring."""
+def build_records(
+    available: Iterable[Stanza], contents: Iterable[str], also: Iterable[str] = ()
+) -> list[DistroPackage]:
+    """Return the records of the library packages, those in `also`, and what they may bring."""
     packages = {stanza["Package"]: stanza for stanza in available if "SHA256" in stanza}
     builder = _RecordBuilder(packages, contents)
     libraries = filter(builder.is_library_package, packages)
-    return dependency_closure(libraries, packages, builder.build_record)
+    return dependency_closure([*libraries, *also], packages, builder.build_record)
 
 
 class _RecordBuilder:
@@ -109,7 +111,7 @@ class _RecordBuilder:
         stanza = self._packages[name]
         links = []
         companions = []
-        for dependency in self._list_dependencies(stanza):
+        for dependency in self._choose_packages(_parse_dependencies(stanza)):
             if dependency not in self._link_names:
                 self._link_names[dependency] = self._link_name(dependency)
             if link := self._link_names[dependency]:
@@ -125,12 +127,20 @@ class _RecordBuilder:
             links=tuple(dict.fromkeys(links)),
             companions=tuple(companions),
             dependents=self._dependents[name],
+            recommended=tuple(self._list_recommended(name)),
         )
 
-    def _list_dependencies(self, stanza: Stanza) -> list[str]:
-        """Return the packages that one depends on, taking the first alternative that exists."""
+    def _list_recommended(self, name: str) -> list[str]:
+        """Return the packages that a library's recommends, and that hold no library."""
+        if not self._is_filed_as_library(name):
+            return []
+        relations = _parse_relations(self._packages[name].get("Recommends", ""))
+        return [each for each in self._choose_packages(relations) if not self._link_name(each)]
+
+    def _choose_packages(self, relations: Iterable[list[str]]) -> list[str]:
+        """Return a package for each relation: its first alternative that exists."""
         dependencies = []
-        for alternatives in _parse_dependencies(stanza):
+        for alternatives in relations:
             for alternative in alternatives:
                 if provider := self._providers.get(alternative):
                     dependencies.append(provider)

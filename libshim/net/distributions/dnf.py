@@ -71,7 +71,7 @@ class Dnf(PackageManager):
         files = [*indexes, *modules, *self._list_config_files()]
         return self._skipped_repositories, list(map(read_text_or_empty, files))
 
-    def _read_records(self) -> list[DistroPackage]:
+    def _read_records(self, also: Sequence[str]) -> list[DistroPackage]:
         """Build the records from what each available package provides and requires."""
         rows = self._query_available_packages()
         rows.sort(key=lambda row: -int(row["downloadsize"]))  # The smallest provider wins.
@@ -81,7 +81,7 @@ class Dnf(PackageManager):
                 providers[capability] = row
         records = {row["name"]: _record_from_row(row, providers) for row in rows}
         libraries = [name for name, record in records.items() if _is_library_package(record)]
-        return dependency_closure(libraries, records, records.__getitem__)
+        return dependency_closure([*libraries, *also], records, records.__getitem__)
 
     def _read_all_packages(self) -> list[AvailablePackage]:
         packages = []

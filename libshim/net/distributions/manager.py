@@ -24,7 +24,7 @@ from libshim.net.distributions.whole_packages import AvailablePackage, Dependenc
 
 # The manager has its own, shorter limits for a server that is silent.
 COMMAND_TIMEOUT_SECONDS = 900
-_CACHE_FORMAT = 4
+_CACHE_FORMAT = 5
 # An activated environment's libraries and modules would break the system's tools.
 _EXCLUDED_VARIABLES = re.compile(r"LD_.*|PYTHON.*|LANGUAGE")
 
@@ -61,14 +61,15 @@ class PackageManager(ABC):
         """Say whether the manager is installed, and has a source."""
         return bool(shutil.which(self.program, path=os.defpath)) and self._has_sources()
 
-    def load_catalogue(self) -> Catalogue:
+    def load_catalogue(self, also: Sequence[str] = ()) -> Catalogue:
         """Return an up-to-date catalogue of the sources that could be verified.
 
+        It has the library packages, those that `also` names, and whatever they may bring.
         Raise `PackageManagerFailed` if the manager fails.
         """
         with self._lock_state_directory():
             problems = [redact_in_text(problem) for problem in self._update_index()]
-            return Catalogue(self._load_records(), problems, self._file_list_problem)
+            return Catalogue(self._load_records(also), problems, self._file_list_problem)
 
     def load_dependency_graph(self) -> DependencyGraph:
         """Return all the packages in the index, as `load_catalogue` has left it.
@@ -110,8 +111,8 @@ class PackageManager(ABC):
         """Return a value whose `repr` changes whenever the result of `_read_records` would."""
 
     @abstractmethod
-    def _read_records(self) -> list[DistroPackage]:
-        """Return the records of the library packages, and of whatever they may bring."""
+    def _read_records(self, also: Sequence[str]) -> list[DistroPackage]:
+        """Return the records that a catalogue is to have."""
 
     @abstractmethod
     def _read_all_packages(self) -> list[AvailablePackage]:
@@ -121,16 +122,16 @@ class PackageManager(ABC):
     def _download(self, records: Sequence[DistroPackage], folder: Path) -> list[Path]:
         """Download and verify packages, and return their files in the same order."""
 
-    def _load_records(self) -> list[DistroPackage]:
+    def _load_records(self, also: Sequence[str]) -> list[DistroPackage]:
         """Return the records from the cache, or read and cache them if the index has changed."""
         cache_file = self._state_directory / "digest.json"
-        fingerprint = repr((_CACHE_FORMAT, self._index_fingerprint()))
+        fingerprint = repr((_CACHE_FORMAT, also, self._index_fingerprint()))
         key = hashlib.sha256(fingerprint.encode()).hexdigest()
         with suppress(OSError, msgspec.MsgspecError):
             cached = msgspec.json.decode(cache_file.read_bytes(), type=_CatalogueCache)
             if cached.key == key:
                 return cached.records
-        records = self._read_records()
+        records = self._read_records(also)
         cache_file.write_bytes(msgspec.json.encode(_CatalogueCache(key, records)))
         return records
 

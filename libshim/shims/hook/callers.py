@@ -4,7 +4,7 @@ import os
 import sys
 
 from libshim.shims.hook.generation_files import ANY_SCRIPT, load_hook_module, private_folder
-from libshim.shims.hook.loading import is_loaded
+from libshim.shims.hook.loading import is_loaded, overlay_to_preload
 from libshim.shims.hook.variables import resolve_variable_value
 
 MYPY = False
@@ -30,6 +30,7 @@ def set_child_policy(generation: str, section: "Record") -> "Any":
 
     make_policy = load_hook_module(generation, "children")["ChildPolicy"]
     policy = make_policy(os.path.dirname(generation), folder, section["programs"], is_parent)
+    policy.overlay = overlay_to_preload(folder) if section["has_overlay"] else ""
     policy.install()
     if section["is_parent"] and os.pathsep not in folder:
         policy.set_variable("LD_LIBRARY_PATH", folder, prepend=True)  # C code may start the child.
@@ -43,7 +44,11 @@ def set_data_variables(generation: str, section: "Record", policy: "Any") -> Non
     for variable in section["variables"]:
         if policy and variable["library"]:
             value = resolve_variable_value(variable, folder)
-            if value is not None and is_loaded(os.path.join(folder, variable["library"])):
+            if value is None or not is_loaded(os.path.join(folder, variable["library"])):
+                continue
+            if variable["append"]:
+                policy.append_to_variable(variable["name"], value)
+            else:
                 policy.set_variable(variable["name"], value, variable["prepend"])
 
 

@@ -19,6 +19,7 @@ if MYPY:
     Environment = dict[str, str]
 
 SEARCH_PATH_VARIABLE = "LD_LIBRARY_PATH"
+_FOLDER_FOR_ALL_CODE = "/for/__main__/"  # What is set for that goes before a package's own.
 
 
 class ChildPolicy:
@@ -35,19 +36,31 @@ class ChildPolicy:
         self.folder = folder
         self.programs = programs
         self.is_started_by_consumer = is_started_by_consumer
+        self.overlay = ""  # What leads a child's libraries to their data.
         self.original_values = {}  # type: dict[str, str | None]
         self.assigned_values = {}  # type: dict[str, str]
 
     def set_variable(self, name: str, value: str, prepend: bool) -> None:
         """Set a variable for this process, and never in place of the user's own value."""
         current = os.environ.get(name)
-        if current and current.startswith(self.root + os.sep) and not prepend:
+        if current and not prepend and self._is_another_packages_file(current):
             current = None  # A parent's, which came through C code.
         if current is not None and not prepend:
             return
-        self.original_values.setdefault(name, current)
-        if current:
-            value = value + os.pathsep + current
+        self._assign(name, value + os.pathsep + current if current else value, current)
+
+    def append_to_variable(self, name: str, folder: str) -> None:
+        """Put a folder last in a search path, for this process."""
+        current = os.environ.get(name)
+        self._assign(name, current + os.pathsep + folder if current else folder, current)
+
+    def _is_another_packages_file(self, value: str) -> bool:
+        """Say whether a value is one path, and was set for some package by a fix."""
+        is_shared = os.pathsep in value or _FOLDER_FOR_ALL_CODE in value
+        return value.startswith(self.root + os.sep) and not is_shared
+
+    def _assign(self, name: str, value: str, original: "str | None") -> None:
+        self.original_values.setdefault(name, original)
         os.environ[name] = value
         self.assigned_values[name] = value
 
@@ -59,6 +72,9 @@ class ChildPolicy:
             if self.folder not in folders:
                 folders = [self.folder, *folders]
                 environment[SEARCH_PATH_VARIABLE] = os.pathsep.join(filter(None, folders))
+            preloaded = environment.get("LD_PRELOAD", "")
+            if self.overlay not in preloaded:
+                environment["LD_PRELOAD"] = f"{preloaded} {self.overlay}".strip()
             return environment
         for name in self.assigned_values.keys() & environment.keys():
             value = self._strip_shim_value(name, environment.pop(name))

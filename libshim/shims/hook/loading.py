@@ -10,6 +10,7 @@ MYPY = False
 if MYPY:
     from libshim.shims.hook.generation_files import PreloadFiles, Record
 
+OVERLAY_LIBRARY = "libshim-overlay.so"
 _SEARCH_OWN_AND_DEFAULT_FOLDERS = 0x1100  # For `LoadLibraryExW`.
 
 
@@ -28,6 +29,8 @@ def load_groups(
         errors = [load_group(folder, group, driver) for group in groups]
         if any(errors) and system_has_libraries(folder, section["lacked"], any_version=True):
             return None
+        if section["has_overlay"]:
+            errors.append(_attach_overlay(folder, section["overlay_serves_python"]))
     for error in errors:
         if error:
             return f"a library did not load ({error})"
@@ -61,6 +64,24 @@ def load_group(folder: str, group: "Record", driver: "list[str]") -> "str | None
         if not (later_group_may_define_it or str(error).startswith(tuple(driver))):
             return str(error)
     return None
+
+
+def _attach_overlay(folder: str, serves_python: bool) -> "str | None":
+    """Lead the loaded libraries to their data. Return the loader's error, if there is one."""
+    import ctypes
+
+    try:
+        overlay = ctypes.CDLL(os.path.join(folder, OVERLAY_LIBRARY))
+        overlay.libshim_overlay_attach(serves_python)
+    except OSError as error:
+        return str(error)
+    return None
+
+
+def overlay_to_preload(folder: str) -> str:
+    """Return the overlay as `LD_PRELOAD` can name it, for a program with `folder` on its path."""
+    path = os.path.join(folder, OVERLAY_LIBRARY)
+    return OVERLAY_LIBRARY if " " in path else path
 
 
 def is_loaded(name: str) -> bool:

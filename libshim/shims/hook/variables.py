@@ -4,6 +4,7 @@ import os
 import sys
 
 from libshim.shims.hook.generation_files import private_folder
+from libshim.shims.hook.system_libraries import system_has_libraries
 
 MYPY = False
 if MYPY:
@@ -20,7 +21,7 @@ def set_variables(generation: str, section: "Record") -> None:
     for variable in section["variables"]:
         name = variable["name"]
         value = resolve_variable_value(variable, folder)
-        if value is None or variable["library"]:
+        if value is None or variable["library"] or not is_for_this_machine(variable, folder):
             continue
         if variable["flag"]:
             _add_flag(name, variable["flag"], value)
@@ -28,6 +29,20 @@ def set_variables(generation: str, section: "Record") -> None:
             _prepend_to_variable(name, value)
         else:
             os.environ.setdefault(name, value)
+
+
+def is_for_this_machine(variable: "Record", folder: str) -> bool:
+    """Say whether this machine has the library that a variable is for, and needs the variable."""
+    name = variable["system_library"]
+    if not name:
+        return True
+    shell_folders = filter(None, os.environ.get("LD_LIBRARY_PATH", "").split(os.pathsep))
+    is_in_shell = any(os.path.exists(os.path.join(each, name)) for each in shell_folders)
+    if not (is_in_shell or system_has_libraries(folder, [name])):
+        return False
+    import glob
+
+    return not any(map(glob.glob, variable["unless_files"]))
 
 
 def offer_helper_programs(generation: str, section: "Record") -> None:

@@ -1,0 +1,40 @@
+"""Notices a library that loads, and will then look for files that this machine lacks."""
+
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+
+from libshim.diagnosis.hints import HintBuilder
+from libshim.loader.need_result import NeedResult
+from libshim.loader.target_loader import Loader
+from libshim.model.findings import Finding
+from libshim.model.formatting import format_name_list
+from libshim.providers.data_files import list_absent_folders
+from libshim.store import entry_containing
+
+
+def absent_data_findings(
+    answers: Mapping[str, NeedResult], generation: Path, loader: Loader, hints: HintBuilder
+) -> Iterator[Finding]:
+    """Yield a warning for each library that a fix gives a consumer to open, without its data.
+
+    Many libraries name a folder that they can do without, so it is no error.
+    """
+    consumer = hints.consumer
+    for need in consumer.needs:
+        answer = answers.get(need.name)
+        if not (answer and answer.place and answer.file and answer.status == "ok"):
+            continue
+        if need.kind != "library" or not answer.place.path.is_relative_to(generation):
+            continue
+        folders = list_absent_folders(need.name, answer.file, loader)
+        if not folders:
+            continue
+        message = (
+            f"{consumer.title} loads `{need.name}`, but may fail when it uses it: that looks for "
+            f"its files in {format_name_list(folders, most=3)}, which this machine lacks."
+        )
+        hint = "ask an administrator to install its package, or tell it where those files are."
+        entry = entry_containing(answer.file)
+        if entry and entry.package and entry.package.is_distro_package and not entry.has_all_data:
+            hint = f"`{hints.fix_command}` fetches its package again, with those files."
+        yield Finding("missing-data", "warning", message, hint, (need.name,))

@@ -1,0 +1,37 @@
+"""The ways to draw, such as EGL, and the drivers that can do the drawing."""
+
+from libshim.model.manifest_table import ManifestTable
+from libshim.model.names import library_stem
+
+
+class GraphicsApi(ManifestTable, frozen=True):
+    """One way to draw: the library that programs call, and how that finds a driver."""
+
+    name: str
+    dispatcher: str
+    software_driver: str  # Mesa's. It needs no GPU.
+    nvidia_driver: str
+    purpose: str  # An expression for a word in the summary of a package that is there to use it.
+    companions: tuple[str, ...] = ()  # The libraries that have the drawing functions.
+    module: str = ""  # A package with a module of this name draws in this way.
+    needs_display: bool = False
+
+    # The rest is for a dispatcher that learns of each driver from a vendor file.
+    variable: str = ""  # The search path for those.
+    usual: str = ""  # Its value when unset.
+    vendor_file: str = ""  # A file's path, in a folder on that search path.
+    vendor_text: str = ""  # `{driver}` is the driver's name.
+    nvidia_files: tuple[str, ...] = ()  # Patterns for the system's own file for NVIDIA's driver.
+
+    def is_dispatcher(self, name: str) -> bool:
+        """Say whether a library is this dispatcher, in any version, or a wheel's copy of it."""
+        return library_stem(name).partition("-")[0] == library_stem(self.dispatcher)
+
+
+class GraphicsRules(ManifestTable, frozen=True):
+    """The contents of `manifests/graphics.toml`."""
+
+    api: tuple[GraphicsApi, ...]
+
+    def is_software_driver(self, name: str) -> bool:
+        return any(name == api.software_driver for api in self.api)

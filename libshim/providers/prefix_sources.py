@@ -148,6 +148,8 @@ class CondaPrefixSource(PrefixSource):
         return sorted(downloads, key=lambda download: download.package.name != specs[0])
 
     def find_release(self, locked: LockedPackage) -> Download | None:
+        from libshim.net.conda_solve import conda_download
+
         if locked.kind != "conda":
             return None
         for channel in self.provider.indexes:
@@ -157,16 +159,7 @@ class CondaPrefixSource(PrefixSource):
                 continue
             for file in files:
                 if (file.filename, file.sha256) == (locked.filename, locked.sha256):
-                    package = Package(
-                        "conda",
-                        locked.name,
-                        file.version,
-                        None,
-                        file.filename,
-                        file.sha256,
-                        file.licence,
-                    )
-                    return Download(package, {}, file.size, file.source, file.url)
+                    return conda_download(locked.name, file)
         return None
 
     def install(self, downloads: Sequence[Download], store: Store) -> Prefix:

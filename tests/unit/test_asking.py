@@ -547,8 +547,8 @@ def test_a_dependency_that_does_not_import_by_itself_is_only_a_warning(world, re
 def test_an_add_on_for_an_absent_framework_does_not_hold_up_the_package(world):
     package = world.site / "geometry"
     put(package, "ops.so", needs=("libtorch_cpu.so", "libsnd.so.9"))
-    put(package, "libcore.so", needs=("libsnd.so.9",))
-    code = "import ctypes, glob\nctypes.CDLL(glob.glob(__path__[0] + '/libc*')[0])"
+    put(package, "core.so", needs=("libsnd.so.9",))
+    code = "import ctypes, glob\nctypes.CDLL(glob.glob(__path__[0] + '/c*')[0])"
     (package / "__init__.py").write_text(code)
     put(world.home / "lib", "libsnd.so.9")
 

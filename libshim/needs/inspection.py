@@ -86,12 +86,12 @@ class PackageInspection:
         is_asked_for = bool(named) or always
         apis = self._opened.graphics_apis
         lacks_vendor_file = any(lacks_nvidia_vendor_file(api, self.loader) for api in apis)
-        is_of_interest = is_asked_for or lacks_vendor_file or bool(self._driver_findings)
-        if not (self.missing_names or is_of_interest):
+        is_of_interest = is_asked_for or lacks_vendor_file
+        if not (self.missing_names or self._driver_findings or is_of_interest):
             return None
         preloaded, failures = self._binaries.preload_nearby_libraries(named)
         needs = self._opened.list_needs(named, always)
-        if not (failures or needs or is_of_interest):
+        if not (failures or needs or self._driver_findings or is_of_interest):
             return None
 
         roles = BinaryRoles(self.source, self._list_failing_names(failures))

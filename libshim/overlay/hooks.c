@@ -188,6 +188,10 @@ static void *wrap_dlopen(const char *file, int mode)
 static void *wrap_dlsym(void *handle, const char *name)
 {
     patch_new_objects();
+    /* Code that has to run on old systems too looks up a function such as statx in this way. */
+    struct hook *hook = handle == RTLD_DEFAULT ? find_hook(name) : 0;
+    if (hook && !runs_code(hook))
+        return hook->wrapper;
     dlsym_function *next = next_function(HOOK_dlsym, false);
     __attribute__((musttail)) return next(handle, name);
 }

@@ -47,6 +47,10 @@ class DistroPrefixSource(PrefixSource):
 
     def find_program(self, name: str) -> list[Download] | Objection:
         title = self.provider.manager.title
+        row = self.provider.loader.knowledge.programs.find_row(name)
+        if row and row.needs_install_scripts:
+            problem = f"the package of {title} works only once root has installed it"
+            return Objection("missing-program", problem)
         try:
             records = self._find_program_packages(name)
         except PackageManagerFailed as failure:
@@ -135,6 +139,8 @@ class CondaPrefixSource(PrefixSource):
 
         provider = self.provider
         row = provider.loader.knowledge.programs.find_row(name)
+        if row and row.needs_install_scripts and not row.conda:
+            return Objection("missing-program", "no conda package is known to work")
         specs = row.conda if row and row.conda else (name.lower(),)
         platform = provider.loader.target.platform
         try:

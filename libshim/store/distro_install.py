@@ -9,7 +9,7 @@ import platform
 import posixpath
 import re
 import shutil
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -19,13 +19,19 @@ from libshim import overlay
 from libshim.binaries.inspector import Inspector
 from libshim.binaries.record import BadBinary, Binary
 from libshim.host.child import run_child
+from libshim.host.folders import list_names
 from libshim.model.errors import LibshimError
 from libshim.model.package import Package
 from libshim.store.archives.contents import cannot_unpack_error
 from libshim.store.archives.formats import open_archive
 from libshim.store.archives.limits import BadArchive, worker_count
 from libshim.store.archives.members import ArchiveMember, LocalArchive
-from libshim.store.prefixes import LIBRARIES_FOLDER, ROOT_FOLDER, find_program_path
+from libshim.store.prefixes import (
+    LIBRARIES_FOLDER,
+    ROOT_FOLDER,
+    find_program_path,
+    plain_program_name,
+)
 from libshim.store.program_launch import describe_distro_launch
 
 _MERGED_FOLDERS = ("bin", "sbin", "lib", "lib64")  # Each is a link into `/usr`.
@@ -57,13 +63,14 @@ def install_distro_packages(
     for package, contents in zip(archives, unpacked, strict=True):
         owners.update(dict.fromkeys([*contents.files, *contents.links], package.name))
         links.update(contents.links)
-    _make_links(links, root)
+    _make_links(_find_default_settings(links, root) | links, root)
     _link_libraries(sorted(owners), entry)
 
     programs = {}
     for path, name in owners.items():
         if _PROGRAM.fullmatch(path) and os.path.isfile(root / path):
             programs[path] = name
+    _link_alternatives(programs, root)
     for program, *arguments in setup_commands:
         if found := find_program_path(program, programs):
             _run_setup(root / found, arguments, entry)
@@ -106,6 +113,33 @@ def _write_file(member: ArchiveMember, path: Path) -> None:
         path.chmod(0o755)
 
 
+def _find_default_settings(links: Mapping[str, str], root: Path) -> dict[str, str]:
+    """Return the links that put default settings into `etc`, where an install script copies them.
+
+    The defaults lie beside the package's own link into `etc`, as `.NAME` or `NAME.ucf`.
+    """
+    settings = {}
+    for path, target in links.items():
+        if not target.startswith("etc/"):
+            continue
+        folder, name = posixpath.split(path)
+        if (root / f"{path}.ucf").is_file():
+            settings[target] = f"{path}.ucf"
+        for default in list_names(root / folder / f".{name}"):
+            settings[f"{target}/{default}"] = f"{folder}/.{name}/{default}"
+    return settings
+
+
+def _link_alternatives(programs: Collection[str], root: Path) -> None:
+    """Give each program the plain name in `usr/bin` that an install script would give it."""
+    for name in {plain_program_name(path) for path in programs}:
+        link = root / "usr/bin" / name
+        path = find_program_path(name, programs)
+        if path and not os.path.lexists(link) and not link.parent.is_symlink():
+            link.parent.mkdir(parents=True, exist_ok=True)
+            link.symlink_to(os.path.relpath(root / path, link.parent))
+
+
 def _make_links(links: Mapping[str, str], root: Path) -> None:
     """Make links that lead within the tree where it has their target, and else to the machine's."""
     made = {}
@@ -135,7 +169,9 @@ def _link_libraries(paths: Sequence[str], entry: Path) -> None:
     public = {}
     private: dict[str, str] = {}
     for path in filter(_LIBRARY.fullmatch, paths):
-        if _PUBLIC_LIBRARY.fullmatch(path):
+        # One that only stands for a private file has to be loaded from that file's own folder.
+        is_private = (root / path).resolve().parent != (root / path).parent.resolve()
+        if _PUBLIC_LIBRARY.fullmatch(path) and not is_private:
             public[posixpath.basename(path)] = path
         else:
             private.setdefault(posixpath.basename(path), path)

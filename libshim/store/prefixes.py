@@ -26,6 +26,7 @@ ROOT_FOLDER = "root"
 ARCHIVES_FOLDER = "packages"
 LIBRARIES_FOLDER = "libraries"
 PROGRAM_FOLDERS = ("bin", "usr/bin", "usr/sbin", "usr/games")
+_VARIANT_SUFFIX = r"[-.](im)?\d.*|[-.](free|nonfree|nox|real|bin)"
 
 
 @dataclass(frozen=True)
@@ -88,10 +89,15 @@ def find_program_path(name: str, paths: Iterable[str]) -> str | None:
     A distribution's install script would link `convert` to `convert-im6.q16`, and `java` to the
     one in the JVM's own folder.
     """
-    variant = re.compile(rf"{re.escape(name)}([-.](im)?\d.*|[-.](free|nonfree|nox|real|bin))?")
+    variant = re.compile(rf"{re.escape(name)}({_VARIANT_SUFFIX})?")
     matches = [path for path in paths if variant.fullmatch(basename(path))]
     matches.sort(key=lambda path: (basename(path) != name, path.count("/"), path))
     return matches[0] if matches else None
+
+
+def plain_program_name(path: str) -> str:
+    """Return the name that a program stands for: `convert` for `convert-im6.q16`."""
+    return re.sub(rf"(?<=.)({_VARIANT_SUFFIX})$", "", basename(path))
 
 
 def archive_filename(package: Package) -> str:

@@ -112,6 +112,18 @@ def test_a_program_keeps_errno_and_long_argument_lists(overlay, tmp_path, flags)
     assert run_preloaded(overlay, program) == "0 77 0 0 1 2 3 4 5 6 7\n"
 
 
+def test_a_function_that_is_looked_up_by_name_sees_the_tree(overlay, tmp_path):
+    source = f"""
+#include <dlfcn.h>
+#include <stdio.h>
+int main(void) {{
+    int (*check)(const char *, int) = dlsym(0, "access");
+    printf("%d", check("{SHARE}/a", 0));
+}}
+"""
+    assert run_preloaded(overlay, toys.compile_c(tmp_path / "program", source)) == "0"
+
+
 def test_a_bare_name_is_found_by_the_callers_runpath(overlay, tmp_path):
     library(tmp_path / "private/libplugin.so", PLUGIN)
     source = READER + 'int main(void) { puts(call_plugin("libplugin.so")); }'

@@ -1,6 +1,7 @@
 """Versions of libraries, toolkits and drivers: plain runs of numbers."""
 
 import re
+from collections.abc import Iterable
 
 Version = tuple[int, ...]
 
@@ -11,6 +12,15 @@ def parse_version(text: str) -> Version:
     if not match:
         return ()
     return tuple(map(int, match[0].split(".")))
+
+
+def newest_glibc_version(symbol_versions: Iterable[str]) -> Version:
+    """Return the newest release of glibc among some symbol versions, or `()`.
+
+    glibc also defines marks that are no release, such as `GLIBC_ABI_DT_X86_64_PLT`.
+    """
+    releases = [name for name in symbol_versions if name.startswith("GLIBC_2")]
+    return max(map(parse_version, releases), default=())
 
 
 def format_version(version: Version) -> str:

@@ -16,7 +16,7 @@ from libshim.model.need import Consumer, Need
 from libshim.model.options import Options
 from libshim.model.package import MachineLimits
 from libshim.model.target import Target
-from libshim.model.versions import Version, parse_version
+from libshim.model.versions import Version, newest_glibc_version
 from libshim.needs.consumer_scan import ConsumerScan, ScanRequest, scan_consumers
 from libshim.needs.import_record import ImportRecord
 from libshim.needs.named import remove_forgotten_needs
@@ -192,9 +192,7 @@ def _glibc_version(loader: Loader) -> Version:
     libc = loader.after_login().find_system_library("libc.so.6")
     if not libc:
         return ()
-    # The library's own name is among the versions that it defines.
-    names = [name for name in libc.binary.defined_versions if name.startswith("GLIBC_")]
-    return max(map(parse_version, names), default=())
+    return newest_glibc_version(libc.binary.defined_versions)
 
 
 def _with_answers(target_state: TargetState) -> TargetState:

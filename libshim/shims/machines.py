@@ -10,7 +10,7 @@ from libshim.binaries.record import BadBinary
 from libshim.formats.pointer import Pointer
 from libshim.formats.receipt import Receipt, read_receipt
 from libshim.host.folders import glob_sorted
-from libshim.model.versions import Version, parse_version
+from libshim.model.versions import Version, newest_glibc_version
 from libshim.shims import layout
 from libshim.shims.hook import staleness, system_libraries
 from libshim.shims.hook.startup import machine_kind
@@ -39,12 +39,12 @@ def build_pointer(generation: Path, receipt: Receipt) -> Pointer:
 
 def glibc_needed_by(files: list[Path], inspector: Inspector) -> Version:
     """Return the oldest glibc that can load all these files, or `()` if any can."""
-    needed: list[Version] = [()]
+    wanted: list[str] = []
     for file in files:
         with suppress(BadBinary):
             for versions in inspector.read(file).wanted_versions.values():
-                needed += [parse_version(name) for name in versions if name.startswith("GLIBC_2")]
-    return max(needed)
+                wanted += versions
+    return newest_glibc_version(wanted)
 
 
 def requires_newer_glibc(generation: Path) -> bool:

@@ -13,6 +13,7 @@ from libshim.binaries.inspector import Inspector
 from libshim.loader.glibc import GlibcSearch
 from libshim.loader.process import SimulatedProcess
 from libshim.model.platform import Platform
+from libshim.model.versions import newest_glibc_version
 from tests.support import toys
 from tests.support.elf_toys import Toys
 from tests.support.hosts import isolated_host
@@ -309,3 +310,8 @@ def test_random_layouts(tmp_path, kit):
         shutil.rmtree(layout.directory)
     # Layouts in which nearly everything loads, or nearly nothing, would prove little.
     assert min(outcomes.count(True), outcomes.count(False)) > LAYOUTS
+
+
+def test_glibcs_version_is_not_taken_from_a_mark_with_a_number_in_it():
+    defined = ["libc.so.6", "GLIBC_2.2.5", "GLIBC_2.41", "GLIBC_ABI_DT_X86_64_PLT", "GLIBC_PRIVATE"]
+    assert newest_glibc_version(defined) == (2, 41)

@@ -1,5 +1,7 @@
 """Notices a library that loads, and will then look for files that this machine lacks."""
 
+import os
+import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
@@ -10,6 +12,28 @@ from libshim.model.findings import Finding
 from libshim.model.formatting import format_name_list
 from libshim.providers.data_files import list_absent_folders
 from libshim.store import entry_containing
+
+_DATA_PATH = re.compile(r"(?<![\w/.-])/(?:usr/(?:share|lib\w*)|etc|var/lib)/[\w./+-]*[\w+]")
+_ABSENCE = re.compile(
+    r"(?i)no such|not (found|exist)|(n't|not|to) (find|open|access|read|load)|failed|should have"
+)
+
+
+def printed_data_findings(output: str) -> list[Finding]:
+    """Return an error if a failed command's output complains of a system's file that is absent."""
+    paths = []
+    for line in filter(_ABSENCE.search, output.splitlines()):
+        for path in _DATA_PATH.findall(line):
+            if not os.path.lexists(path) and not re.search(r"\.so(\.|$)", path):
+                paths.append(path)
+    if not paths:
+        return []
+    message = f"The command looked for {format_name_list(dict.fromkeys(paths), most=3)} in vain."
+    hint = (
+        "libshim brings only the data that a library's own package asks for. Tell the library "
+        "where a copy is, or ask an administrator for the package that has it."
+    )
+    return [Finding("missing-data", "error", message, hint)]
 
 
 def absent_data_findings(

@@ -78,9 +78,8 @@ class Variable(msgspec.Struct, frozen=True):
     # programs do not inherit it.
     library: str = ""
     append: bool = False  # The variable is a search path, and the value comes last in it.
-    # If given, it is set only on a machine that has this library, and no file like `unless_files`.
-    system_library: str = ""
-    unless_files: tuple[str, ...] = ()
+    system_library: str = ""  # If given, it is set only on a machine that has this library.
+    unless_files: tuple[str, ...] = ()  # Patterns. It is not set on a machine with such a file.
 
 
 class ShortName(msgspec.Struct, frozen=True):

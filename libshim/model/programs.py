@@ -13,6 +13,7 @@ class ProgramRow(ManifestTable, frozen=True):
     conda: tuple[str, ...] = ()
     called: tuple[str, ...] = ()  # Other words for the software, as descriptions have them.
     setup: tuple[str, ...] = ()  # A command that a distribution's package needs to have run once.
+    home_variable: str = ""  # Code finds the software by this, which names the folder above `bin`.
     needs_install_scripts: bool = False  # A distribution's package does not work without those.
 
 

@@ -29,12 +29,16 @@ _MESSAGES = (
     rf"Can't exec {_QUOTED_NAME}: No such file",
     rf"spawn(?:Sync)? {_NAME} ENOENT",
     rf"CommandNotFound: \(?{_QUOTE}?{_NAME}",
+    rf"(?:locate|find) (?:the )?{_QUOTED_NAME} (?:executable|binary|program|command)",
     rf"in _execute_child\n(?: .*\n)*FileNotFoundError: .*directory: {_QUOTED_NAME}",
 )
 # These may be about any file, so they count only for a name that the manifests know as a program.
 _VAGUE_MESSAGES = (
     rf"No such file or directory: {_QUOTED_NAME}",
     rf"{_NAME}{_QUOTE}?:? (?:executable |binary |program )?(?:was |is )?not (?:found|installed)",
+    rf"(?i:n't|not|to) (?:locate|find|run) (?:the |an? )?(?:\w+ )?{_QUOTED_NAME}",
+    rf"(?i:(?:n't|not|to) (?:locate|find|run)|install) (?:the )?{_NAME}(?<!\.)",
+    rf"{_NAME}{_QUOTE}? (?:executable|binary|program|command)\b",
 )
 
 
@@ -47,6 +51,9 @@ def list_printed_misses(
     names = _find_names(_MESSAGES, output)
     known = loader.knowledge.programs.list_known()
     names += [name for name in _find_names(_VAGUE_MESSAGES, output) if name in known]
+    for row in loader.knowledge.programs.row:
+        if row.home_variable and row.home_variable in output:
+            names.append(row.names[0])
     logged_names = {miss.name for miss in logged}
     path = loader.variables.get("PATH", os.defpath)
     misses = []

@@ -66,7 +66,7 @@ def read_self_description(package: str, distribution: Distribution | None) -> Se
     own_name = distribution.name if distribution else package.lower()
     metadata = distribution.read_metadata() if distribution else ""
     headers, _, body = metadata.lower().partition("\n\n")
-    summary = re.findall(r"(?m)^summary:(.*)", headers)
+    summary = [distribution.summary.lower()] if distribution else []
     demands = re.findall(r"(?m)^(?:keywords|requires-external):(.*)", headers)
     body += "".join(re.findall(r"(?m)^ {8}(.*\n)", headers))  # As the oldest format has it.
     for sentence in _SENTENCE_END.split(re.sub(r"https?://[^\s)>]+", "", body)):

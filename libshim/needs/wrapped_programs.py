@@ -56,8 +56,10 @@ class WrappedPrograms:
         if not names and self._starting_files and not self._has_native_code:
             names = list(filter(self._is_unlisted_subject, self._candidates))
             names = names or self._list_prerequisites(known)
+        groups = self._group(names)
+        groups += [(name,) for name in self._list_embedded() if name not in names]
         needs = []
-        for best, *alternatives in self._group(names):
+        for best, *alternatives in groups:
             if not (self._is_shipped([best, *alternatives]) or self._description.fetches(best)):
                 need = helper_program_need(best, self._package.name, "inferred")
                 required = self._is_installed_for_use
@@ -75,6 +77,16 @@ class WrappedPrograms:
             return True
         is_worth_reading = self._is_small or any(map(self._is_demanded, self._known))
         return is_worth_reading and bool(self._starting_files)
+
+    def _list_embedded(self) -> list[str]:
+        """Return the runtimes that the package announces, and finds by their home to load them."""
+        names = []
+        for row in self._rules.row:
+            if not (row.home_variable and self._is_announced(row.names[0])):
+                continue
+            if any(row.home_variable.encode() in text for text in self._texts.values()):
+                names.append(row.names[0])
+        return names
 
     def _is_announced(self, name: str) -> bool:
         """Say whether the package's name or its summary refers to a known program."""

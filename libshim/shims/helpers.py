@@ -4,9 +4,11 @@ import shlex
 from collections.abc import Iterable
 from pathlib import Path
 
-from libshim.formats.receipt import Helper
+from libshim.formats.receipt import Helper, Variable
+from libshim.host.folders import real_path
 from libshim.model.need import Consumer
 from libshim.model.plan import HelperPlan
+from libshim.model.programs import ProgramRules
 from libshim.needs.program_names import list_named_programs
 from libshim.shims.placement import Placement
 from libshim.store import Prefix, prefix_containing
@@ -34,6 +36,18 @@ def build_helpers(
             if program := prefix.find_program(name):
                 helpers.setdefault(name, _helper_in_prefix(name, program, prefix))
     return tuple(helpers[name] for name in sorted(helpers))
+
+
+def build_home_variables(helpers: Iterable[Helper], rules: ProgramRules) -> list[Variable]:
+    """Return a variable such as `JAVA_HOME` for each helper in a prefix that is found by one."""
+    variables = []
+    for helper in helpers:
+        row = rules.find_row(helper.name)
+        if row and row.home_variable and helper.package:
+            home = str(real_path(Path(helper.source)).parents[1])
+            own_program = f"/usr/bin/{helper.name}"
+            variables.append(Variable(row.home_variable, home, unless_files=(own_program,)))
+    return variables
 
 
 def _helper_in_prefix(name: str, program: Path, prefix: Prefix) -> Helper:

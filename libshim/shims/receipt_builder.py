@@ -16,7 +16,7 @@ from libshim.model.plan import ConsumerPlan, Plan
 from libshim.model.target import Distribution
 from libshim.resolve.sharing import find_exportable_general_links, find_exportable_toolkit_links
 from libshim.shims.carry_over import carry_over_previous_links
-from libshim.shims.helpers import build_helpers
+from libshim.shims.helpers import build_helpers, build_home_variables
 from libshim.shims.installed import Shim
 from libshim.shims.link_builder import LinkBuilder
 from libshim.shims.placement import Placement
@@ -88,7 +88,10 @@ class ReceiptBuilder:
                 link_builder=self._link_builder,
             )
             helpers = build_helpers(consumer, plan.helper_plans, self.place)
-            sections.append(msgspec.structs.replace(builder.build(), helpers=helpers))
+            section = builder.build()
+            homes = build_home_variables(helpers, self.loader.knowledge.programs)
+            variables = (*section.variables, *homes)
+            sections.append(msgspec.structs.replace(section, helpers=helpers, variables=variables))
         return tuple(sections)
 
     @cached_property

@@ -336,7 +336,7 @@ class SectionBuilder:
         section = self._previous_section
         if section and self.previous_shim.is_same_build(section):
             for variable in section.variables:
-                if not (variable.links or variable.library or variable.system_library):
+                if not (variable.links or variable.library or variable.unless_files):
                     yield variable
 
     def _prefix_variables(self) -> list[Variable]:

@@ -39,6 +39,8 @@ _DOCUMENTATION = re.compile(r"usr/share/(doc|man|info|lintian)/(?!.*/copyright$)
 _PROGRAM = re.compile(r"usr/(s?bin|games|lib(64)?/.+/bin)/[^/]+")
 _LIBRARY = re.compile(r".*/[^/]+\.so(\.[\w.]+)?")
 _PUBLIC_LIBRARY = re.compile(r"usr/lib(64|/\w+-linux-gnu\w*)?/[^/]+")
+# Every file has this date, so that none looks older than its source. Guile would compile it again.
+_FILE_TIME = 1_700_000_000
 _SETUP_TIMEOUT_SECONDS = 120
 
 
@@ -111,6 +113,7 @@ def _write_file(member: ArchiveMember, path: Path) -> None:
         is_code = file.read(4).startswith((b"\x7fELF", b"#!"))
     if is_code or path.parent.name == "bin":
         path.chmod(0o755)
+    os.utime(path, (_FILE_TIME, _FILE_TIME))
 
 
 def _find_default_settings(links: Mapping[str, str], root: Path) -> dict[str, str]:

@@ -26,7 +26,7 @@ ROOT_FOLDER = "root"
 ARCHIVES_FOLDER = "packages"
 LIBRARIES_FOLDER = "libraries"
 PROGRAM_FOLDERS = ("bin", "usr/bin", "usr/sbin", "usr/games")
-_VARIANT_SUFFIX = r"[-.](im)?\d.*|[-.](free|nonfree|nox|real|bin)"
+_VARIANT_SUFFIX = r"[-.](im)?\d.*|-(free|nonfree|nox|real|bin)|\.[\w-]+"
 
 
 @dataclass(frozen=True)

@@ -52,3 +52,33 @@ def test_conda_serves_when_the_distributions_download_fails(world, repository):
         file.unlink()
     assert world.fix(needs=["user:bin/toyrun"], offline=False).ok
     assert world.run(world.python, "-c", STARTS.format("toyrun")).stdout == "conda"
+
+
+def test_a_prefix_has_the_names_and_settings_that_install_scripts_would_add(world, repository):
+    script = b"#!/bin/sh\n/usr/bin/toyvm && cat /etc/toy/settings /etc/toy/registry/main\n"
+    script += b"[ ! /usr/lib/toy/settings.ucf -nt /usr/bin/toystart ]\n"
+    files = {
+        "usr/bin/toystart.toy-java": script,
+        "usr/lib/toy/bin/toyvm": b"#!/bin/sh\necho vm\n",
+        "usr/lib/toy/settings": "/etc/toy/settings",
+        "usr/lib/toy/settings.ucf": b"settings\n",
+        "usr/lib/toy/registry": "/etc/toy/registry",
+        "usr/lib/toy/.registry/main": b"registry\n",
+    }
+    repository.add("toystart", files)
+    repository.publish()
+
+    assert world.fix(needs=["user:bin/toystart"], offline=False).ok
+
+    done = world.run(world.python, "-c", STARTS.format("toystart"))
+    assert (done.stdout, done.stderr) == ("vm\nsettings\nregistry\n", "")
+
+
+def test_a_package_that_needs_its_install_scripts_is_not_taken(world, repository):
+    repository.add("pdflatex", {"usr/bin/pdflatex": b"#!/bin/sh\n"})
+    repository.publish()
+
+    report = world.fix(needs=["user:bin/pdflatex"], offline=False)
+
+    assert (report.downloads, [each.code for each in report.findings]) == ((), ["missing-program"])
+    assert "only once root has installed it" in report.findings[0].hint

@@ -1,11 +1,13 @@
 """Programs that a package starts, installed whole from a loopback conda channel."""
 
+import json
 import os
 import shutil
 import signal
 import subprocess
 import sys
 import time
+from pathlib import Path
 
 import pytest
 
@@ -15,6 +17,7 @@ from libshim.commands.lock import lock
 from libshim.model.errors import LibshimError
 from libshim.model.progress import NULL_PROGRESS
 from libshim.repair.mode import RepairMode
+from libshim.repair.target_state import read_target_state
 from libshim.store import Store
 from tests.support.archives import PLACEHOLDER
 from tests.support.indexes import serve
@@ -240,3 +243,41 @@ def test_a_program_that_does_not_load_is_not_called_a_fix(world, channel, tmp_pa
     report = world.fix(needs=["user:bin/twiddle"], offline=False)
     assert "finds no fitting `libabsent.so.1`" in report.findings[0].hint
     assert not report.ok
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        # It searches `PATH` by itself, so only its words show the program.
+        "if not any(os.path.isfile(f'{each}/frob') for each in os.get_exec_path()):\n"
+        "  sys.exit(\"Could not locate the 'frob' executable\")",
+        # Any one of these will do, and the package of the second lacks it.
+        "if not (shutil.which('frob') or shutil.which('frob-data')):\n"
+        "  raise OSError('could not find a program; candidates are frob, frob-data')",
+    ],
+)
+def test_a_watched_run_is_cured_by_the_program_that_it_complains_of(world, channel, code):
+    command = [world.python, "-c", f"import os, shutil, sys\n{code}"]
+    done = world.cli("fix", "--yes", world.env, "--", *command)
+    assert done.returncode == 0, done.stderr
+    assert world.run(*command).returncode == 0
+
+
+def test_a_runtime_that_is_found_by_its_home_gets_that_variable(world, channel, tmp_path):
+    channel.add_conda("openjdk", "1", {"bin/java": b"#!/bin/sh\n", "lib/libjvm.so": b"jvm"})
+    (world.site / "javabridge.py").write_text("import os\nHOME = os.environ.get('JAVA_HOME')\n")
+    world.variables = {**channel.variables, "PATH": str(tmp_path)}
+
+    assert [each.package for each in world.fix(offline=False).downloads] == ["openjdk"]
+
+    [section] = read_target_state(world.request()).shim.sections
+    [variable] = section.variables
+    assert (variable.name, variable.unless_files) == ("JAVA_HOME", ("/usr/bin/java",))
+    assert Path(variable.value, "lib/libjvm.so").read_bytes() == b"jvm"
+
+
+def test_a_command_that_misses_a_systems_file_is_told_so(world):
+    code = "import sys; sys.exit('Error opening /usr/share/libshim-toy/table: No such file')"
+    done = world.cli("fix", "--json", world.env, "--", world.python, "-c", code)
+    [finding] = [each for each in json.loads(done.stdout)["findings"] if "data" in each["code"]]
+    assert "`/usr/share/libshim-toy/table`" in finding["message"]

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from libshim.binaries.inspector import Inspector
+from libshim.diagnosis.absent_data import printed_data_findings
 from libshim.diagnosis.logs import explain_log
 from libshim.host import Host
 from libshim.host.child import describe_exit_status
@@ -124,6 +125,7 @@ def _with_blame(run: CommandRun, result: ForegroundResult, loader: Loader) -> Co
     other_causes = [cause for cause in explanation.causes if known_names.isdisjoint(cause.names)]
     output = result.output.decode(errors="replace")
     errors = result.errors.decode(errors="replace")
+    other_causes += printed_data_findings(output + errors)
     misses += list_printed_misses(output + errors, misses, loader)
     blamed, unblamed = split_misses_by_blame(misses, output, errors)
     return replace(run, blamed=blamed, unblamed=unblamed, causes=other_causes)

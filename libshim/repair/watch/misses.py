@@ -32,6 +32,21 @@ def choose_one_version_each(misses: Iterable[MissedLibrary]) -> list[MissedLibra
     return list(dict.fromkeys(add_predicted_misses(best.values())))
 
 
+def choose_one_program_each(misses: Iterable[MissedLibrary]) -> list[MissedLibrary]:
+    """Return the libraries, and each owner's first program.
+
+    Programs that one error names are mostly alternatives. The next run shows if they are not.
+    """
+    owners = set()
+    chosen = []
+    for miss in misses:
+        if not (miss.is_program and miss.owner in owners):
+            chosen.append(miss)
+        if miss.is_program:
+            owners.add(miss.owner)
+    return chosen
+
+
 def add_predicted_misses(misses: Iterable[MissedLibrary]) -> list[MissedLibrary]:
     """Return each miss, followed by the others that the same file would have next."""
     expanded = []

@@ -28,6 +28,7 @@ from libshim.repair.watch.findings import has_error_about, lacks_consent, taken_
 from libshim.repair.watch.guesses import Guesses
 from libshim.repair.watch.misses import (
     add_predicted_misses,
+    choose_one_program_each,
     choose_one_version_each,
     merge_misses,
     widen_scope,
@@ -133,7 +134,7 @@ class CommandCheck:
     def _choose_libraries(self, available: Sequence[MissedLibrary]) -> Feedback:
         """Decide what this round adds: all that the command blames, or else one guess."""
         if self._blamed:
-            self._added = list(available)
+            self._added = choose_one_program_each(available)
         else:
             possible = self._list_possible_needs()
             self._added = self._guesses.choose(possible, available, bool(self._provided))

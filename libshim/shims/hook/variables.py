@@ -32,17 +32,20 @@ def set_variables(generation: str, section: "Record") -> None:
 
 
 def is_for_this_machine(variable: "Record", folder: str) -> bool:
-    """Say whether this machine has the library that a variable is for, and needs the variable."""
+    """Say whether this machine has any library that a variable is for, and needs the variable."""
     name = variable["system_library"]
-    if not name:
-        return True
-    shell_folders = filter(None, os.environ.get("LD_LIBRARY_PATH", "").split(os.pathsep))
-    is_in_shell = any(os.path.exists(os.path.join(each, name)) for each in shell_folders)
-    if not (is_in_shell or system_has_libraries(folder, [name])):
+    if name and not (_is_on_library_path(name) or system_has_libraries(folder, [name])):
         return False
+    if not variable["unless_files"]:
+        return True
     import glob
 
     return not any(map(glob.glob, variable["unless_files"]))
+
+
+def _is_on_library_path(name: str) -> bool:
+    folders = filter(None, os.environ.get("LD_LIBRARY_PATH", "").split(os.pathsep))
+    return any(os.path.exists(os.path.join(folder, name)) for folder in folders)
 
 
 def offer_helper_programs(generation: str, section: "Record") -> None:

@@ -6,11 +6,14 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from libshim.diagnosis.hints import HintBuilder
+from libshim.loader.graphics import lacks_nvidia_vendor_file
 from libshim.loader.need_result import NeedResult
 from libshim.loader.target_loader import Loader
 from libshim.model.findings import Finding
 from libshim.model.formatting import format_name_list
+from libshim.needs.drawing import list_graphics_apis_in_use
 from libshim.providers.data_files import list_absent_folders
+from libshim.shims.installed import Shim
 from libshim.store import entry_containing
 
 _DATA_PATH = re.compile(r"(?<![\w/.-])/(?:usr/(?:share|lib\w*)|etc|var/lib)/[\w./+-]*[\w+]")
@@ -62,3 +65,21 @@ def absent_data_findings(
         if entry and entry.package and entry.package.is_distro_package and not entry.has_all_data:
             hint = f"`{hints.fix_command}` fetches its package again, with those files."
         yield Finding("missing-data", "warning", message, hint, (need.name,))
+
+
+def vendor_file_findings(
+    shim: Shim | None, loader: Loader, hints: HintBuilder
+) -> Iterator[Finding]:
+    """Yield a warning for each way to draw that would not find NVIDIA's driver, which is here."""
+    consumer = hints.consumer
+    section = shim.find_section(consumer.name) if shim else None
+    provided = {(each.name, each.system_library) for each in section.variables} if section else ()
+    for api in list_graphics_apis_in_use(consumer, loader):
+        is_provided = (api.variable, api.nvidia_driver) in provided
+        if not is_provided and lacks_nvidia_vendor_file(api, loader):
+            message = (
+                f"{consumer.title} cannot draw on the GPU with {api.name}: no vendor file names "
+                f"`{api.nvidia_driver}`."
+            )
+            hint = f"`{hints.fix_command}` repairs this without root."
+            yield Finding("missing-data", "warning", message, hint, (api.nvidia_driver,))

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from libshim.diagnosis.absent_data import absent_data_findings
+from libshim.diagnosis.absent_data import absent_data_findings, vendor_file_findings
 from libshim.diagnosis.conflicts import bundled_conflict_findings, toolkit_conflict_findings
 from libshim.diagnosis.driver import CUDA, hardware_findings
 from libshim.diagnosis.fonts import font_findings
@@ -13,7 +13,6 @@ from libshim.diagnosis.libraries import diagnose_unmet_needs, library_findings
 from libshim.diagnosis.pollution import pollution_findings
 from libshim.diagnosis.python_version import python_version_findings
 from libshim.diagnosis.shim_access import shim_access_findings
-from libshim.loader.graphics import lacks_nvidia_vendor_file
 from libshim.loader.linker import is_missing_linker_name, link_time_libraries
 from libshim.loader.need_result import NeedResult
 from libshim.model.findings import Finding, sort_findings
@@ -22,7 +21,6 @@ from libshim.model.need import Consumer
 from libshim.model.plan import Plan
 from libshim.model.report import NeedStatus, Report
 from libshim.model.versions import Version
-from libshim.needs.drawing import list_graphics_apis_in_use
 from libshim.repair.cases import has_blocking_fault
 from libshim.repair.helper_status import locate_helpers, missing_program_findings
 from libshim.repair.notebook import notebook_remarks
@@ -94,8 +92,9 @@ def _diagnose_consumer(
     findings = list(consumer.notes)
     findings += library_findings(answers, causes, target_state.options.features, hints)
     findings += _linker_name_findings(consumer, target_state)
-    findings += _vendor_file_findings(consumer, target_state)
-    if shim := target_state.shim:
+    shim = target_state.shim
+    findings += vendor_file_findings(shim, target_state.loader, hints)
+    if shim:
         findings += absent_data_findings(answers, shim.generation, target_state.loader, hints)
     helpers = locate_helpers(consumer, target_state)
     missing = [need for need, program in helpers.items() if not program]
@@ -166,22 +165,6 @@ def _linker_name_findings(consumer: Consumer, target_state: TargetState) -> Iter
         )
         hint = f"`{target_state.request.as_fix_command()}` repairs this without root."
         yield Finding("name-mismatch", "error", message, hint, (linker_name,))
-
-
-def _vendor_file_findings(consumer: Consumer, target_state: TargetState) -> Iterator[Finding]:
-    """Yield a warning for each way to draw that would not find NVIDIA's driver, which is here."""
-    shim = target_state.shim
-    section = shim.find_section(consumer.name) if shim else None
-    provided = {(each.name, each.system_library) for each in section.variables} if section else ()
-    for api in list_graphics_apis_in_use(consumer, target_state.loader):
-        is_provided = (api.variable, api.nvidia_driver) in provided
-        if not is_provided and lacks_nvidia_vendor_file(api, target_state.loader):
-            message = (
-                f"{consumer.title} cannot draw on the GPU with {api.name}: no vendor file names "
-                f"`{api.nvidia_driver}`."
-            )
-            hint = f"`{target_state.request.as_fix_command()}` repairs this without root."
-            yield Finding("missing-data", "warning", message, hint, (api.nvidia_driver,))
 
 
 def _cudnn_version(answers: Mapping[str, NeedResult]) -> Version:

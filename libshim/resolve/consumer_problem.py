@@ -7,14 +7,18 @@ from pathlib import Path
 
 import msgspec
 
-from libshim.model.names import library_major_version
 from libshim.model.need import Need, SearchScope
 from libshim.model.package import Package
 from libshim.model.plan import Candidate, Objection, Rank
-from libshim.model.versions import Version, format_version
+from libshim.model.versions import Version
 from libshim.providers import Provider
 from libshim.providers.data_files import DATA_FOLDER, data_need_name, list_absent_folders
 from libshim.providers.folder import collection_root
+from libshim.resolve.dependencies import (
+    list_library_dependencies,
+    list_linked_needs,
+    list_parts_beside_tool,
+)
 from libshim.resolve.preference import (
     download_sort_key,
     is_ideal_download,
@@ -112,8 +116,11 @@ class ConsumerProblem:
         if candidate.is_on_default_path or need.is_library_data:
             return []
         if need.kind != "library":
-            return self._needs_beside_tool(candidate, need)
-        dependencies = self._library_dependencies(candidate, need.scope)
+            parts = list_parts_beside_tool(candidate, need, self.rules)
+            return list(map(self.add_version_constraints, parts))
+        dependencies = list_library_dependencies(candidate, need.scope, self.rules)
+        if not candidate.is_packed:
+            dependencies += self._refused_data_needs(candidate)
         return [self.add_version_constraints(each, candidate) for each in dependencies]
 
     def add_version_constraints(self, need: Need, user: Candidate | None = None) -> Need:
@@ -351,7 +358,7 @@ class ConsumerProblem:
         found = [first]
         seen = {first.name}
         for candidate in found:  # It grows meanwhile.
-            for need in self._linked_needs(candidate, SearchScope.ANYWHERE):
+            for need in list_linked_needs(candidate, SearchScope.ANYWHERE, self.rules):
                 if need.name not in seen and not self._find_usable_candidates(need, runtimes):
                     found += self._find_usable_candidates(need, [provider])[:1]
                 seen.add(need.name)
@@ -380,77 +387,6 @@ class ConsumerProblem:
             return False
         return bool(list_absent_folders(library.name, library.file, rules.loader))
 
-    def _needs_beside_tool(self, candidate: Candidate, need: Need) -> list[Need]:
-        """Return an optional need for each part that lies beside a program or a data file."""
-        if self.rules.knowledge.family_of(candidate.name).is_part(candidate.name):
-            return []
-        needs = []
-        for name in candidate.parts:
-            part = Need(name, required=False, kind=need.kind, scope=SearchScope.ALREADY_SEARCHED)
-            needs.append(self.add_version_constraints(part))
-        return needs
-
-    def _library_dependencies(self, library: Candidate, scope: SearchScope) -> list[Need]:
-        """Return what a library links, its sub-libraries, its data, and what it opens by name."""
-        knowledge = self.rules.knowledge
-        family = knowledge.family_of(library.name)
-        needs = self._linked_needs(library, scope)
-        if not library.is_packed:
-            for name in family.required_sublibraries(library.alias_of or library.name):
-                needs.append(Need(name, scope=scope))
-            needs += self._refused_data_needs(library)
-        if not family.is_part(library.name):
-            for name in _find_extra_sublibraries(library):
-                needs.append(Need(name, required=False, scope=SearchScope.ALREADY_SEARCHED))
-            needs += self._known_dependency_needs(library, scope)
-        return needs
-
-    def _linked_needs(self, library: Candidate, scope: SearchScope) -> list[Need]:
-        """Return a need for each name that a library links, except built-in ones and the driver's.
-
-        What a package is only expected to link does not hold it back. Its files will tell.
-        """
-        search = self.rules.loader.search
-        required = not library.is_packed
-        linked_by = () if library.is_packed else (library.file,)
-        needs = []
-        for name in library.needed_with_plugins:
-            if search.is_built_in(name) or self.rules.knowledge.family_of(name).kind == "driver":
-                continue
-            need = Need(name, required, origin="linked", linked_by=linked_by, scope=scope)
-            if name in library.plugin_needs:  # What its package depends on has come with it.
-                need = Need(name, False, origin="linked", scope=SearchScope.ALREADY_SEARCHED)
-            needs.append(need)
-        return needs
-
-    def _known_dependency_needs(self, library: Candidate, scope: SearchScope) -> list[Need]:
-        """Return what a library opens by name and, while it is packed, what it is known to link."""
-        knowledge = self.rules.knowledge
-        system = self.rules.loader.target.platform.system
-        family = knowledge.family_of(library.name)
-        toolkit = self.rules.consumer.toolkit_for(family)
-        if len(toolkit) == 1:
-            toolkit += (999,)  # As with a download: the newest minor.
-        needs = []
-        for use in family.dependencies_for_toolkit(toolkit):
-            if not (use.opened or library.is_packed):
-                continue
-            for name in knowledge.library_names(use.family, toolkit, system):
-                kind = knowledge.families[use.family].need_kind
-                needs.append(Need(name, use.required, kind=kind, scope=scope))
-        return needs
-
-
-def _find_extra_sublibraries(main: Candidate) -> list[str]:
-    """Return the sub-libraries beside a library that a later release added, or whose names vary.
-
-    Each is asked for by its shortest name: `.so.9`, `.so.11.8`, or TensorRT's `.so.10.9.0`.
-    """
-    major = library_major_version(main.alias_of or main.name)
-    parts = [name for name in main.parts if _has_same_major(library_major_version(name), major)]
-    prefixes = tuple(f"{name}." for name in parts)
-    return [name for name in parts if not name.startswith(prefixes)]
-
 
 def _package_kind(candidate: Candidate) -> str:
     return candidate.package.kind if candidate.package else ""
@@ -463,11 +399,3 @@ def _is_from_chosen_toolkit(alias: Candidate, chosen: ChosenCandidates) -> bool:
         return True
     alias_root = None if Store.root_containing(alias.file) else collection_root(alias.path)
     return any(collection_root(choice.path) == alias_root for choice in files)
-
-
-def _has_same_major(one: Version, other: Version) -> bool:
-    """Say whether two versions from file names begin with the same two characters.
-
-    Windows names join the minor to the major: `nvrtc64_112_0`, `nvrtc-builtins64_118`.
-    """
-    return format_version(one)[:2] == format_version(other)[:2]

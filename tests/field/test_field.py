@@ -1,4 +1,4 @@
-"""Plain `fix` cures each listed job that lacks only libraries, and leaves healthy packages be."""
+"""Plain `fix` cures each listed job whose package shows its need, and leaves healthy packages be."""
 
 import json
 
@@ -11,9 +11,10 @@ from tests.field.settings import SETTINGS
 from tests.field.workspace import Case, Workspace
 from tests.support.accounts import installed_libshim
 
-JOBS = {job.name: job for job in load_batch("listed") if job.kind == "library"}
-CASES = [("bookworm-venv", name) for name in JOBS]
-CASES += [("trixie-conda", "pyzbar"), ("trixie-conda", "weasyprint")]
+JOBS = {job.name: job for job in load_batch("listed")}
+ONLY_A_RUN_SHOWS = ["geodjango", "spatialite"]  # The job itself turns the feature on.
+CASES = [("bookworm-venv", name) for name in JOBS if name not in ONLY_A_RUN_SHOWS]
+CASES += [("trixie-conda", name) for name in ("pyzbar", "weasyprint", "graphviz")]
 
 
 @pytest.fixture(scope="module")
@@ -27,6 +28,13 @@ def test_plain_fix_cures_the_job(workspace, setting, name):
     outcome = repair(workspace, JOBS[name], SETTINGS[setting], installed_libshim())
 
     assert outcome.verdict is Verdict.CURED, outcome.log
+
+
+@pytest.mark.parametrize("name", ONLY_A_RUN_SHOWS)
+def test_a_watched_run_cures_the_job(workspace, name):
+    outcome = repair(workspace, JOBS[name], SETTINGS["bookworm-venv"], installed_libshim())
+
+    assert outcome.cured_by_command, outcome.log
 
 
 def test_a_healthy_scientific_environment_downloads_nothing(workspace):

@@ -1,4 +1,4 @@
-"""Plain `fix` cures each listed job whose package shows its need, and leaves healthy packages be."""
+"""`fix` cures each listed job, and leaves healthy packages be."""
 
 import json
 

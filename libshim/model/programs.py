@@ -10,11 +10,11 @@ class ProgramRow(ManifestTable, frozen=True):
     names: tuple[str, ...]  # The main one is first.
     deb: tuple[str, ...] = ()  # The first holds the programs, and any others complete it.
     rpm: tuple[str, ...] = ()
-    conda: tuple[str, ...] = ()
+    conda: tuple[str, ...] | None = None  # If it is empty, no conda package will do.
     called: tuple[str, ...] = ()  # Other words for the software, as descriptions have them.
     setup: tuple[str, ...] = ()  # A command that a distribution's package needs to have run once.
-    home_variable: str = ""  # Code finds the software by this, which names the folder above `bin`.
-    needs_install_scripts: bool = False  # A distribution's package does not work without those.
+    variable: str = ""  # Code that loads the software into its own process finds it by this.
+    folders: tuple[str, ...] = ()  # Patterns for that variable's value, in a prefix.
 
 
 class ProgramRules(ManifestTable, frozen=True):
@@ -22,6 +22,7 @@ class ProgramRules(ManifestTable, frozen=True):
 
     never_provided: tuple[str, ...]  # Glob patterns.
     row: tuple[ProgramRow, ...]
+    needs_install_scripts: tuple[str, ...] = ()  # Distributions' packages that fail without those.
     never_inferred: tuple[str, ...] = ()  # Only a run, or the user, can show that one is needed.
     namesakes: tuple[str, ...] = ()  # Well-known programs whose packages have their names.
     everyday_words: tuple[str, ...] = ()  # Programs whose name alone, in a package, proves little.

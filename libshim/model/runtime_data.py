@@ -29,6 +29,7 @@ class FontRules(ManifestTable, frozen=True):
     """The fonts that can be added, and how fontconfig is told of fonts in the store."""
 
     features: dict[str, tuple[str, ...]]  # The files' names, by the word that follows `--with`.
+    complaint: str  # An expression for what code prints on a machine with no fonts.
     configuration: str  # `{folders}` stands for an element for each folder.
 
 

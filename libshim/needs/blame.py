@@ -33,6 +33,10 @@ def split_misses_by_blame(
     """Return the misses that stopped a command, and the others with the likeliest cause first."""
     final_error = _extract_final_error(errors.strip() or output.strip())
     final_error += "".join(_PYTEST_ERROR_LINE.findall(output))
+    all_output = output + errors
+    misses = [
+        miss for miss in misses if not miss.is_long_shot or _is_mentioned_in(all_output, miss)
+    ]
     libraries = [miss for miss in misses if not miss.is_program]
     blamed = [miss for miss in libraries if miss.is_fatal or _is_mentioned_in(final_error, miss)]
     blamed += _find_other_spellings(blamed, libraries)
@@ -49,7 +53,7 @@ def split_misses_by_blame(
     unsuspected = [miss for miss in reversed(programs) if miss not in suspects]
     ranked = [*suspects, *reversed(libraries), *unsuspected]
     others = [miss for miss in ranked if miss not in blamed]
-    others.sort(key=lambda miss: not _is_mentioned_in(output + errors, miss))
+    others.sort(key=lambda miss: not _is_mentioned_in(all_output, miss))
     return blamed, others
 
 
@@ -96,9 +100,11 @@ def _is_mentioned_in(text: str, miss: MissedLibrary) -> bool:
     if miss.is_program:  # It may be part of an exception's name, as in `PandocMissing`.
         word = rf"(?<![\w/-])(?i:{re.escape(miss.name)})(?![a-z0-9_/-]|\.\w)"
         return bool(re.search(word, _ABOUT_SOMETHING_ELSE.sub("", text)))
+    if miss.graphics_api:  # It may begin a function's name, as in `eglInitialize`.
+        return bool(re.search(rf"(?<![a-z])(lib)?{miss.graphics_api}", text, re.IGNORECASE))
     plugin = PureWindowsPath(miss.linked_by).name.partition(".")[0]
     words = []
-    for name in filter(None, (miss.name, plugin, miss.graphics_api)):
+    for name in filter(None, (miss.name, plugin)):
         words.append(re.escape(library_stem(name).removeprefix("lib")))
     any_word = "|".join(words)
     return bool(re.search(rf"(?<!\w)(lib)?({any_word})(?![a-z0-9])", text, re.IGNORECASE))

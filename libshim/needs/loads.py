@@ -22,11 +22,11 @@ class LoadRequest:
     asker: str  # Empty if no Python code is known to be behind it.
     log_position: int
     linked_by: str = ""  # The file that links it, if it is linked.
-    is_indirect: bool = False  # It is linked by another library that that file links.
     is_at_startup: bool = False  # The program links it, directly or not.
     by_find_library: bool = False  # It never reached the loader.
     step: str = ""  # The module that libshim's importer was at.
     graphics_api: str = ""  # It is no real search, but what this API would need to find a driver.
+    is_long_shot: bool = False  # That API's dispatcher was only linked, and may never be called.
     file: str = ""  # The last that was tried and exists.
 
 
@@ -75,20 +75,12 @@ class LoadTracker:
         elif self._last_dlopen:
             request.asker = self._last_dlopen.asker or self._find_file_owner(record.requester)
             request.linked_by = self._last_dlopen.file or self._last_dlopen.name
-            request.is_indirect = not self._is_last_opened(record.requester)
         else:
             request.asker = self._find_file_owner(record.requester)
             request.linked_by = program
-            request.is_indirect = self._is_library(record.requester)
             request.is_at_startup = True
         self._current_search = request
         self.unmet.append(request)
-
-    def _is_last_opened(self, file: str) -> bool:
-        return self.loaded_files.get(file) is self._last_dlopen
-
-    def _is_library(self, file: str) -> bool:
-        return file in self.loaded_files
 
     def _record_load(self, request: LoadRequest, file: str) -> None:
         """Mark a request as met, and with it the earlier misses that it makes up for."""

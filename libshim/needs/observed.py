@@ -40,6 +40,7 @@ class MissedLibrary:
     step: str = ""  # The module that libshim was importing, if it was libshim's own import.
     is_program: bool = False  # It was looked for on `PATH`.
     graphics_api: str = field(default="", compare=False)  # It would give this one a driver.
+    is_long_shot: bool = field(default=False, compare=False)  # Unless the output speaks of that.
 
     def as_need(self) -> Need:
         """Return the need that a plan has to meet."""
@@ -82,6 +83,7 @@ def read_misses(log: Path, loader: Loader) -> list[MissedLibrary]:
             by_find_library=request.by_find_library,
             step=request.step,
             graphics_api=request.graphics_api,
+            is_long_shot=request.is_long_shot,
         )
         miss = misses.setdefault(miss, miss)
         if in_child:  # Several programs may miss one library.
@@ -162,7 +164,7 @@ def _list_absent_drivers(loads: LoadTracker, loader: Loader) -> list[LoadRequest
         if not api.variable or loaded & {api.software_driver, api.nvidia_driver}:
             continue
         for file, request in loads.loaded_files.items():
-            if request.is_indirect or not api.is_dispatcher(os.path.basename(file)):
+            if not api.is_dispatcher(os.path.basename(file)):
                 continue
             if lacks_nvidia_vendor_file(api, loader):
                 name = api.dispatcher
@@ -170,10 +172,10 @@ def _list_absent_drivers(loads: LoadTracker, loader: Loader) -> list[LoadRequest
                 continue
             else:
                 name = api.software_driver
-            position = request.log_position
-            requests.append(
-                LoadRequest(name, request.asker, position, step=request.step, graphics_api=api.name)
-            )
+            absent = LoadRequest(name, request.asker, request.log_position, step=request.step)
+            absent.graphics_api = api.name
+            absent.is_long_shot = bool(request.linked_by)
+            requests.append(absent)
     return requests
 
 

@@ -50,9 +50,10 @@ def list_printed_misses(
         return []
     names = _find_names(_MESSAGES, output)
     known = loader.knowledge.programs.list_known()
-    names += [name for name in _find_names(_VAGUE_MESSAGES, output) if name in known]
+    for word in _find_names(_VAGUE_MESSAGES, output):  # Prose may give a name a capital.
+        names += [name for name in dict.fromkeys([word, word.lower()]) if name in known][:1]
     for row in loader.knowledge.programs.row:
-        if row.home_variable and row.home_variable in output:
+        if row.variable and row.variable in output:
             names.append(row.names[0])
     logged_names = {miss.name for miss in logged}
     path = loader.variables.get("PATH", os.defpath)

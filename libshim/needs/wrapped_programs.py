@@ -79,12 +79,12 @@ class WrappedPrograms:
         return is_worth_reading and bool(self._starting_files)
 
     def _list_embedded(self) -> list[str]:
-        """Return the runtimes that the package announces, and finds by their home to load them."""
+        """Return the runtimes that the package announces, and finds by a variable to load them."""
         names = []
         for row in self._rules.row:
-            if not (row.home_variable and self._is_announced(row.names[0])):
+            if not (row.variable and self._is_announced(row.names[0])):
                 continue
-            if any(row.home_variable.encode() in text for text in self._texts.values()):
+            if any(row.variable.encode() in text for text in self._texts.values()):
                 names.append(row.names[0])
         return names
 

@@ -47,10 +47,6 @@ class DistroPrefixSource(PrefixSource):
 
     def find_program(self, name: str) -> list[Download] | Objection:
         title = self.provider.manager.title
-        row = self.provider.loader.knowledge.programs.find_row(name)
-        if row and row.needs_install_scripts:
-            problem = f"the package of {title} works only once root has installed it"
-            return Objection("missing-program", problem)
         try:
             records = self._find_program_packages(name)
         except PackageManagerFailed as failure:
@@ -61,6 +57,9 @@ class DistroPrefixSource(PrefixSource):
             return Objection("missing-program", f"no package of {title} is known to have it")
         downloads = []
         for record in self._graph.with_dependencies(records):
+            if record.name in self.provider.loader.knowledge.programs.needs_install_scripts:
+                problem = f"{title}'s `{record.name}` works only once root has installed it"
+                return Objection("missing-program", problem)
             if not self.provider.is_glibc_or_driver(record):
                 downloads.append(self._make_download(record))
         return downloads
@@ -139,9 +138,9 @@ class CondaPrefixSource(PrefixSource):
 
         provider = self.provider
         row = provider.loader.knowledge.programs.find_row(name)
-        if row and row.needs_install_scripts and not row.conda:
+        specs = row.conda if row and row.conda is not None else (name.lower(),)
+        if not specs:
             return Objection("missing-program", "no conda package is known to work")
-        specs = row.conda if row and row.conda else (name.lower(),)
         platform = provider.loader.target.platform
         try:
             downloads = solve_conda_packages(provider.indexes, specs, provider.glibc, platform)

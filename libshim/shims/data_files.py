@@ -15,6 +15,7 @@ from libshim.shims.fonts import render_font_configuration
 from libshim.shims.link_builder import LinkBuilder
 
 _FONT_CONFIGURATION = "fonts.conf"
+_USUAL_DATA_FOLDERS = "/usr/local/share:/usr/share"
 _MIN_FOLDER_FILES = 10
 _MIN_FOLDER_DEPTH = 3  # As of `data/usr/share/NAME`.
 
@@ -48,6 +49,9 @@ class DataFiles:
         """
         self.texts[_FONT_CONFIGURATION] = render_font_configuration(self.font_rules, fonts.values())
         self.variables.append(Variable("FONTCONFIG_FILE", _FONT_CONFIGURATION, tuple(fonts)))
+        # Pillow and others look in `fonts` below each of these, and never ask fontconfig.
+        self.variables.append(Variable("XDG_DATA_DIRS", _USUAL_DATA_FOLDERS))
+        self.variables.append(Variable("XDG_DATA_DIRS", ".", tuple(fonts), prepend=True))
 
     def build_links(self, builder: LinkBuilder) -> tuple[Link, ...]:
         """Return a link for each file, or one for a large folder that a store entry has as it is.

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from libshim.formats.receipt import Helper, Variable
-from libshim.host.folders import real_path
+from libshim.host.folders import glob_sorted
 from libshim.model.need import Consumer
 from libshim.model.plan import HelperPlan
 from libshim.model.programs import ProgramRules
@@ -43,10 +43,15 @@ def build_home_variables(helpers: Iterable[Helper], rules: ProgramRules) -> list
     variables = []
     for helper in helpers:
         row = rules.find_row(helper.name)
-        if row and row.home_variable and helper.package:
-            home = str(real_path(Path(helper.source)).parents[1])
+        prefix = prefix_containing(Path(helper.source)) if row and row.variable else None
+        if not (row and prefix):
+            continue
+        folders = []
+        for pattern in row.folders:
+            folders += [each for each in glob_sorted(prefix.root, pattern) if each.is_dir()]
+        if folders:
             own_program = f"/usr/bin/{helper.name}"
-            variables.append(Variable(row.home_variable, home, unless_files=(own_program,)))
+            variables.append(Variable(row.variable, str(folders[0]), unless_files=(own_program,)))
     return variables
 
 

@@ -22,6 +22,7 @@ from libshim.model.plan import Candidate, ConsumerPlan, Rank
 from libshim.model.runtime_data import FONT_FAMILY
 from libshim.model.versions import Version
 from libshim.needs.drawing import list_graphics_apis_in_use
+from libshim.needs.scripts import is_script
 from libshim.providers.data_files import find_library_data
 from libshim.resolve.sharing import find_own_copies_to_preload
 from libshim.shims.data_files import DataFiles
@@ -332,6 +333,8 @@ class SectionBuilder:
     def _variables_of_absent_manifest(self) -> Iterator[Variable]:
         """Yield what the last fix took from a manifest that this shell does not have."""
         if not self.previous_shim or self.consumer.stack or self.consumer.built_with:
+            return
+        if is_script(self.consumer.name):  # No manifest describes one.
             return
         section = self._previous_section
         if section and self.previous_shim.is_same_build(section):

@@ -74,8 +74,10 @@ def test_a_prefix_has_the_names_and_settings_that_install_scripts_would_add(worl
     assert (done.stdout, done.stderr) == ("vm\nsettings\nregistry\n", "")
 
 
+@pytest.mark.parametrize("repository", [AptRepository], indirect=True)
 def test_a_package_that_needs_its_install_scripts_is_not_taken(world, repository):
-    repository.add("pdflatex", {"usr/bin/pdflatex": b"#!/bin/sh\n"})
+    repository.add("pdflatex", {"usr/bin/pdflatex": b"#!/bin/sh\n"}, depends=["texlive-base"])
+    repository.add("texlive-base", {"usr/share/texlive/plain.tex": b"macros"})
     repository.publish()
 
     report = world.fix(needs=["user:bin/pdflatex"], offline=False)

@@ -93,3 +93,14 @@ print(b'DejaVu' in pdf, b'WenQuanYi' in pdf or b'Lohit' in pdf)
 
     assert case.user.run(python, "-c", code).stdout == "True True\n"
     assert fix(case) == []
+
+
+def test_a_watched_run_that_finds_no_font_is_given_one(make_case):
+    case = make_case("tesseract")  # It has Pillow.
+    code = "from PIL import ImageFont; ImageFont.truetype('DejaVuSans.ttf', 9)"
+    command = [case.environment / "bin/python", "-c", code]
+    assert case.user.run(*command).returncode == 1
+
+    assert "fonts-dejavu-core" in fix(case, "--", *command)
+
+    assert case.user.run(*command).returncode == 0

@@ -264,7 +264,7 @@ def test_a_watched_run_is_cured_by_the_program_that_it_complains_of(world, chann
 
 
 def test_a_runtime_that_is_found_by_its_home_gets_that_variable(world, channel, tmp_path):
-    channel.add_conda("openjdk", "1", {"bin/java": b"#!/bin/sh\n", "lib/libjvm.so": b"jvm"})
+    channel.add_conda("openjdk", "1", {"bin/java": b"#!/bin/sh\n", "lib/jvm/lib/libjvm.so": b"jvm"})
     (world.site / "javabridge.py").write_text("import os\nHOME = os.environ.get('JAVA_HOME')\n")
     world.variables = {**channel.variables, "PATH": str(tmp_path)}
 
@@ -281,3 +281,12 @@ def test_a_command_that_misses_a_systems_file_is_told_so(world):
     done = world.cli("fix", "--json", world.env, "--", world.python, "-c", code)
     [finding] = [each for each in json.loads(done.stdout)["findings"] if "data" in each["code"]]
     assert "`/usr/share/libshim-toy/table`" in finding["message"]
+
+
+def test_the_next_program_is_tried_if_a_package_turns_out_to_lack_the_first(world, channel):
+    code = """import shutil
+if not (shutil.which('frob-data') or shutil.which('frob')):
+    raise OSError('could not find frob-data or frob')
+"""
+    done = world.cli("fix", "--yes", world.env, "--", world.python, "-c", code)
+    assert done.returncode == 0, done.stderr

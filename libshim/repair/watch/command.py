@@ -20,6 +20,7 @@ from libshim.model.progress import NULL_PROGRESS
 from libshim.model.target import Target
 from libshim.needs.blame import split_misses_by_blame
 from libshim.needs.observed import MissedLibrary, can_be_provided, read_misses
+from libshim.needs.printed_fonts import list_printed_fonts
 from libshim.needs.printed_programs import list_printed_misses
 from libshim.needs.scripts import ANY_SCRIPT
 from libshim.repair.request import Request
@@ -128,6 +129,7 @@ def _with_blame(run: CommandRun, result: ForegroundResult, loader: Loader) -> Co
     other_causes += printed_data_findings(output + errors)
     misses += list_printed_misses(output + errors, misses, loader)
     blamed, unblamed = split_misses_by_blame(misses, output, errors)
+    unblamed = [*list_printed_fonts(output + errors, loader), *unblamed]
     return replace(run, blamed=blamed, unblamed=unblamed, causes=other_causes)
 
 

@@ -114,7 +114,7 @@ class CommandCheck:
         if lacks_consent(report) and not report.changed:
             raise StopRepair(outcome)
         if has_error_about(report, self._added):
-            if self._blamed:
+            if self._blamed and not self._has_another_program_to_try():
                 report = replace(report, changed=False, links=(), unlinked=())
                 raise StopRepair(replace(outcome, report=report))
             self._unavailable += self._added
@@ -201,6 +201,10 @@ class CommandCheck:
     @property
     def _is_guessing(self) -> bool:
         return bool(self._added) and not self._blamed
+
+    def _has_another_program_to_try(self) -> bool:
+        """Say whether the command blames a program that this round has left for the next."""
+        return any(miss.is_program and miss not in self._added for miss in self._blamed)
 
     def _may_have_an_unfit_library(self) -> bool:
         """Say whether a plain fix is worth a try: a library that is there but unfit is no miss."""

@@ -1,6 +1,8 @@
 """`lock`: writes down the files of a fix, for `fix --from` to get elsewhere."""
 
+import hashlib
 import os
+from functools import cache
 from itertools import filterfalse
 from pathlib import Path
 
@@ -20,6 +22,7 @@ from libshim.model.errors import InputError, LibshimError
 from libshim.model.need import Consumer
 from libshim.model.package import Package
 from libshim.model.pins import LockedPackage, LockedPrefix, Pin
+from libshim.providers.data_files import data_need_name
 from libshim.repair.exporting import (
     is_this_machines_runtime,
     list_used_prefixes,
@@ -30,6 +33,7 @@ from libshim.repair.request import Request
 from libshim.repair.target_state import TargetState, read_target_state
 from libshim.shims.installed import Shim
 from libshim.store import StoreEntry, entry_containing, prefix_containing
+from libshim.store.entries import entry_folder_containing, read_entry
 
 
 def lock(request: Request, output: str) -> tuple[Path, Lock]:
@@ -110,15 +114,31 @@ def _make_pins(consumer: Consumer, shim: Shim, target_state: TargetState) -> dic
             pins[name] = _make_pin(
                 folder / link.path, source, link.package, entry_containing(source)
             )
+    read_entry_once = cache(read_entry)
     for link in section.data:
         source = shim.place.from_recorded_path(link.source)
-        entry = entry_containing(source)
+        entry_folder = entry_folder_containing(source)
+        if not entry_folder:  # A link in a package may lead to a file of the machine's own.
+            continue
+        entry = read_entry_once(entry_folder)
         package = entry.package if entry else None
+        if entry and package and package.is_distro_package:
+            pins[data_need_name(package.name)] = _make_package_pin(package, entry)
+            continue
         files = sorted(source.rglob("*")) if source.is_dir() else [source]
         for file in filterfalse(Path.is_dir, files):
             path = Path(link.path, file.relative_to(source))
             pins[path.as_posix()] = _make_pin(folder / path, file, package, entry)
     return pins
+
+
+def _make_package_pin(package: Package, entry: StoreEntry) -> Pin:
+    """Return one pin for the data of a distribution's package, which may be thousands of files.
+
+    Its release is what counts. dnf does not tell an archive's hash, so the name's stands in.
+    """
+    sha256 = package.sha256 or hashlib.sha256(str(package).encode()).hexdigest()
+    return Pin(sha256, entry.size, LockedPackage.from_package(package))
 
 
 def _make_pin(path: Path, source: Path, package: Package | None, entry: StoreEntry | None) -> Pin:

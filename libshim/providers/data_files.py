@@ -4,13 +4,14 @@ import os
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from libshim.binaries.inspector import find_strings
 from libshim.binaries.record import BadBinary
 from libshim.loader.target_loader import Loader
 from libshim.model.names import compile_globs
+from libshim.model.package import Package
 from libshim.model.runtime_data import RuntimeDataRow
 from libshim.overlay import ROOT_FOLDER, overlay_library
 from libshim.store import Store, StoreEntry, entry_containing, is_in_prefix
@@ -22,8 +23,9 @@ _SYSTEM_PATH = r"/(?:usr|etc|lib|lib64|var/lib)/[\w./+-]{1,200}"
 _LOADER_FOLDER = r"(usr/)?lib(64)?(/\w+-linux-gnu\w*)?"
 # What every package has, or none does, says nothing of this library.
 _COMMON_FOLDER = re.compile(rf"{_LOADER_FOLDER}|usr/(share|libexec|local.*|s?bin.*|share/locale)")
+_SHARED_FOLDER = r"(debug|lib|locale|zoneinfo|GL|[\w-]+-linux-gnu\w*)\b"
 _OWN_FOLDER = re.compile(
-    rf"(usr/share|usr/libexec|{_LOADER_FOLDER})/(?!locale|zoneinfo)[\w+-]+(?=/|$)"
+    rf"(usr/share|usr/libexec|{_LOADER_FOLDER})/(?!{_SHARED_FOLDER})[\w+-]+(?=/|$)"
 )
 _PUBLIC_LIBRARY = re.compile(rf"({_LOADER_FOLDER}/)?[^/]+")
 
@@ -35,6 +37,7 @@ class LibraryData:
     files: Mapping[str, Path] = field(default_factory=dict)  # By path in a package.
     # The rows that tell the library where they are, each with its own files.
     rows: Sequence[tuple[RuntimeDataRow, Mapping[str, Path]]] = ()
+    packages: Sequence[Package] = ()  # Those that the files may be from.
     is_lost: bool = False  # Its entry is damaged, or one that came with it is.
 
     @property
@@ -71,8 +74,10 @@ def find_library_data(name: str, file: Path, loader: Loader) -> LibraryData:
         return LibraryData()
 
     companions = Store(store).find_dependencies(own.package)
-    files = merge_entries([own, *filter(None, companions.values())])
+    entries = [own, *filter(None, companions.values())]
+    files = merge_entries(entries)
     data = _select_by_rows(rows, files) if rows else _select_for_overlay(file, own, files)
+    data = replace(data, packages=[entry.package for entry in entries if entry.package])
     lacks_a_companion = not all(companions.values())
     # Only an entry that was unpacked with all its data is sure to have had all of its companions.
     is_lost = lacks_a_companion and (not data.files or (own.has_all_data and data.needs_overlay))
@@ -84,12 +89,17 @@ def list_absent_folders(name: str, file: Path, loader: Loader) -> list[str]:
 
     Its package would have installed them. An entry with all of its package's data has lost none.
     """
-    entry = entry_containing(file)
-    has_overlay = overlay_library(loader.target.platform.machine)
-    if entry and entry.has_all_data and has_overlay:
-        return []
     if loader.knowledge.family_of(name).kind != "general" or is_in_prefix(file):
         return []
+    has_overlay = overlay_library(loader.target.platform.machine)
+    if entry := entry_containing(file):
+        # What a conda package or a bundle needs was settled when it was chosen or made.
+        is_as_unpacked = file.parent != entry.directory
+        is_from_distro = bool(entry.package and entry.package.is_distro_package)
+        if entry.package and not (is_from_distro and is_as_unpacked):
+            return []
+        if entry.has_all_data and has_overlay:
+            return []
     data = find_library_data(name, file, loader)
     if data.rows or (data.files and has_overlay):
         return []

@@ -22,7 +22,7 @@ from libshim.providers.archives import ArchiveProvider
 from libshim.providers.folder import FolderProvider, SearchFolder
 from libshim.providers.provenance import ProvenanceReader
 from libshim.providers.runtime import RuntimeLibraryProvider
-from libshim.providers.stored import create_store_provider
+from libshim.providers.stored import STORE_ORIGIN, create_store_provider
 from libshim.providers.walk import (
     SearchGap,
     environment_library_folders,
@@ -98,7 +98,7 @@ class LocalSearch:
             ArchiveProvider(Rank.SAVED_SEARCH_OPTION, loader, lambda: in_remembered().archives),
             folder_provider(Rank.TARGET, self._target_folders),
             folder_provider(Rank.DISK, lambda: [*in_configured().folders, *self._system_folders()]),
-            create_store_provider(Rank.DISK, self._provenance, in_store, "libshim's store"),
+            create_store_provider(Rank.DISK, self._provenance, in_store, STORE_ORIGIN),
             folder_provider(Rank.DISK, self._conda_folders),
             folder_provider(Rank.HOME, lambda: self._home_folders(home_seconds)),
             ArchiveProvider(Rank.DISCOVERED_ARCHIVE, loader, lambda: in_configured().archives),

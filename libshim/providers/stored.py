@@ -11,6 +11,7 @@ from libshim.providers.provenance import ProvenanceReader
 from libshim.store import StoreEntry
 from libshim.store.entries import sort_shallowest_first
 
+STORE_ORIGIN = "libshim's store"  # Of a file that was there before this fix.
 _LIBRARY_OR_FONT = re.compile(r"\.so|\.(ttf|ttc|otf)$")  # Among a package's thousands of files.
 
 

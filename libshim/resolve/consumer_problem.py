@@ -12,9 +12,11 @@ from libshim.model.package import Package
 from libshim.model.plan import Candidate, Objection, Rank
 from libshim.model.versions import Version
 from libshim.providers import Provider
-from libshim.providers.data_files import DATA_FOLDER, data_need_name, list_absent_folders
+from libshim.providers.data_files import list_absent_folders
 from libshim.providers.folder import collection_root
+from libshim.providers.stored import STORE_ORIGIN
 from libshim.resolve.dependencies import (
+    find_refused_data,
     list_library_dependencies,
     list_linked_needs,
     list_parts_beside_tool,
@@ -28,6 +30,7 @@ from libshim.resolve.preference import (
 from libshim.resolve.rules import CandidateRules
 from libshim.resolve.solver import ChosenCandidates
 from libshim.store import Store, entry_containing, is_in_prefix
+from libshim.store.prefixes import list_main_files
 
 # What has been tried to no avail: a family's file or archive or, with no path, all its downloads.
 RuledOut = Mapping[tuple[str, Path | None], Objection]
@@ -68,8 +71,8 @@ class ConsumerProblem:
         """Yield a need's candidates, best first.
 
         The order is: the real file from this machine, an alias from the toolkit in use, a package
-        that has yet to be unpacked or downloaded, a file that the distribution has since updated,
-        and any other alias.
+        that has yet to be unpacked or downloaded, a file that the distribution has since updated or
+        that is part of an unrelated prefix, and any other alias.
         """
         if need.is_library_data:  # It is a need only if a pin refuses the one file there is.
             return
@@ -84,7 +87,7 @@ class ConsumerProblem:
         for candidate in self._iter_local_candidates(need, chosen):
             if self._is_guessed_alias(candidate):
                 aliases.append(candidate)
-            elif self._should_be_updated(candidate, need):
+            elif self._should_be_updated(candidate, need) or self._is_stray(candidate):
                 outdated.append(candidate)
             else:
                 yield candidate
@@ -223,16 +226,11 @@ class ConsumerProblem:
 
         The rest leave the solver no choice, and there may be thousands.
         """
-        if not self.rules.pins:
+        refused = find_refused_data(library, self.rules)
+        if not refused:
             return []
-        for path, file in self.rules.provenance.read_data(library).files.items():
-            name = data_need_name(path)
-            offer = Candidate(name=name, family=DATA_FOLDER, kind="data", path=file, file=file)
-            if objection := self.rules.check_pin(offer):
-                refused = msgspec.structs.replace(offer, objection=objection)
-                self.seen_candidates.setdefault(name, {})[refused] = None
-                return [Need(name, kind="data", opener=library.file)]
-        return []
+        self.seen_candidates.setdefault(refused.name, {})[refused] = None
+        return [Need(refused.name, kind="data", opener=library.file)]
 
     def _iter_local_candidates(self, need: Need, chosen: ChosenCandidates) -> Iterator[Candidate]:
         """Yield the usable candidates on this machine, asking one rank of providers at a time."""
@@ -374,6 +372,17 @@ class ConsumerProblem:
         if need.scope == SearchScope.ALREADY_SEARCHED or not candidate.package:
             return False
         return self._was_stored_without_data(candidate) or self.is_outdated(candidate.package)
+
+    def _is_stray(self, candidate: Candidate) -> bool:
+        """Say whether a stored file is in a prefix that was made for none of the names in hand.
+
+        To take it would tie the fix, and its lock and bundle, to all of that prefix.
+        """
+        is_from_store = candidate.rank == Rank.DISK and candidate.origin == STORE_ORIGIN
+        if not (is_from_store and is_in_prefix(candidate.file)):
+            return False
+        main_files = list_main_files(candidate.file)
+        return main_files.isdisjoint(self.spellings.values())
 
     def _was_stored_without_data(self, library: Candidate) -> bool:
         """Say whether the consumer opens a library that an earlier libshim unpacked by itself."""

@@ -1,9 +1,14 @@
 """The needs that a chosen file brings with it."""
 
+from pathlib import Path
+
+from msgspec.structs import replace
+
 from libshim.model.names import library_major_version
 from libshim.model.need import Need, SearchScope
 from libshim.model.plan import Candidate
 from libshim.model.versions import Version, format_version
+from libshim.providers.data_files import DATA_FOLDER, data_need_name
 from libshim.resolve.rules import CandidateRules
 
 
@@ -32,6 +37,29 @@ def list_library_dependencies(
             needs.append(Need(name, required=False, scope=SearchScope.ALREADY_SEARCHED))
         needs += _list_known_dependencies(library, scope, rules)
     return needs
+
+
+def find_refused_data(library: Candidate, rules: CandidateRules) -> Candidate | None:
+    """Return the first of a library's data files, or of their packages, that a pin refuses."""
+    if not rules.pins:
+        return None
+    data = rules.provenance.read_data(library)
+    offers = []
+    for path, file in data.files.items():
+        if data_need_name(path) in rules.pins:
+            offers.append(_offer_data(path, file))
+    for package in data.packages:
+        offer = _offer_data(package.name, Path(str(package.filename)))
+        offers.append(replace(offer, form="download", package=package))
+    for offer in offers:
+        if objection := rules.check_pin(offer):
+            return replace(offer, objection=objection)
+    return None
+
+
+def _offer_data(name: str, file: Path) -> Candidate:
+    name = data_need_name(name)
+    return Candidate(name=name, family=DATA_FOLDER, kind="data", path=file, file=file)
 
 
 def list_linked_needs(library: Candidate, scope: SearchScope, rules: CandidateRules) -> list[Need]:

@@ -9,19 +9,11 @@ import re
 import shutil
 from pathlib import Path
 
-import msgspec
-
 from libshim.host.folders import glob_sorted
+from libshim.store.prefixes import read_installed_conda_package
 
 _OPENSSL_NAME = re.compile(r"lib(ssl|crypto)\.so(\.\d+)+")
 _LIBRARY_PATH = re.compile(r"lib/.*\.so(\.\d+)*")
-
-
-class _InstalledPackage(msgspec.Struct):
-    """The fields that we use of a file in `conda-meta`."""
-
-    depends: list[str] = []
-    files: list[str] = []
 
 
 def give_own_openssl(root: Path) -> None:
@@ -52,7 +44,7 @@ def _list_libraries_of_dependents(root: Path) -> list[Path]:
     """Return the libraries of the installed packages that depend on OpenSSL."""
     libraries = []
     for file in glob_sorted(root, "conda-meta/*.json"):
-        package = msgspec.json.decode(file.read_bytes(), type=_InstalledPackage)
+        package = read_installed_conda_package(file)
         if any(dependency.split()[0] == "openssl" for dependency in package.depends):
             libraries += [root / path for path in package.files if _LIBRARY_PATH.fullmatch(path)]
     return [path for path in libraries if _is_own_file(path, root)]

@@ -16,8 +16,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from posixpath import basename
 
+import msgspec
+
 from libshim.formats.prefix import PREFIX_RECORD_FILENAME, PrefixRecord, read_prefix_record
-from libshim.host.folders import real_path
+from libshim.host.folders import glob_sorted, real_path
 from libshim.model.package import Package
 from libshim.model.pins import LockedPackage
 from libshim.store.entries import StoreEntry, entry_folder_containing, read_entry
@@ -27,6 +29,13 @@ ARCHIVES_FOLDER = "packages"
 LIBRARIES_FOLDER = "libraries"
 PROGRAM_FOLDERS = ("bin", "usr/bin", "usr/sbin", "usr/games")
 _VARIANT_SUFFIX = r"[-.](im)?\d.*|-(free|nonfree|nox|real|bin)|\.[\w-]+"
+
+
+class InstalledCondaPackage(msgspec.Struct):
+    """The fields that we use of a file in `conda-meta`."""
+
+    depends: list[str] = []
+    files: list[str] = []
 
 
 @dataclass(frozen=True)
@@ -132,6 +141,24 @@ def is_in_prefix(file: Path) -> bool:
     """Say whether a file is in a prefix, sound or not."""
     folder = entry_folder_containing(file)
     return bool(folder and os.path.isfile(folder / PREFIX_RECORD_FILENAME))
+
+
+def list_main_files(file: Path) -> set[str]:
+    """Return the names of the files of the package for which a file's conda prefix was made."""
+    folder = entry_folder_containing(file)
+    record = read_prefix_record(folder) if folder else None
+    if not (folder and record):
+        return set()
+    main = record.packages[0]
+    names: set[str] = set()
+    for path in glob_sorted(folder / ROOT_FOLDER, f"conda-meta/{main.name}-{main.version}-*.json"):
+        names.update(map(basename, read_installed_conda_package(path).files))
+    return names
+
+
+def read_installed_conda_package(path: Path) -> InstalledCondaPackage:
+    """Return what a file in a prefix's `conda-meta` says."""
+    return msgspec.json.decode(path.read_bytes(), type=InstalledCondaPackage)
 
 
 def prefix_containing(file: Path) -> Prefix | None:

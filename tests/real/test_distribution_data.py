@@ -159,8 +159,22 @@ def test_a_lock_pins_data_from_another_package(site):
     shutil.rmtree(site.host.data_directory)
     site.repository.add("words", {WORDS: b"HELLO"}, version="9", Architecture="all")
     site.repository.publish()
-    with pytest.raises(LibshimError, match=f"cannot get the `data/{WORDS}`"):
+    with pytest.raises(LibshimError, match="cannot get the `data/words`"):
         fix_from_lock(site.request(), path, AGREE)
+
+
+@apt
+def test_a_lock_stays_small_however_many_files_the_data_has(site):
+    publish_split(site)
+    many = {f"{WORDS}-{number}": b"word" for number in range(300)}
+    site.repository.add("words", {WORDS: b"hello", **many}, version="2", Architecture="all")
+    site.repository.publish()
+    install_user(site)
+    site.fix(offline=False)
+
+    _, written = lock(site.request(), "data.lock")
+
+    assert sorted(written.consumers["user"].files) == ["data/words", "libspeaker.so.1"]
 
 
 @apt

@@ -279,3 +279,17 @@ def test_a_kill_while_installing_changes_nothing(world, channel, tmp_path):
     assert fix(world).ok
     assert python(world, "user.table()") == "toy 2"
     assert len(list_folders(store_of(world))) == 1
+
+
+def test_a_library_is_not_taken_from_a_prefix_that_was_made_for_another(world, channel):
+    fix(world)
+    world.undo()
+    assert downloaded(fix(world, "user:libbase.so.2", NEED)) == []
+    world.undo()
+    (world.site / "user/__init__.py").write_text("")
+
+    report = fix(world, "user:libbase.so.2")
+
+    assert downloaded(report) == ["base"]
+    _, written = lock(world.request(), "libshim.lock")
+    assert written.consumers["user"].prefixes == ()

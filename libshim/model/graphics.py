@@ -33,5 +33,6 @@ class GraphicsRules(ManifestTable, frozen=True):
 
     api: tuple[GraphicsApi, ...]
 
-    def is_software_driver(self, name: str) -> bool:
-        return any(name == api.software_driver for api in self.api)
+    def api_of_driver(self, name: str) -> str:
+        """Return the name of the way to draw that a library is the software driver of, if any."""
+        return next((api.name for api in self.api if name == api.software_driver), "")

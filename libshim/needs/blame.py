@@ -51,7 +51,8 @@ def split_misses_by_blame(
 
     # A package tries the program that it likes best first. Most other searches are probes.
     unsuspected = [miss for miss in reversed(programs) if miss not in suspects]
-    ranked = [*suspects, *reversed(libraries), *unsuspected]
+    drivers = [miss for miss in libraries if miss.graphics_api]  # Only drawing asks for one.
+    ranked = dict.fromkeys([*drivers, *suspects, *reversed(libraries), *unsuspected])
     others = [miss for miss in ranked if miss not in blamed]
     others.sort(key=lambda miss: not _is_mentioned_in(all_output, miss))
     return blamed, others

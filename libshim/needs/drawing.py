@@ -32,9 +32,11 @@ def find_graphics_apis(source: LoadingSource) -> list[GraphicsApi]:
     modules = _list_module_names(source)
     distribution = source.installed.find_distribution(package.location)
     summary = f"{distribution.name} {distribution.summary}" if distribution else ""
-    apis = []
+    apis: list[GraphicsApi] = []
     for api in source.loader.knowledge.graphics.api:
-        has_purpose = re.search(rf"\b({api.purpose})\b", summary, re.IGNORECASE)
+        has_purpose = bool(re.search(rf"\b({api.purpose})\b", summary, re.IGNORECASE))
+        # One that draws with EGL will use the same functions in a window.
+        has_purpose |= any(api.dispatcher in earlier.companions for earlier in apis)
         if api.module in modules or (has_purpose and _names_dispatcher(api, source)):
             apis.append(api)
     return apis

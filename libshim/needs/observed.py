@@ -82,7 +82,7 @@ def read_misses(log: Path, loader: Loader) -> list[MissedLibrary]:
             is_fatal=request.is_at_startup,
             by_find_library=request.by_find_library,
             step=request.step,
-            graphics_api=request.graphics_api,
+            graphics_api=request.graphics_api or loader.knowledge.graphics.api_of_driver(names[0]),
             is_long_shot=request.is_long_shot,
         )
         miss = misses.setdefault(miss, miss)

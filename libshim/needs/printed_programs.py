@@ -36,7 +36,8 @@ _MESSAGES = (
 _VAGUE_MESSAGES = (
     rf"No such file or directory: {_QUOTED_NAME}",
     rf"{_NAME}{_QUOTE}?:? (?:executable |binary |program )?(?:was |is )?not (?:found|installed)",
-    rf"(?i:n't|not|to) (?:locate|find|run) (?:the |an? )?(?:\w+ )?{_QUOTED_NAME}",
+    rf"(?i:n't|not|to) (?:locate|find|run) (?:the |an? )?(?:\w+ )?\[?{_QUOTED_NAME}",
+    rf"{_NAME}{_QUOTE}? (?:is|must be) (?:required|needed|missing|installed)",
     rf"(?i:(?:n't|not|to) (?:locate|find|run)|install) (?:the )?{_NAME}(?<!\.)",
     rf"{_NAME}{_QUOTE}? (?:executable|binary|program|command)\b",
 )

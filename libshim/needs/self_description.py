@@ -31,6 +31,8 @@ _INSTALLED_PHRASES = (
     _CALLED_A_PROGRAM,
 )
 _FETCHER_WORDS = ("downloader", "installer", "installs")
+# One of many formats or back ends, as in "html, latex, markdown, pdf", is no package's subject.
+_ENUMERATION = re.compile(r"(?:[\w+-]+, ){4,}(?:and |or )?[\w+-]+")
 _MIN_PART_LENGTH = 4  # A shorter word is found inside a name by chance.
 
 
@@ -66,7 +68,7 @@ def read_self_description(package: str, distribution: Distribution | None) -> Se
     own_name = distribution.name if distribution else package.lower()
     metadata = distribution.read_metadata() if distribution else ""
     headers, _, body = metadata.lower().partition("\n\n")
-    summary = [distribution.summary.lower()] if distribution else []
+    summary = [_ENUMERATION.sub(" ", distribution.summary.lower())] if distribution else []
     demands = re.findall(r"(?m)^(?:keywords|requires-external):(.*)", headers)
     body += "".join(re.findall(r"(?m)^ {8}(.*\n)", headers))  # As the oldest format has it.
     for sentence in _SENTENCE_END.split(re.sub(r"https?://[^\s)>]+", "", body)):

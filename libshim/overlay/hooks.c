@@ -8,6 +8,7 @@
 #include <link.h>
 #include <stdarg.h>
 #include <string.h>
+#include <unistd.h>
 
 enum { MAX_LINK_DEPTH = 16 };
 
@@ -42,10 +43,10 @@ enum { MAX_LINK_DEPTH = 16 };
     X(__lxstat64, b, redirect(b, buffer)) \
     X(__fxstatat, c, redirect(c, buffer)) \
     X(__fxstatat64, c, redirect(c, buffer)) \
-    X(access, a, redirect(a, buffer)) \
-    X(eaccess, a, redirect(a, buffer)) \
-    X(euidaccess, a, redirect(a, buffer)) \
-    X(faccessat, b, redirect(b, buffer)) \
+    X(access, a, for_access(a, b, buffer)) \
+    X(eaccess, a, for_access(a, b, buffer)) \
+    X(euidaccess, a, for_access(a, b, buffer)) \
+    X(faccessat, b, for_access(b, c, buffer)) \
     X(realpath, a, redirect(a, buffer)) \
     X(__realpath_chk, a, redirect(a, buffer)) \
     X(canonicalize_file_name, a, redirect(a, buffer)) \
@@ -89,6 +90,12 @@ static const char *for_mode(const char *path, const char *mode, char buffer[PATH
     if (mode[0] != 'r' || strchr(mode, '+'))
         return path;
     return redirect(path, buffer);
+}
+
+/* Redirects the path of an `access`, unless it asks whether it may write there. */
+static const char *for_access(const char *path, word mode, char buffer[PATH_MAX])
+{
+    return (long)mode & W_OK ? path : redirect(path, buffer);
 }
 
 /* Returns the function to call next. Another overlay gets its turn at a path that is not ours. */

@@ -112,6 +112,11 @@ def test_a_program_keeps_errno_and_long_argument_lists(overlay, tmp_path, flags)
     assert run_preloaded(overlay, program) == "0 77 0 0 1 2 3 4 5 6 7\n"
 
 
+def test_the_tree_is_not_shown_as_a_place_to_write(overlay):
+    code = f"import os; print(os.access('{SHARE}', os.R_OK), os.access('{SHARE}', os.W_OK))"
+    assert run_preloaded(overlay, sys.executable, "-c", code) == "True False\n"
+
+
 def test_a_function_that_is_looked_up_by_name_sees_the_tree(overlay, tmp_path):
     source = f"""
 #include <dlfcn.h>

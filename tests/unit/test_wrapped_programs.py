@@ -137,3 +137,11 @@ def test_a_wrapper_that_is_built_on_or_was_asked_for_is_required(world, source, 
     install(world, "sound", RUNS_FFMPEG)
     install(world, "app", source, f"Requires-Dist: {requirement}", FILLER)
     assert helpers(world) == [("ffmpeg", True)]
+
+
+def test_one_of_many_output_formats_is_not_what_a_package_wraps(world):
+    source = "import subprocess\ndef go(): subprocess.run(['xelatex', 'a.tex'])\n"
+    summary = "Summary: Converts notebooks. Formats include html, latex, markdown, pdf, rst."
+    files = {f"part{number}.py": "# latex" for number in range(50)}
+    install(world, "converter", source, summary, files)
+    assert helpers(world) == []

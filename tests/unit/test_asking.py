@@ -16,6 +16,8 @@ from tests.support.indexes import serve
 from tests.support.toolkit import install_toolkit, publish_toolkit_libraries
 from tests.support.world import codes, put, snapshot, toy
 
+pytestmark = pytest.mark.slow
+
 COMPOSED = "'lib' + 'dns'[::-1] + '.so.9'"
 # Each import fails without libsnd, in a way that reading cannot be sure of.
 BROKEN = {

@@ -13,6 +13,8 @@ from tests.support.watching import watched
 from tests.support.world import put
 from tests.unit.test_any_binary import program
 
+pytestmark = pytest.mark.slow
+
 # What a package runs with a shell, and the programs that are named for the miss in `app`.
 COMMAND_LINES = {
     "./app": ("app",),

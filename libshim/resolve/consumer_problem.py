@@ -30,7 +30,7 @@ from libshim.resolve.preference import (
 from libshim.resolve.rules import CandidateRules
 from libshim.resolve.solver import ChosenCandidates
 from libshim.store import Store, entry_containing, is_in_prefix
-from libshim.store.prefixes import list_main_files
+from libshim.store.prefixes import list_main_package_filenames
 
 # What has been tried to no avail: a family's file or archive or, with no path, all its downloads.
 RuledOut = Mapping[tuple[str, Path | None], Objection]
@@ -87,7 +87,9 @@ class ConsumerProblem:
         for candidate in self._iter_local_candidates(need, chosen):
             if self._is_guessed_alias(candidate):
                 aliases.append(candidate)
-            elif self._should_be_updated(candidate, need) or self._is_stray(candidate):
+            elif self._should_be_updated(candidate, need) or self._is_in_unrelated_prefix(
+                candidate
+            ):
                 outdated.append(candidate)
             else:
                 yield candidate
@@ -373,15 +375,15 @@ class ConsumerProblem:
             return False
         return self._was_stored_without_data(candidate) or self.is_outdated(candidate.package)
 
-    def _is_stray(self, candidate: Candidate) -> bool:
-        """Say whether a stored file is in a prefix that was made for none of the names in hand.
+    def _is_in_unrelated_prefix(self, candidate: Candidate) -> bool:
+        """Say whether a stored file is in a prefix whose main package the consumer does not use.
 
         To take it would tie the fix, and its lock and bundle, to all of that prefix.
         """
         is_from_store = candidate.rank == Rank.DISK and candidate.origin == STORE_ORIGIN
         if not (is_from_store and is_in_prefix(candidate.file)):
             return False
-        main_files = list_main_files(candidate.file)
+        main_files = list_main_package_filenames(candidate.file)
         return main_files.isdisjoint(self.spellings.values())
 
     def _was_stored_without_data(self, library: Candidate) -> bool:

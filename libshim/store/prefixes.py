@@ -143,8 +143,8 @@ def is_in_prefix(file: Path) -> bool:
     return bool(folder and os.path.isfile(folder / PREFIX_RECORD_FILENAME))
 
 
-def list_main_files(file: Path) -> set[str]:
-    """Return the names of the files of the package for which a file's conda prefix was made."""
+def list_main_package_filenames(file: Path) -> set[str]:
+    """Return the names of the main package's files, in the conda prefix that holds a file."""
     folder = entry_folder_containing(file)
     record = read_prefix_record(folder) if folder else None
     if not (folder and record):

@@ -1,12 +1,7 @@
 """Programs that a package starts, installed whole from a loopback conda channel."""
 
 import json
-import os
 import shutil
-import signal
-import subprocess
-import sys
-import time
 from pathlib import Path
 
 import pytest
@@ -21,6 +16,7 @@ from libshim.repair.target_state import read_target_state
 from libshim.store import Store
 from tests.support.archives import PLACEHOLDER
 from tests.support.indexes import serve
+from tests.support.interruptions import kill_fix_while_installing
 from tests.support.toys import compile_c
 from tests.support.world import World, codes, snapshot, toy
 
@@ -198,18 +194,10 @@ def test_a_damaged_download_changes_nothing(world, channel):
     assert not list(store_of(world).directory.glob("entries/[!.]*"))
 
 
-def test_a_kill_while_installing_leaves_no_prefix(world, channel, tmp_path):
-    waits = f"[ -e {tmp_path}/go ] || {{ : > {tmp_path}/waiting; /bin/sleep 20; }}\n"
-    channel.add_conda("slow", "1", {"etc/conda/activate.d/slow.sh": waits.encode()})
+def test_a_kill_while_installing_leaves_no_prefix(world, channel):
     add_frob(channel, "2", depends=["frob-data", "slow"])
-    command = [sys.executable, "-m", "libshim", "fix", "--yes", world.env, "--need", NEED]
-    variables = {**channel.variables, "HOME": str(world.home), "LIBSHIM_DISTRIBUTION": "off"}
-    with subprocess.Popen(command, env=variables, start_new_session=True) as process:
-        while process.poll() is None and not (tmp_path / "waiting").exists():
-            time.sleep(0.05)
-        os.killpg(process.pid, signal.SIGKILL)
+    kill_fix_while_installing(world, channel, NEED)
     assert not store_of(world).prefixes()
-    (tmp_path / "go").touch()
     assert world.fix(needs=[NEED], offline=False).ok
     assert python(world, "user.work()") == "table2 words"
     assert not list(store_of(world).directory.glob("entries/.tmp*"))

@@ -1,11 +1,7 @@
 """Libraries that need their package whole, linked from a prefix of a loopback conda channel."""
 
-import os
 import shutil
-import signal
-import subprocess
 import sys
-import time
 
 import pytest
 
@@ -18,6 +14,7 @@ from libshim.repair.mode import RepairMode
 from libshim.store import Store
 from tests.support.archives import PLACEHOLDER, Symlink
 from tests.support.indexes import serve
+from tests.support.interruptions import kill_fix_while_installing
 from tests.support.world import World, codes, snapshot, toy
 
 pytestmark = pytest.mark.slow
@@ -263,19 +260,11 @@ def test_a_disk_that_fills_up_changes_nothing(world, channel):
     assert fix(world).ok
 
 
-def test_a_kill_while_installing_changes_nothing(world, channel, tmp_path):
-    waits = f"[ -e {tmp_path}/go ] || {{ : > {tmp_path}/waiting; /bin/sleep 20; }}\n"
-    channel.add_conda("slow", "1", {"etc/conda/activate.d/slow.sh": waits.encode()})
+def test_a_kill_while_installing_changes_nothing(world, channel):
     add_toy(channel, "2", depends=["base", "slow"])
-    command = [sys.executable, "-m", "libshim", "fix", "--yes", world.env, "--need", NEED]
-    variables = {**channel.variables, "HOME": str(world.home), "LIBSHIM_DISTRIBUTION": "off"}
-    with subprocess.Popen(command, env=variables, start_new_session=True) as process:
-        while process.poll() is None and not (tmp_path / "waiting").exists():
-            time.sleep(0.05)
-        os.killpg(process.pid, signal.SIGKILL)
+    kill_fix_while_installing(world, channel, NEED)
     assert store_of(world).entries() == []
     assert "cannot open" in python(world, "user.table()")
-    (tmp_path / "go").touch()
     assert fix(world).ok
     assert python(world, "user.table()") == "toy 2"
     assert len(list_folders(store_of(world))) == 1

@@ -1,4 +1,4 @@
-"""Run real packages' jobs in the minimal root, and count how many `libshim fix` cures.
+"""Run real packages' jobs in the minimal root or Wine, and count how many `libshim fix` cures.
 
 Run it as root. Each case prints a line as it ends: what plain `fix` did, whether `fix -- JOB` then
 cured the job, the seconds spent in libshim and the megabytes that it downloaded. Exits 1 if a case
@@ -13,7 +13,7 @@ from concurrent.futures import ThreadPoolExecutor, as_completed
 from functools import partial
 from pathlib import Path
 
-from tests.field.jobs import KINDS, batch_names, load_batch
+from tests.field.jobs import KINDS, WINDOWS_BATCH, batch_names, load_batch
 from tests.field.outcomes import Outcome, Verdict
 from tests.field.proof import prove
 from tests.field.repair import repair
@@ -24,7 +24,11 @@ from tests.support.accounts import installed_libshim
 
 DETAIL_WIDTH = 150
 UNCURED = (Verdict.REFUSED, Verdict.SILENT)
-COUNTED_APART = [Verdict.ALREADY_PASSES.value, Verdict.NOT_INSTALLABLE.value]
+COUNTED_APART = [
+    Verdict.ALREADY_PASSES.value,
+    Verdict.NOT_INSTALLABLE.value,
+    Verdict.NOT_IN_CHANNEL.value,
+]
 REPAIR_COLUMNS = [
     "broken",
     "cured",
@@ -39,7 +43,7 @@ REPAIR_COLUMNS = [
 def parse_arguments():
     parser = argparse.ArgumentParser(prog="scripts/field", description=__doc__)
     add = parser.add_argument
-    add("--batch", action="append", choices=batch_names(), help="default: listed")
+    add("--batch", action="append", choices=batch_names(), help="default: listed, or windows")
     add("--job", action="append", metavar="NAME", help="only this job of those batches")
     add("--setting", action="append", choices=SETTINGS, help="default: all, or the venvs to prove")
     add("--kind", choices=KINDS, help="only jobs of this kind")
@@ -58,6 +62,13 @@ def parse_arguments():
         arguments.libshim = arguments.libshim.resolve()
         if not (arguments.libshim.is_file() and arguments.libshim.is_relative_to(cache.CACHE)):
             parser.error(f"--libshim must be a file in {cache.CACHE}: the root sees no other")
+    on_windows = {SETTINGS[name].is_windows for name in arguments.setting or ()}
+    on_windows |= {batch == WINDOWS_BATCH for batch in arguments.batch or ()}
+    arguments.is_windows = any(on_windows)
+    if len(on_windows) > 1:
+        parser.error("the batch `windows` and the Windows settings go only with each other")
+    if arguments.is_windows and (arguments.prove or arguments.build or arguments.libshim):
+        parser.error("--prove, --build and --libshim are for the Linux settings")
     arguments.jobs = select_jobs(arguments)
     unknown = set(arguments.job or ()) - {job.name for job in arguments.jobs}
     if unknown:
@@ -68,7 +79,8 @@ def parse_arguments():
 def select_jobs(arguments):
     """Return the jobs that the options ask for."""
     jobs = []
-    for batch in arguments.batch or ["listed"]:
+    default = WINDOWS_BATCH if arguments.is_windows else "listed"
+    for batch in arguments.batch or [default]:
         for job in load_batch(batch):
             if arguments.job and job.name not in arguments.job:
                 continue
@@ -83,7 +95,7 @@ def select_settings(arguments):
         return [SETTINGS[name] for name in arguments.setting]
     if arguments.prove:
         return [SETTINGS["bookworm-venv"], SETTINGS["trixie-venv"]]
-    return list(SETTINGS.values())
+    return [each for each in SETTINGS.values() if each.is_windows == arguments.is_windows]
 
 
 def select_mode(arguments):
@@ -92,6 +104,8 @@ def select_mode(arguments):
         return prove, [Verdict.PROVED.value, Verdict.NOT_PROVED.value]
     if arguments.build:
         return build, [Verdict.BUILT.value]
+    if arguments.is_windows:
+        return partial(repair, libshim=None), REPAIR_COLUMNS
     return partial(repair, libshim=arguments.libshim or installed_libshim()), REPAIR_COLUMNS
 
 

@@ -1,12 +1,13 @@
 """The jobs in jobs/BATCH.toml."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import tomli
 
 FOLDER = Path(__file__).parent / "jobs"
 KINDS = ("library", "data", "program")
+WINDOWS_BATCH = "windows"
 
 
 @dataclass(frozen=True)
@@ -17,11 +18,14 @@ class Job:
     name: str
     kind: str  # What it lacks: only libraries, a library's data or plugins too, or a program.
     install: list[str]
-    apt: str
     job: str
+    apt: str = ""
     apt_trixie: str | None = None
     rank: int | None = None  # By downloads.
     display: bool = False  # Whether it needs an X server.
+    # These two are for Windows, where no distribution's package names what is missing.
+    lacks: list[str] = field(default_factory=list)
+    in_channel: bool = True
 
     def __post_init__(self):
         if self.kind not in KINDS:

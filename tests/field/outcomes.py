@@ -17,6 +17,7 @@ class Verdict(Enum):
     # These are counted apart.
     ALREADY_PASSES = "already passes"
     NOT_INSTALLABLE = "not installable"
+    NOT_IN_CHANNEL = "refused, and not in the channel"
 
 
 @dataclass

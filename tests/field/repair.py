@@ -2,12 +2,13 @@
 
 import re
 import time
+from functools import partial
 
 from tests.field.outcomes import Outcome, Verdict, last_line
 from tests.field.truthfulness import lacking_libraries, program_complaint, relevant_complaint
-from tests.field.workspace import Case
+from tests.field.windows import WindowsCase, windows_libshim
+from tests.field.workspace import FIX_SECONDS, Case
 
-FIX_SECONDS = 600
 DOWNLOAD_SIZE = re.compile(r"^\s*To download\b.*?([\d.]+) ([kKMG]?B)\b", re.MULTILINE)
 MEGABYTES = {"B": 1e-6, "kB": 1e-3, "KB": 1e-3, "MB": 1, "GB": 1e3}
 
@@ -15,18 +16,29 @@ MEGABYTES = {"B": 1e-6, "kB": 1e-3, "KB": 1e-3, "MB": 1, "GB": 1e3}
 def repair(workspace, job, setting, libshim):
     """Return the outcome of plain `fix`, and of `fix -- JOB` after it if the job still fails."""
     with workspace.case_folder(job, setting) as folder:
+        if setting.is_windows:
+            case = WindowsCase(job, setting, folder, windows_libshim(workspace.folder))
+            return _measure_repair(case, case.run_libshim, setting)
+
         user = workspace.root(setting.release).user_in(folder)
         case = Case(workspace, job, setting, user)
         index_cache = workspace.worker_folder("index", setting.release, user)
-        fixer = _Fixer(case, libshim, index_cache)
-        outcome = _repair_case(case, fixer, setting)
-        outcome.seconds = fixer.seconds
-        outcome.megabytes = fixer.megabytes
-        outcome.log = case.log
+        run = partial(case.run, user, libshim, seconds=FIX_SECONDS, XDG_CACHE_HOME=index_cache)
+        outcome = _measure_repair(case, run, setting)
         if workspace.keep:
             path = f"{user.variables['PATH']}:{libshim.parent}"
             outcome.entry_script = case.write_entry_script(PATH=path, XDG_CACHE_HOME=index_cache)
         return outcome
+
+
+def _measure_repair(case, run_libshim, setting):
+    """Return the outcome of one case, with its time, its downloads and its log."""
+    fixer = _Fixer(case.environment, run_libshim)
+    outcome = _repair_case(case, fixer, setting)
+    outcome.seconds = fixer.seconds
+    outcome.megabytes = fixer.megabytes
+    outcome.log = case.log
+    return outcome
 
 
 def _repair_case(case, fixer, setting):
@@ -41,6 +53,8 @@ def _repair_case(case, fixer, setting):
         return Outcome(Verdict.CURED)
 
     outcome = _judge_failure(case, setting, plain_fix, job_after_fix)
+    if outcome.verdict is Verdict.REFUSED and not case.job.in_channel:
+        return Outcome(Verdict.NOT_IN_CHANNEL, outcome.detail)
     fixer.fix("--", *case.job_command, **case.job_variables)
     outcome.cured_by_command = case.run_job().returncode == 0
     return outcome
@@ -63,20 +77,16 @@ def _judge_failure(case, setting, plain_fix, failed_job):
 class _Fixer:
     """Runs `libshim fix` for one case, and adds up its time and its downloads."""
 
-    def __init__(self, case, libshim, index_cache):
-        self._case = case
-        self._libshim = libshim
-        self._index_cache = index_cache
+    def __init__(self, environment, run_libshim):
+        self._environment = environment
+        self._run_libshim = run_libshim
         self.seconds = 0.0
         self.megabytes = 0.0
 
     def fix(self, *arguments, **variables):
         """Run `libshim fix --yes ENV ARGUMENTS`, and return the finished process."""
-        case = self._case
-        command = [self._libshim, "fix", "--yes", case.environment, *arguments]
-        variables["XDG_CACHE_HOME"] = self._index_cache
         started = time.monotonic()
-        done = case.run(case.user, *command, seconds=FIX_SECONDS, **variables)
+        done = self._run_libshim("fix", "--yes", self._environment, *arguments, **variables)
         self.seconds += time.monotonic() - started
         for number, unit in DOWNLOAD_SIZE.findall(done.stdout + done.stderr):
             self.megabytes += float(number) * MEGABYTES[unit]

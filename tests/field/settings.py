@@ -13,7 +13,7 @@ CONDA_PYTHON = "3.11"
 
 @dataclass(frozen=True)
 class Setting:
-    """A release of Debian, and a kind of environment: `venv` or `conda`."""
+    """A release of Debian or `windows`, and a kind of environment: `venv` or `conda`."""
 
     release: str
     manager: str
@@ -21,6 +21,10 @@ class Setting:
     @property
     def name(self):
         return f"{self.release}-{self.manager}"
+
+    @property
+    def is_windows(self):
+        return self.release == "windows"
 
     @property
     def build_release(self):
@@ -35,6 +39,8 @@ SETTINGS = {
     "bookworm-conda": Setting("bookworm", "conda"),
     "trixie-venv": Setting("trixie", "venv"),
     "trixie-conda": Setting("trixie", "conda"),
+    "windows-venv": Setting("windows", "venv"),
+    "windows-conda": Setting("windows", "conda"),
 }
 
 

@@ -4,7 +4,7 @@ import re
 
 # Debian's fontconfig brings fonts, so a job that is proved with libraries alone may need those too.
 FONTS = re.compile(r"\b(font)s?\b")
-LIBRARY_NAME = re.compile(r"\blib[\w+.-]+")
+LIBRARY_NAME = re.compile(r"\blib[\w+.-]+|[\w+.-]+\.(?i:dll)\b")
 LIBRARY_FILE = re.compile(r"\blib[\w+.-]+?\.so\b")
 PROGRAM_NAME = re.compile(r"the program `(.+?)`")
 SEARCHED_FOR = re.compile(r"find library=(\S+)")
@@ -22,8 +22,10 @@ def lacking_libraries(case, release, failed_job):
 
     They are those that the loader did not find, those that the job's error names, and those that
     its Debian packages are named after. `ctypes.util.find_library` never asks the loader.
-    `font` counts as one of them if the job's error has that word.
+    `font` counts as one of them if the job's error has that word. A Windows job states them.
     """
+    if case.job.lacks:
+        return set(map(library_stem, case.job.lacks))
     names = _not_found_by_loader(case)
     names += LIBRARY_FILE.findall(failed_job.stderr)
     names += FONTS.findall(failed_job.stderr)
@@ -45,9 +47,10 @@ def relevant_complaint(output, lacking):
 def program_complaint(output, case, release, failed_job):
     """Return the first complaint in `output` about a program that a job lacks, or None.
 
-    The job's error, or one of its Debian packages, has to name that program.
+    The job's error, one of its Debian packages or its own list has to name that program.
     """
-    evidence = " ".join([failed_job.stderr, *case.job.debian_packages(release)]).lower()
+    names = [*case.job.debian_packages(release), *case.job.lacks]
+    evidence = " ".join([failed_job.stderr, *names]).lower()
     for complaint in COMPLAINT.findall(output):
         if any(name.lower() in evidence for name in PROGRAM_NAME.findall(complaint)):
             return " ".join(complaint.split())
@@ -56,7 +59,8 @@ def program_complaint(output, case, release, failed_job):
 
 def library_stem(name):
     """Return what a file and its package share: `usb` for `libusb-1.0.so.0` and `libusb-1.0-0`."""
-    stem = name.lower().removeprefix("lib").partition(".so")[0].removesuffix("t64")
+    stem = name.lower().removeprefix("lib").removesuffix(".dll")
+    stem = stem.partition(".so")[0].removesuffix("t64")
     return re.sub(r"[-_.\d]+$", "", stem).replace("_", "-")
 
 

@@ -15,6 +15,7 @@ from tests.support import cache
 from tests.support.minimal_root import MinimalRoot
 
 JOB_SECONDS = 180
+FIX_SECONDS = 600
 
 
 class Workspace:
@@ -100,9 +101,7 @@ class Case:
         """Run `command` for at most `seconds`, log it, and return the finished process."""
         started = time.monotonic()
         done = account.run("timeout", "--kill-after=5", seconds, *command, **variables)
-        elapsed = time.monotonic() - started
-        self.log += f"$ {shlex.join(map(str, command))}\n{done.stdout}{done.stderr}"
-        self.log += f"[exit {done.returncode} after {elapsed:.1f} s]\n\n"
+        self.log += format_log_entry(command, done, started)
         return done
 
     def run_job(self, **variables):
@@ -126,6 +125,13 @@ class Case:
         )
         script.chmod(0o755)
         return script
+
+
+def format_log_entry(command, done, started):
+    """Return a command that has just ended, with its output, its exit status and its time."""
+    elapsed = time.monotonic() - started
+    entry = f"$ {shlex.join(map(str, command))}\n{done.stdout}{done.stderr}"
+    return f"{entry}[exit {done.returncode} after {elapsed:.1f} s]\n\n"
 
 
 def _relocate_scripts(original, clone):

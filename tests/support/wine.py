@@ -24,7 +24,9 @@ CHECKOUT = FIXTURES.parent.parent
 COMPILERS = {"x86_64": "x86_64-w64-mingw32-gcc", "x86": "i686-w64-mingw32-gcc"}
 PYTHONS = {"3.7": "3.7.12", "3.8": "3.8.20", "3.11": "3.11"}
 TEST_TOOLS = ("filelock", "hypothesis", "pytest", "pytest-timeout", "uv")
-_COMPILE_ALL = ("-m", "compileall", "-q", "Lib")
+COMPILE_ALL = ("-m", "compileall", "-q", "Lib")
+# Wine has its own Visual C++ runtimes, and a new Windows has none.
+_RUNTIME_PATTERNS = ("concrt1*", "msvc[pr]1[0-9]0*", "vcomp1*", "vcruntime1*")
 CUDA_WHEELS = (
     "nvidia-cublas-cu11==11.11.3.6",
     "nvidia-cuda-cupti-cu11==11.8.87",
@@ -53,11 +55,14 @@ def prefix():
             _run(["wine", *command], _variables(directory), directory, 600).check_returncode()
         # The registry is written when the server ends.
         _run(["wineserver", "-w"], _variables(directory), directory, 600)
+        for pattern in _RUNTIME_PATTERNS:
+            for runtime in list(directory.glob(f"drive_c/windows/system32/{pattern}.dll")):
+                runtime.unlink()
         for name, source in sources.items():
             dll = directory / "drive_c/windows/system32" / name
             compile_c(dll, source, "-shared", "-ladvapi32", compiler=COMPILERS["x86_64"])
 
-    return cached(f"wine{os.getuid()}", sources, build)
+    return cached(f"wine{os.getuid()}", (sources, _RUNTIME_PATTERNS), build)
 
 
 # Wine sets some variables itself whatever it is given, so this sets them once it has started.
@@ -197,7 +202,7 @@ def python_with_libshim(directory):
         return Path(sys.executable)
     project = tomli.loads((CHECKOUT / "pyproject.toml").read_text(encoding="utf-8"))["project"]
     requirements = (*project["dependencies"], *TEST_TOOLS)
-    source = with_bytecode(conda_environment("libshim", "3.11", *requirements), *_COMPILE_ALL)
+    source = with_bytecode(conda_environment("libshim", "3.11", *requirements), *COMPILE_ALL)
     executable = clone(source, directory) / "python.exe"
     with tempfile.TemporaryDirectory() as scratch:
         uv("build", "-q", "--wheel", "--python", sys.executable, "--out-dir", scratch, CHECKOUT)

@@ -3,6 +3,7 @@
 import os
 from collections import deque
 from collections.abc import Callable, Collection, Iterable, Mapping
+from dataclasses import replace
 from pathlib import Path
 
 from libshim.binaries.inspector import Inspector
@@ -68,6 +69,12 @@ class SimulatedProcess:
     def open(self, name: str, caller: LoadedFile | None = None) -> LoadResult:
         """Load a name or a path as `dlopen` or `LoadLibrary` does from the code of `caller`."""
         return self._load(name, caller or self._program, "open")
+
+    def caller_with_runpath(self) -> LoadedFile | None:
+        """Return the program as a caller whose RUNPATH leads nowhere, and hides every RPATH."""
+        if not self._program or not self._program.binary.rpath:
+            return self._program
+        return replace(self._program, binary=replace(self._program.binary, runpath=()))
 
     def preload(self, path: Path) -> LoadResult:
         """Open a file that a package is taken to load first, and that its name then leads to.

@@ -106,6 +106,8 @@ class _Tracer:
         caller = None
         if need.opener:
             caller = self.loaded_files.get(real_path(need.opener))
+        elif need.origin == "observed":  # Whatever missed it may not inherit the program's RPATH.
+            caller = process.caller_with_runpath()
         load = process.open(need.asked_as or need.name, caller)
         load.lookups[0].name = need.name
         for alternative in need.alternatives:

@@ -54,7 +54,10 @@ class BinaryRoles:
     def describe_extra(self, binary: Path) -> str:
         """Return what a binary serves if it is an extra, or else nothing."""
         knowledge = self.source.loader.knowledge
-        if feature := describe_special_libraries(self.lacked[binary], knowledge):
+        lacked = self.lacked[binary]
+        if binary in self._package.modules:  # A module links Python's library for its own sake.
+            lacked = [name for name in lacked if not name.startswith("libpython")]
+        if feature := describe_special_libraries(lacked, knowledge):
             return feature
         if feature := knowledge.parts.describe_plugin(binary):
             return feature

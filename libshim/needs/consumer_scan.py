@@ -5,9 +5,11 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from libshim.host import Host
+from libshim.loader.copies import CXX_RUNTIME
 from libshim.loader.target_loader import Loader
 from libshim.model.need import Consumer, Need, merge_needs
 from libshim.needs.classification import classify_need
+from libshim.needs.cxx_runtime import build_runtime_consumer, find_older_runtime
 from libshim.needs.environment import EnvironmentPackages
 from libshim.needs.import_evidence import ImportedPackage
 from libshim.needs.import_record import FixInEffect, ImportRecord
@@ -21,7 +23,7 @@ from libshim.needs.named import (
 from libshim.needs.owners import NeedOwners
 from libshim.needs.packages import PythonPackage
 from libshim.needs.programs import build_program_consumer
-from libshim.needs.scripts import build_script_consumers, is_script
+from libshim.needs.scripts import ANY_COMMAND, ANY_EXTENSION, build_script_consumers, is_script
 
 
 @dataclass(frozen=True)
@@ -77,8 +79,11 @@ def _scan_environment(loader: Loader, host: Host, request: ScanRequest) -> Consu
     given_needs = [classify_need(need, loader, owners) for need in request.needs]
     package_needs: list[Need] = []
     script_needs = []
+    runtime_needs = []
     for need in (*packages.list_needs_from_imports(), *given_needs):
-        if is_script(need.owner):
+        if _is_for_whole_process(need, packages, loader):
+            runtime_needs.append(replace(need, owner=ANY_EXTENSION, is_evident=False))
+        elif is_script(need.owner):
             script_needs.append(replace(need, is_evident=False))
         elif not _is_obsolete(need, owners):
             package_needs += owners.assign(need)
@@ -110,14 +115,30 @@ def _scan_environment(loader: Loader, host: Host, request: ScanRequest) -> Consu
 
     focus = packages.find_focus(package_needs)
     scripts = build_script_consumers(merge_needs(script_needs), loader.target)
+    if runtime := build_runtime_consumer(packages.runtime_uses, runtime_needs, loader):
+        scripts.append(runtime)
+        focus = focus and focus | {runtime.name}
     return ConsumerScan(
         consumers=(*_disambiguate_titles(consumers.values()), *scripts),
-        needs=merge_needs([*package_needs, *script_needs]),
+        needs=merge_needs([*package_needs, *script_needs, *runtime_needs]),
         healthy_packages=tuple(each for each in healthy if focus is None or each.name in focus),
         imported=packages.imported,
         named_package=packages.named_package,
         focus=focus,
     )
+
+
+def _is_for_whole_process(need: Need, packages: EnvironmentPackages, loader: Loader) -> bool:
+    """Say whether a named need is for the newer C++ runtime, which no one package is seen to lack.
+
+    It then depends on what is imported first.
+    """
+    if need.owner == ANY_EXTENSION:
+        return True
+    if need.name != CXX_RUNTIME or need.owner == ANY_COMMAND or not find_older_runtime(loader):
+        return False
+    lacking = [name for name in packages.lacking if need.owner in ("", name)]
+    return not any(CXX_RUNTIME in packages.inspections[name].missing_names for name in lacking)
 
 
 def _is_obsolete(need: Need, owners: NeedOwners) -> bool:

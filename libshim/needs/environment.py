@@ -11,6 +11,7 @@ from libshim.host import Host
 from libshim.loader.target_loader import Loader
 from libshim.model.need import Consumer, Need
 from libshim.needs.binary_roles import want_all_of, want_features_in_use
+from libshim.needs.cxx_runtime import RuntimeUse, find_runtime_use
 from libshim.needs.distributions import InstalledDistributions
 from libshim.needs.extensions import check_extension_compatibility
 from libshim.needs.frameworks import find_framework_consumers
@@ -51,11 +52,16 @@ class EnvironmentPackages:
         self.lacking: dict[str, Consumer] = {}  # The packages that reading shows to lack a library.
         self.imported: dict[str, ImportedPackage] = {}  # Those that only a run can judge.
         self._wrapped_programs: dict[str, list[Need]] = {}
+        self.runtime_uses: dict[str, RuntimeUse] = {}  # By the name that each is imported by.
+        for framework in self.frameworks.values():
+            binaries = [entry.path for entry in framework.entries if entry.required]
+            self.runtime_uses[framework.location.name] = find_runtime_use(binaries, loader)
         scan_cache = ScanCache(loader, host)
         import_cache = ImportCache(loader, host)
         for name, inspection in self.inspections.items():
             result = scan_cache.get_or_inspect(inspection)
             self._wrapped_programs[name] = result.programs
+            self.runtime_uses[name] = result.runtime_use
             if result.consumer:
                 self.lacking[name] = result.consumer
             if plan := self._adapt_import_plan(name, result.import_plan):
@@ -140,7 +146,7 @@ class EnvironmentPackages:
         distribution = self._installed.find_distribution(consumer.location)
         consumer = replace(consumer, distribution=distribution)
         frameworks = self.frameworks.values()
-        consumer = check_extension_compatibility(consumer, frameworks, self._loader.inspector)
+        consumer = check_extension_compatibility(consumer, frameworks, self._loader)
         if _is_covered_by_stack(consumer, frameworks):
             return None
         return consumer

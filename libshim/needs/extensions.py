@@ -2,21 +2,23 @@
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
 from libshim.binaries.inspector import Inspector
 from libshim.binaries.record import BadBinary, Binary
 from libshim.host.folders import real_path
+from libshim.loader.target_loader import Loader
 from libshim.model.findings import Finding
-from libshim.model.names import compile_globs
+from libshim.model.names import compile_globs, normalize_package_name
 from libshim.model.need import Consumer
 from libshim.model.stack import Extensions
 from libshim.needs.package_files import glob_patterns, read_valid_binaries
 
 
 def check_extension_compatibility(
-    consumer: Consumer, frameworks: Iterable[Consumer], inspector: Inspector
+    consumer: Consumer, frameworks: Iterable[Consumer], loader: Loader
 ) -> Consumer:
     """Return the consumer, with a finding if it was built for another release of a framework.
 
@@ -28,7 +30,7 @@ def check_extension_compatibility(
         if not entry.preloaded:
             is_required_by_path[real_path(entry.path)] = entry.required
     for framework in frameworks:
-        if missing := _find_mismatch(consumer, is_required_by_path, framework, inspector):
+        if missing := _find_mismatch(consumer, is_required_by_path, framework, loader):
             finding = _build_mismatch_finding(consumer, framework, missing)
             return replace(consumer, entries=(), needs=(), built_with={}, notes=(finding,))
     return consumer
@@ -38,11 +40,12 @@ def _find_mismatch(
     consumer: Consumer,
     is_required_by_path: Mapping[Path, bool],
     framework: Consumer,
-    inspector: Inspector,
+    loader: Loader,
 ) -> str | None:
     """Return a library or symbol that a consumer cannot do without, and that a framework lacks."""
     if not (framework.stack and framework.stack.extensions):
         return None
+    inspector = loader.inspector
     extensions = framework.stack.extensions
     is_framework_library = compile_globs(extensions.libraries).match
     linking = []
@@ -61,7 +64,9 @@ def _find_mismatch(
     missing_by_path = {}
     for binary in linking:
         missing = _find_missing_library(binary, suppliers, extensions)
-        missing = missing or _find_missing_symbol(binary, suppliers, extensions, inspector)
+        if not missing:
+            nearby = [*suppliers, *_list_linked_files(binary, loader)]
+            missing = _find_missing_symbol(binary, nearby, extensions, inspector)
         missing_by_path[binary.path] = missing
 
     # Some packages bring a build for each of several releases.
@@ -70,6 +75,12 @@ def _find_mismatch(
         if missing and (is_required_by_path[path] or no_build_fits):
             return missing
     return None
+
+
+def _list_linked_files(binary: Binary, loader: Loader) -> list[Binary]:
+    """Return the files that a binary finds by itself. In conda, Abseil is a package of its own."""
+    lookups = loader.new_process().import_module(binary.path).lookups
+    return [lookup.found.binary for lookup in lookups if lookup.found]
 
 
 def _find_missing_library(
@@ -104,11 +115,11 @@ def _build_mismatch_finding(consumer: Consumer, framework: Consumer, missing: st
     name = _distribution_name(framework)
     own_name = _distribution_name(consumer)
     title = framework.title
-    pinned = _find_pinned_version(consumer, name)
+    versions = _find_unmet_requirement(consumer, framework)
     built_for = f"another build of {name}"
-    if pinned and f"{name} {pinned}" != title.partition("+")[0]:
-        built_for = f"{name} {pinned}"
-        hint = f"install `{name}=={pinned}`, or the release of `{own_name}` that goes with {title}."
+    if versions:
+        built_for = f"{name} {versions.removeprefix('==')}"
+        hint = f"install `{name}{versions}`, or the release of `{own_name}` that goes with {title}."
     elif framework.cpu_only:
         hint = f"install a GPU build of `{name}`, or a CPU build of `{own_name}`."
     else:
@@ -123,11 +134,22 @@ def _distribution_name(consumer: Consumer) -> str:
     return consumer.distribution.name if consumer.distribution else consumer.name
 
 
-def _find_pinned_version(consumer: Consumer, name: str) -> str | None:
-    """Return the version of the distribution `name` that a consumer requires with `==`."""
-    if not consumer.distribution:
+def _find_unmet_requirement(consumer: Consumer, framework: Consumer) -> str | None:
+    """Return the versions of a framework that a consumer requires, if this is none of them.
+
+    A requirement on any of its distributions counts: `tensorflow-cpu` stands for `tensorflow`.
+    """
+    from packaging.requirements import InvalidRequirement, Requirement
+    from packaging.version import InvalidVersion
+
+    if not (consumer.distribution and framework.distribution and framework.stack):
         return None
-    for requirement in consumer.distribution.requirements:
-        if match := re.match(rf"{name}[ (]*==([\w.+*]+)", requirement):
-            return match[1]
+    is_framework = compile_globs(framework.stack.distributions).match
+    for line in consumer.distribution.requirements:
+        with suppress(InvalidRequirement, InvalidVersion):
+            requirement = Requirement(line)
+            versions = requirement.specifier
+            is_met = versions.contains(framework.distribution.version, prereleases=True)
+            if is_framework(normalize_package_name(requirement.name)) and not is_met:
+                return ",".join(sorted(map(str, versions), reverse=True))
     return None

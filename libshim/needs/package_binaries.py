@@ -200,8 +200,9 @@ class PackageBinaries:
         # Whatever uses a stack's own libraries imports that first, even if it does not say so.
         for stack in self.loader.knowledge.frameworks:
             if stack.extensions and self._is_built_against(stack.extensions):
-                location = self.package.location.parent / stack.modules[0]
-                libraries |= self.source.installed.find_libraries_with_dependencies(location)
+                for module in stack.modules:
+                    location = self.package.location.parent / module
+                    libraries |= self.source.installed.find_libraries_with_dependencies(location)
         return libraries | self.package.libraries
 
     def _is_built_against(self, extensions: Extensions) -> bool:

@@ -9,6 +9,8 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
+from libshim.binaries.inspector import Inspector
+from libshim.binaries.record import BadBinary
 from libshim.model.target import Target
 
 STANDARD_FOLDER = "lib-dynload"  # Python's own extension modules are there.
@@ -19,6 +21,7 @@ _BINARY_FILE_NAME = re.compile(r".*\.(so(\.\d+)*|pyd|dll)", re.IGNORECASE)
 _EXTENSION_MODULE_NAME = re.compile(
     r"\w+(\.\w+)?\.((cpython-|pypy|abi3)[\w-]*\.so|([\w-]+\.)?pyd)|(?!lib)\w+\.so"
 )
+_LIBRARY_LIKE_MODULE_NAME = re.compile(r"lib\w+\.so")
 _PYTHON_TAG = re.compile(r"\.(?:cpython-|cp)(\d)(\d+)")
 # `node`, `ffmpeg-linux-x86_64-v7.0.2` and `solver.bin`.
 _PROGRAM_NAME = re.compile(r"[^.]+(\.\d+)*(\.(bin|exe))?")
@@ -129,7 +132,7 @@ def _add_file(package: PythonPackage, path: str, target: Target, *, may_be_modul
         return False
     if filename.endswith(".py"):
         package.sources.append(path)
-    elif may_be_module and is_extension_module(filename, target):
+    elif may_be_module and _is_module(path, filename, target):
         package.modules.append(Path(path))
         package.libraries.setdefault(filename.lower(), Path(path))
     elif _BINARY_FILE_NAME.fullmatch(filename) and not _PYTHON_TAG.search(filename):
@@ -139,6 +142,23 @@ def _add_file(package: PythonPackage, path: str, target: Target, *, may_be_modul
     else:
         return False
     return True
+
+
+def _is_module(path: str, filename: str, target: Target) -> bool:
+    """Say whether a file is an extension module, by its name or else by its entry point.
+
+    Bazel and CMake name a module like any library: `libpybind.so`.
+    """
+    if not _LIBRARY_LIKE_MODULE_NAME.fullmatch(filename):
+        return is_extension_module(filename, target)
+    file = Path(path)
+    if not file.with_name("__init__.py").exists():
+        return False
+    inspector = Inspector()
+    try:
+        return bool(inspector.find_symbols(inspector.read(file), f"PyInit_{file.stem}"))
+    except BadBinary:
+        return False
 
 
 def _is_copy_of_standard_module(package: PythonPackage, path: str, filename: str) -> bool:

@@ -12,6 +12,7 @@ from libshim.host import Host
 from libshim.loader.target_loader import Loader
 from libshim.model.need import Consumer, Need
 from libshim.needs.cache_file import CacheFile, digest_of, machine_fingerprint
+from libshim.needs.cxx_runtime import RuntimeUse, find_runtime_use
 from libshim.needs.import_plan import ImportPlan
 from libshim.needs.inspection import PackageInspection
 from libshim.needs.packages import PythonPackage, file_fingerprint
@@ -25,6 +26,7 @@ class InspectionResult(msgspec.Struct):
     consumer: Consumer | None  # None if it lacks nothing.
     import_plan: ImportPlan | None
     programs: list[Need]  # Those that it exists to wrap, whether or not the machine has them.
+    runtime_use: RuntimeUse
 
 
 class ScanCache:
@@ -58,10 +60,12 @@ class ScanCache:
         """Inspect a package, and note each file that the loader tries meanwhile."""
         with inspection.loader.inspector.record_reads() as tried:
             consumer = inspection.build_consumer()
+            runtime_use = find_runtime_use(inspection.package.libraries.values(), inspection.loader)
         files = sorted(map(str, tried))
         fingerprint = self._compute_fingerprint(inspection.package, files)
         programs = inspection.list_wrapped_programs()
-        return InspectionResult(fingerprint, files, consumer, inspection.plan_imports(), programs)
+        import_plan = inspection.plan_imports()
+        return InspectionResult(fingerprint, files, consumer, import_plan, programs, runtime_use)
 
     def _compute_fingerprint(self, package: PythonPackage, files: list[str]) -> str:
         file_fingerprints = list(map(self._file_fingerprint, files))

@@ -10,12 +10,14 @@ from libshim.needs.named import add_needs_and_helpers
 ANY_SCRIPT = "__main__"
 # The hook never serves this owner. `run` and `activate` do.
 ANY_COMMAND = "__run__"
+# The hook serves this owner before any package's compiled code is loaded.
+ANY_EXTENSION = "__extension__"
 _DISPLAY_NAMES = {ANY_SCRIPT: "your Python code", ANY_COMMAND: "your command"}
 
 
 def is_script(name: str) -> bool:
     """Say whether a need's owner is a script or a command, and not a package."""
-    return name in (ANY_SCRIPT, ANY_COMMAND) or name.endswith(".py")
+    return name in (ANY_SCRIPT, ANY_COMMAND, ANY_EXTENSION) or name.endswith(".py")
 
 
 def build_script_consumers(needs: Sequence[Need], target: Target) -> list[Consumer]:

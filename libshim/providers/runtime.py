@@ -2,11 +2,10 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from pathlib import Path
 
 from msgspec.structs import replace
 
-from libshim.loader.model import LoadedFile
+from libshim.loader.copies import find_copies
 from libshim.loader.target_loader import Loader
 from libshim.model.need import Need
 from libshim.model.plan import Candidate, Rank
@@ -19,7 +18,8 @@ class RuntimeLibraryProvider(Provider):
     """A provider of the copies that the target's process, or any program, finds with no help.
 
     A library's RUNPATH hides a conda Python's RPATH, and so would bring in the system's C++
-    runtime. Where there are two copies, the newer is linked, to be loaded first.
+    runtime. Where there are two copies, the newer is linked, to be loaded first. So is a copy that
+    only the RPATH leads to, for a library with a RUNPATH.
     """
 
     loader: Loader
@@ -31,23 +31,20 @@ class RuntimeLibraryProvider(Provider):
         family = loader.knowledge.family_of(need.name)
         if family.kind not in ("general", "system"):
             return
-        copies = _find_copies(need.name, loader)
+        copies = find_copies(need.name, loader)
         copies_compete = len(copies) > 1 and loader.target.platform.system == "linux"
+        needs_link = copies_compete or _is_hidden_by_runpath(need, loader)
         for copy in copies:
             origin = "the newer of two copies" if copies_compete else copy.place.via
             candidate = candidate_from_binary(need.name, family, copy.place.path, copy.binary)
             yield replace(
-                candidate, rank=self.rank, origin=origin, is_on_default_path=not copies_compete
+                candidate, rank=self.rank, origin=origin, is_on_default_path=not needs_link
             )
 
 
-def _find_copies(name: str, loader: Loader) -> list[LoadedFile]:
-    """Return the distinct files that the target and the system would load, the newer first.
-
-    The newer is the one that defines more symbol versions.
-    """
-    copies: dict[Path, LoadedFile] = {}
-    for copy in (loader.new_process().find(name), loader.find_system_library(name)):
-        if copy:
-            copies.setdefault(copy.binary.path, copy)
-    return sorted(copies.values(), key=lambda copy: -len(copy.binary.defined_versions))
+def _is_hidden_by_runpath(need: Need, loader: Loader) -> bool:
+    """Say whether the system lacks a library, and what asks for it may not inherit an RPATH."""
+    linkers = map(loader.inspector.read, need.linked_by)
+    has_runpath = any(linker.runpath is not None for linker in linkers)
+    may_be_hidden = has_runpath or need.origin == "observed"
+    return may_be_hidden and not loader.find_system_library(need.name)

@@ -250,7 +250,8 @@ def check_target(target_state: TargetState) -> Outcome:
         lacking += [answer for answer in answers.values() if answer.status != "ok"]
     features = target_state.options.features
     is_urgent = any(answer.need.required or answer.family.id in features for answer in lacking)
-    if not is_urgent and all(answer.need.kind == "library" for answer in lacking):
+    may_be_at_hand = any(each.need.kind != "library" or each.family.is_runtime for each in lacking)
+    if not (is_urgent or may_be_at_hand):
         return diagnose(target_state, Plan(()), Setbacks())
 
     walk_seconds = QUICK_WALK_SECONDS if is_urgent else 0

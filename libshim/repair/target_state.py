@@ -175,7 +175,7 @@ def _read_saved_options(shim: Shim | None, request: Request) -> Options:
 
 def _require_need_owners(needs: Sequence[Need], scan: ConsumerScan, target: Target) -> None:
     """Raise `InputError` if a need is for a package that the target does not have."""
-    packages: set[str] = set()
+    packages = {package.name for package in scan.healthy_packages}
     for consumer in scan.consumers:
         packages |= {consumer.name, *consumer.modules}
     for need in needs:

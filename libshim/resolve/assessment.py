@@ -6,6 +6,7 @@ from dataclasses import replace
 import msgspec
 
 from libshim.host.folders import real_path
+from libshim.loader.copies import CXX_RUNTIME, find_copies
 from libshim.loader.model import LoadResult
 from libshim.loader.need_result import NeedResult
 from libshim.loader.process import SimulatedProcess
@@ -15,6 +16,7 @@ from libshim.model.formatting import format_name_list
 from libshim.model.need import Consumer
 from libshim.model.plan import Candidate, Objection
 from libshim.model.versions import format_version
+from libshim.needs.scripts import ANY_EXTENSION
 from libshim.providers.provenance import candidate_from_binary
 from libshim.resolve.rules import (
     CandidateRules,
@@ -131,6 +133,10 @@ def _attach_candidate(rules: CandidateRules, answer: NeedResult) -> NeedResult:
     if ".." in path.parts:  # As a RUNPATH spells it.
         path = real_path(path.parent) / path.name
 
+    if objection := _check_is_newest_runtime(rules, answer):
+        candidate = rules.provenance.read_candidate(name, path)
+        return replace(answer, candidate=candidate, objection=objection)
+
     # For a general or a system library, the loader's word will do.
     if lookup and lookup.found and lookup.ok and answer.family.kind in ("general", "system"):
         candidate = candidate_from_binary(name, answer.family, path, lookup.found.binary)
@@ -144,6 +150,18 @@ def _attach_candidate(rules: CandidateRules, answer: NeedResult) -> NeedResult:
     )
     objection = candidate.objection or rules.find_objection(candidate) or _check_exports(answer)
     return replace(answer, candidate=candidate, objection=objection)
+
+
+def _check_is_newest_runtime(rules: CandidateRules, answer: NeedResult) -> Objection | None:
+    """Return the objection to a C++ runtime that is to serve every package, and is the older."""
+    found = answer.lookup and answer.lookup.found
+    if not found or (rules.consumer.name, answer.need.name) != (ANY_EXTENSION, CXX_RUNTIME):
+        return None
+    newest, *_ = find_copies(CXX_RUNTIME, rules.loader)
+    if newest.binary.defined_versions <= found.binary.defined_versions:
+        return None
+    folder = newest.binary.path.parent
+    return Objection("libstdcxx-too-old", f"is loaded first, and is older than that in `{folder}`")
 
 
 def _check_loads(answer: NeedResult) -> Objection | None:

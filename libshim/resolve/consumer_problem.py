@@ -152,6 +152,7 @@ class ConsumerProblem:
             need.toolkit,
             need.scope == SearchScope.ALREADY_SEARCHED,
             need.accepts_any_version,
+            need.linked_by if provider.rank == Rank.RUNTIME else (),
         )
         if key not in self._offers:
             self._offers[key] = self._ask_provider(need, provider)

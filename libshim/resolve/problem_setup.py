@@ -132,7 +132,7 @@ def _is_resolvable(answer: NeedResult) -> bool:
 def _is_wanted(answer: NeedResult, case: ConsumerCase) -> bool:
     """Say whether a need is worth a full search. An extra is only on request."""
     need = answer.need
-    if need.is_offered and case.takes_offers:
+    if need.is_offered and (case.takes_offers or answer.family.is_runtime):
         return True
     return need.required or need.kind != "library" or answer.family.id in case.features
 

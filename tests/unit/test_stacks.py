@@ -152,6 +152,25 @@ def test_an_extension_for_another_pytorch_is_named_and_given_no_library(world, b
     assert hint in report.findings[0].hint
 
 
+@pytest.mark.slow
+def test_an_add_on_for_another_tensorflow_is_named_and_given_no_library(world):
+    world.install_tensorflow("2.4.0")
+    framework = "libtensorflow_framework.so.2"
+    symbol = "_ZN10tensorflow3newEv"
+    packages.write(world.site, {"text/__init__.py": "import tensorflow\nfrom . import _ops"})
+    source = f"void {symbol}(void), *use = {symbol};"
+    module = put(world.site / "text", "_ops.abi3.so", needs=(framework,), source=source)
+    requires = ["tensorflow (<2.11,>=2.10.0) ; platform_machine != 'arm64'"]
+    packages.distribution(world, "text", "2.10.0", files=[module], requires=requires)
+    put(world.home / "other", framework, source=f"void {symbol}(void) {{}}")
+
+    report = world.fix()
+
+    (finding,) = [each for each in report.findings if each.code == "missing-symbol"]
+    assert finding.hint.startswith("install `tensorflow>=2.10.0,<2.11`")
+    assert framework not in [link.name for link in report.links]
+
+
 def test_an_extension_that_does_not_declare_pytorch_still_gets_its_libraries(world):
     extension(world, "_ZN3c103newEv")
     assert world.check().ok

@@ -80,15 +80,20 @@ class _NoticingAttribute:
         package = str(getattr(instance, "name", "")).partition(".")[0]
         if package in self._finder.modules and (not self._is_of_spec or _is_within_import()):
             self._finder.notice_import(package)
-        if ANY_EXTENSION in self._finder.modules and _is_package_extension(instance):
+        if ANY_EXTENSION in self._finder.modules and _may_bring_compiled_code(instance):
             self._finder.notice_import(ANY_EXTENSION)
         return self._original.__get__(instance, owner)
 
 
-def _is_package_extension(loader: object) -> bool:
-    """Say whether this is the loader of a compiled module that is not Python's own."""
+def _may_bring_compiled_code(loader: object) -> bool:
+    """Say whether this is the loader of a package's compiled module, or of the last of ctypes.
+
+    PyTorch opens its first library with ctypes, which by then has all that the hook uses.
+    """
     path = str(getattr(loader, "path", ""))
-    return path.endswith(".so") and "-packages" in path
+    if path.endswith(".so"):
+        return "-packages" in path
+    return bool(path) and getattr(loader, "name", "") == "ctypes._endian"
 
 
 def _is_within_import() -> bool:

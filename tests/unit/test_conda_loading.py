@@ -1,0 +1,112 @@
+"""What a conda environment holds and its packages still fail to load, under the real loader."""
+
+import pytest
+
+from tests.support import toys
+from tests.support.toy_conda import (
+    CXX_RUNTIME,
+    SYSTEM_RUNTIME,
+    compiled_package,
+    conda_world,
+    newer_runtime,
+    python_errors,
+)
+from tests.support.watched import Session
+from tests.support.world import codes, put
+
+pytestmark = pytest.mark.slow
+
+USES_MODERN = "void modern(void); void *use = modern;"
+
+
+@pytest.fixture
+def conda(tmp_path):
+    return conda_world(tmp_path)
+
+
+def test_a_module_that_is_named_like_a_library_gets_what_its_runpath_hides(conda):
+    held = put(conda.env / "lib", "libheld.so.1")
+    compiled_package(conda, "replay", module="libpybind", needs=[held], runpath="$ORIGIN")
+    assert "libheld.so.1" in python_errors(conda, "import replay")
+    assert codes(conda.check(), "error") == ["lib-not-on-path"]
+
+    report = conda.fix()
+
+    assert [(link.name, link.source) for link in report.links] == [(held.name, str(held))]
+    assert python_errors(conda, "import replay") == ""
+
+
+def test_what_a_hidden_library_links_past_its_own_runpath_comes_with_it(conda):
+    base = put(conda.env / "lib", "libbase.so.1")
+    held = toys.library(conda.env / "lib/libheld.so.1", needs=[base], runpath="$ORIGIN")
+    compiled_package(conda, "replay", needs=[held], runpath="$ORIGIN")
+
+    assert conda.fix().ok
+
+    assert python_errors(conda, "import replay") == ""
+
+
+def test_a_watched_run_cures_a_plugin_whose_runpath_hides_the_environment(conda):
+    held = put(conda.env / "lib", "libheld.so.1")
+    plugin = toys.library(conda.home / "plugin.so", needs=[held], runpath="$ORIGIN")
+    session = Session(conda).given(script=f"ctypes.CDLL({str(plugin)!r})")
+    assert not session.works()
+
+    assert session.fix().ok
+
+    assert session.works()
+
+
+@pytest.fixture
+def rivals(conda):
+    """`wheel` loads the system's C++ runtime, and `native` needs the environment's newer one."""
+    newer = newer_runtime(conda.env / "lib")
+    compiled_package(conda, "wheel", needs=[SYSTEM_RUNTIME], runpath="$ORIGIN")
+    compiled_package(conda, "native", needs=[newer], source=USES_MODERN)
+    assert python_errors(conda, "import native, wheel") == ""
+    assert "GLIBCXX_3.4.99" in python_errors(conda, "import wheel, native")
+    return conda
+
+
+def test_any_order_of_imports_gets_the_newer_cxx_runtime(rivals):
+    (finding,) = rivals.check().findings
+    assert (finding.code, finding.severity) == ("libstdcxx-too-old", "warning")
+    assert "`import wheel, native`" in finding.message
+
+    assert codes(rivals.fix()) == []
+
+    by_ctypes = f"import ctypes; ctypes.CDLL({str(rivals.site / 'wheel/core.so')!r}); import native"
+    for code in ("import wheel, native", "import native, wheel", by_ctypes):
+        assert python_errors(rivals, code) == ""
+    assert codes(rivals.check()) == []
+    assert not rivals.fix().changed
+
+
+def test_a_watched_run_cures_the_order_of_imports(rivals):
+    session = Session(rivals).given(script="import wheel, native")
+
+    assert session.fix().ok
+
+    assert session.works()
+
+
+def test_packages_that_all_load_the_environments_runtime_get_no_fix(conda):
+    newer = newer_runtime(conda.env / "lib")
+    compiled_package(conda, "native", needs=[newer], source=USES_MODERN)
+    compiled_package(conda, "other", needs=[SYSTEM_RUNTIME])
+
+    assert not conda.fix().changed
+
+
+@pytest.mark.parametrize("need", [CXX_RUNTIME, f"native:{CXX_RUNTIME}"])
+def test_naming_the_runtime_cures_code_that_no_package_holds(conda, need):
+    newer = newer_runtime(conda.env / "lib")
+    compiled_package(conda, "native", needs=[newer], source=USES_MODERN)
+    mine = toys.library(conda.home / "mine.so", needs=[SYSTEM_RUNTIME], runpath="$ORIGIN")
+    code = f"import ctypes; ctypes.CDLL({str(mine)!r}); import native"
+    assert "GLIBCXX_3.4.99" in python_errors(conda, code)
+
+    assert conda.fix(needs=[need]).ok
+
+    assert python_errors(conda, code) == ""
+    assert not conda.fix().changed

@@ -15,7 +15,7 @@ from libshim.model.progress import NULL_PROGRESS, Progress
 from libshim.model.report import Report
 from libshim.model.target import Target
 from libshim.repair.request import Request
-from libshim.shims import cloned_environments, ledger, registry, writer
+from libshim.shims import cloned_environments, ledger, registry, wiring, writer
 from libshim.shims.installed import Shim
 from libshim.shims.locking import lock_target
 from libshim.shims.placement import (
@@ -50,8 +50,15 @@ def undo(request: Request, progress: Progress = NULL_PROGRESS) -> Report:
                 hint=_HOW_TO_REMOVE,
             )
         folders_in_use = _remove_shims(writable, request.host)
+        activated = [each for each in writable if wiring.is_activated_in_shell(each, request.host)]
+        for place in activated:
+            wiring.leave_deactivation_scripts(place)
 
     findings = list(map(_folder_in_use_finding, folders_in_use))
+    if activated:
+        message = "The fix is off, but this shell still has its folder on `LD_LIBRARY_PATH`."
+        hint = "deactivate the environment. That clears it, and removes libshim's last script."
+        findings.append(Finding("stale-shim", "info", message, hint))
     if writable != present:
         message = "It still has a fix inside it, which is read-only to this account."
         findings.append(Finding("stale-shim", "warning", message, _HOW_TO_REMOVE))
@@ -86,7 +93,7 @@ def _locate_shims(request: Request) -> tuple[Target, list[Placement]]:
     if not leftovers:
         return target, list_placements(target, request.host)
     is_the_one_meant = bool(request.target) or target.path == leftovers[0].target.path
-    if target.interpreter and is_the_one_meant:
+    if target.kind != "binary" and is_the_one_meant:
         return target, list_placements(target, request.host)
     return leftovers[0].target, leftovers
 

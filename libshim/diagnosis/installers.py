@@ -7,11 +7,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from libshim.host import Host
-from libshim.host.text import read_text_or_empty
 from libshim.model.target import Distribution, Target
+from libshim.targets.conda import read_conda_history
 
 _CONDA_CHANNEL_OPTIONS = ("-c", "conda-forge")
-_MAX_HISTORY_BYTES = 32 << 20  # conda's history gains some 30 kB with each large install.
 
 
 @dataclass(frozen=True)
@@ -99,7 +98,7 @@ def _pixi_manifest_options(target: Target) -> tuple[str, ...]:
 
 def _detect_conda_tool(target: Target, host: Host) -> str:
     """Return the last tool that changed the environment, or the one this shell is set up for."""
-    history = read_text_or_empty(target.path / "conda-meta/history", _MAX_HISTORY_BYTES)
+    history = read_conda_history(target.path)
     tools = re.findall(
         r"^# cmd: .*?\b(micromamba|mamba|conda)(?:\.exe|-script\.py|-env|[\\/]__main__\.py)?\"? ",
         history,

@@ -14,6 +14,7 @@ from libshim.loader.process import SimulatedProcess
 from libshim.loader.target_loader import Loader
 from libshim.loader.tools import find_tool
 from libshim.model.need import Consumer, ConsumerBinary, Need
+from libshim.model.target import CONDA_PROGRAMS
 
 
 @dataclass(frozen=True)
@@ -59,8 +60,8 @@ class _Tracer:
             if need.first:
                 self._open_need(process, need)
         for entry in self.consumer.entries:
-            if not self.loader.target.interpreter:
-                process = self._new_process()  # Each binary has a process of its own.
+            if entry.is_module and not self.loader.target.interpreter:
+                process = self._new_process()  # Each has its own, which opens what follows it.
             self._load_entry(process, entry)
         for need in self.consumer.needs:
             if need.kind == "library" and not need.first:
@@ -218,6 +219,8 @@ def trace_consumer(
     The driver's own files are left out.
     """
     hook = hook or SimulatedHook()
+    if consumer.name == CONDA_PROGRAMS:
+        loader = without_python(loader)
     tracer = _Tracer(consumer, loader)
     tracer.run(hook)
     results = list(tracer.results())
@@ -226,6 +229,11 @@ def trace_consumer(
             owned_need = replace(need, owner=consumer.name)
             results.append(find_tool(owned_need, consumer, loader, hook.toolkit_root))
     return {result.need.name: result for result in results if result.family.kind != "driver"}
+
+
+def without_python(loader: Loader) -> Loader:
+    """Return the loader for a target's other programs, whose processes begin empty."""
+    return replace(loader, target=replace(loader.target, interpreter=None))
 
 
 def _select_most_wanted(requests: list[_TracedLookup]) -> list[_TracedLookup]:

@@ -10,6 +10,9 @@ from typing import Literal
 from libshim.model.platform import Platform
 from libshim.model.versions import Version
 
+# The consumer that stands for all that a conda environment runs besides Python.
+CONDA_PROGRAMS = "conda-programs"
+
 
 @dataclass(frozen=True)
 class Distribution:
@@ -110,4 +113,4 @@ class Target:
     interpreter: Interpreter | None = None
     distributions: tuple[Distribution, ...] = ()  # In import order.
     conda_packages: tuple[CondaPackage, ...] = ()
-    binaries: tuple[Path, ...] = ()  # Of a `binary` target.
+    binaries: tuple[Path, ...] = ()  # Of a `binary` target, or of an environment with no Python.

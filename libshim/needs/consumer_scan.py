@@ -9,6 +9,7 @@ from libshim.loader.copies import CXX_RUNTIME
 from libshim.loader.target_loader import Loader
 from libshim.model.need import Consumer, Need, merge_needs
 from libshim.needs.classification import classify_need
+from libshim.needs.conda_programs import build_conda_programs_consumer
 from libshim.needs.cxx_runtime import build_runtime_consumer, find_older_runtime
 from libshim.needs.environment import EnvironmentPackages
 from libshim.needs.import_evidence import ImportedPackage
@@ -61,13 +62,24 @@ def scan_consumers(loader: Loader, host: Host, request: ScanRequest) -> Consumer
     """
     if loader.target.interpreter:
         scan = _scan_environment(loader, host, request)
+        scan = replace(scan, consumers=(*scan.consumers, *_scan_beside_python(loader, request)))
     else:
         needs = [classify_need(need, loader, None) for need in request.needs]
         needs = [replace(need, owner="", is_evident=False) for need in needs]
-        program = add_needs_and_helpers(build_program_consumer(loader), merge_needs(needs))
+        is_conda = loader.target.kind == "conda"
+        build = build_conda_programs_consumer if is_conda else build_program_consumer
+        program = add_needs_and_helpers(build(loader), merge_needs(needs))
         scan = ConsumerScan((program,), merge_needs(needs))
     consumers = [mark_observed_needs(consumer, scan.needs) for consumer in scan.consumers]
     return replace(scan, consumers=tuple(consumers))
+
+
+def _scan_beside_python(loader: Loader, request: ScanRequest) -> list[Consumer]:
+    """Return the consumer for a conda environment's other programs, if they need looking at."""
+    if (loader.target.kind, loader.target.platform.system) != ("conda", "linux"):
+        return []
+    consumer = build_conda_programs_consumer(loader)
+    return [consumer] if consumer.entries or consumer.name in request.fix.consumers else []
 
 
 def _scan_environment(loader: Loader, host: Host, request: ScanRequest) -> ConsumerScan:

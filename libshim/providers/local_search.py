@@ -151,10 +151,10 @@ class LocalSearch:
         if target.interpreter:
             import_path = target.interpreter.import_path
             paths = list(glob_real_paths(import_path, self._places.in_site_packages))
-            if target.kind != "system":  # A system Python's prefix is /usr, which comes later.
-                paths += glob_real_paths([target.path], self._places.in_toolkit)
         else:
             paths = [binary.parent for binary in target.binaries]
+        if target.kind in ("venv", "conda"):  # A system Python's prefix is /usr, which comes later.
+            paths += glob_real_paths([target.path], self._places.in_toolkit)
         return self._take_unseen_folders(paths, "this environment")
 
     def _system_folders(self) -> Iterator[SearchFolder]:
@@ -221,12 +221,15 @@ class LocalSearch:
             origin = f"conda environment `{prefix.name}`"
             yield from self._take_unseen_folders(paths, origin, is_trusted=False)
 
-        known_packages = []
-        for path in conda.cached_packages(self._host):
-            package_name = path.name.rsplit("-", 2)[0]  # Of `NAME-VERSION-BUILD`.
-            if self._knowledge.rows_for_package(package_name):
-                known_packages.append(path)
-        yield from self._toolkit_folders(known_packages, "conda's package cache", is_trusted=False)
+        origin = "conda's package cache"
+        for folder in conda.list_package_caches(self._host):
+            known_packages = []
+            for path in conda.cached_packages(folder):
+                package_name = path.name.rsplit("-", 2)[0]  # Of `NAME-VERSION-BUILD`.
+                if self._knowledge.rows_for_package(package_name):
+                    known_packages.append(path)
+            is_own = conda.is_own_package_cache(folder, self._loader.target, self._host)
+            yield from self._toolkit_folders(known_packages, origin, is_trusted=is_own)
 
     def _home_folders(self, seconds: float) -> list[SearchFolder]:
         """Return the folders with libraries that a walk of the home folder finds in `seconds`."""

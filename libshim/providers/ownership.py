@@ -4,30 +4,15 @@ import re
 from functools import cache
 from pathlib import Path
 
-import msgspec
-
 from libshim.knowledge import Knowledge
 from libshim.model.family import Family
 from libshim.model.package import Package
 from libshim.store import entry_containing
-from libshim.targets.conda import conda_packages, is_conda_prefix
+from libshim.targets.conda import CondaRecord, conda_packages, is_conda_prefix, read_conda_record
 from libshim.targets.installed import list_distributions
 
 # How far below its package's top a file may lie.
 MAX_DEPTH_IN_PACKAGE = 5  # `site-packages/NAMESPACE/PACKAGE/nvvm/libdevice/FILE` is the deepest.
-
-
-class _CondaRecord(msgspec.Struct):
-    """The fields that we use of a file in `conda-meta`, or of a package's `info/index.json`."""
-
-    name: str
-    version: str
-    depends: list[str] = []
-    constrains: list[str] = []
-    files: list[str] = []
-
-    def as_package(self) -> Package:
-        return Package("conda", self.name, self.version, depends=(*self.depends, *self.constrains))
 
 
 class OwnerFinder:
@@ -51,8 +36,8 @@ class OwnerFinder:
                 return self._find_wheel(parent, file, family)
             if is_conda_prefix(parent):
                 return self._find_conda_package(parent, file, family)
-            if record := _read_conda_record(parent / "info/index.json"):
-                return record.as_package()
+            if record := read_conda_record(parent / "info/index.json"):
+                return _as_package(record)
         return None
 
     def _find_wheel(self, site: Path, file: Path, family: Family) -> Package | None:
@@ -72,15 +57,12 @@ class OwnerFinder:
         for installed in conda_packages(prefix):
             if family.id not in self._knowledge.families_in_package(installed.name):
                 continue
-            record = _read_conda_record(installed.record)
+            record = read_conda_record(installed.record)
             if record and file.relative_to(prefix).as_posix() in record.files:
-                return record.as_package()
+                return _as_package(record)
         return None
 
 
-def _read_conda_record(path: Path) -> _CondaRecord | None:
-    """Return one of conda's records, or None if it is absent or damaged."""
-    try:
-        return msgspec.json.decode(path.read_bytes(), type=_CondaRecord)
-    except (OSError, msgspec.DecodeError):
-        return None
+def _as_package(record: CondaRecord) -> Package:
+    depends = (*record.depends, *record.constrains)
+    return Package("conda", record.name, record.version, depends=depends)

@@ -15,7 +15,7 @@ from libshim.model.errors import InputError
 from libshim.model.need import Consumer, Need
 from libshim.model.options import Options
 from libshim.model.package import MachineLimits
-from libshim.model.target import Target
+from libshim.model.target import CONDA_PROGRAMS, Target
 from libshim.model.versions import Version, newest_glibc_version
 from libshim.needs.consumer_scan import ConsumerScan, ScanRequest, scan_consumers
 from libshim.needs.import_record import ImportRecord
@@ -26,6 +26,7 @@ from libshim.providers.provenance import ProvenanceReader
 from libshim.repair.request import Request
 from libshim.resolve.assessment import assess_needs
 from libshim.resolve.rules import CandidateRules
+from libshim.shims import layout
 from libshim.shims.installed import Shim, describe_fix_in_effect
 from libshim.shims.placement import find_active_placement, list_placements
 from libshim.store import Store
@@ -225,14 +226,17 @@ def _without_unrelated_faults(target_state: TargetState) -> TargetState:
 def _assess_consumer(consumer: Consumer, target_state: TargetState) -> Mapping[str, NeedResult]:
     """Return what the loader gives a consumer, with the fix in effect as it would be in use.
 
-    A program gets its fix from `libshim run`, and a package gets it from the import hook.
+    A package gets its fix from the import hook, conda's programs from the environment's activation,
+    and any other program from `libshim run`.
     """
     shim = target_state.shim
     loader = target_state.loader
     hook = None
     if shim:
-        run_section = None if target_state.target.interpreter else shim.find_section(consumer.name)
-        if run_section:
+        run_section = None if consumer.modules else shim.find_section(consumer.name)
+        if consumer.name == CONDA_PROGRAMS and shim.place.is_in_environment:
+            loader = loader.for_run_command(shim.generation / layout.EXPORTED_FOLDER)
+        elif run_section:
             loader = loader.for_run_command(shim.section_folder(run_section))
         elif not target_state.request.host.is_hook_disabled:
             hook = shim.hook_for(consumer)

@@ -76,8 +76,8 @@ def _can_be_missing_elsewhere(answer: NeedResult | None, earlier: EarlierFix) ->
 def _is_in_target(name: str, answer: NeedResult | None, loader: Loader) -> bool:
     """Say whether the environment itself provides a name, and so does on every machine."""
     target = loader.target
-    if not target.interpreter:
-        return False
+    if not target.interpreter:  # The RPATH of all that conda installs leads to `lib`.
+        return target.kind == "conda" and (target.path / "lib" / name).exists()
     file = None
     if answer:
         if answer.is_satisfied:

@@ -14,11 +14,39 @@ from libshim.loader.target_loader import Loader
 from libshim.loader.trace import trace_consumer
 from libshim.model.need import Consumer
 from libshim.model.plan import Candidate, ConsumerPlan, Plan
+from libshim.model.target import CONDA_PROGRAMS
 
 _Claim = tuple[str, Path]  # A name, and the file that a package or the system has under it.
 
 
 def find_exportable_toolkit_links(
+    plan: Plan, consumers: Sequence[Consumer], loader: Loader
+) -> dict[str, str]:
+    """Return the links that conda's activation puts on the path, and the consumer of each."""
+    for_programs = _find_links_for_conda_programs(plan, consumers, loader)
+    return for_programs | _find_uncontested_toolkit_links(plan, consumers, loader)
+
+
+def _find_links_for_conda_programs(
+    plan: Plan, consumers: Sequence[Consumer], loader: Loader
+) -> dict[str, str]:
+    """Return the general libraries that conda's programs find nowhere else, and their consumer.
+
+    The system has none of those names, so no other program in the shell gets another file for one.
+    """
+    consumer = next((each for each in consumers if each.name == CONDA_PROGRAMS), None)
+    if not consumer:
+        return {}
+    links = plan.links_of(consumer.name)
+    uncontested = find_exportable_general_links(plan, loader, earlier=())
+    files = {name: link.file for name, link in links.items() if name in uncontested}
+    folder = loader.target.path / "exported"  # Only on paper.
+    answers = trace_consumer(consumer, loader.after_login().with_folder_first(folder, files))
+    used = [answer.place.path for answer in answers.values() if answer.place]
+    return {path.name: consumer.name for path in used if path.parent == folder}
+
+
+def _find_uncontested_toolkit_links(
     plan: Plan, consumers: Sequence[Consumer], loader: Loader
 ) -> dict[str, str]:
     """Return the toolkits' libraries that a shell may have on its path, and the consumer of each.

@@ -39,6 +39,8 @@ def command_variables(target: Target | None, host: Host) -> dict[str, str]:
             for name in ("Scripts", "Library/bin"):
                 prepend_path(variables, "PATH", target.path / name)
         prepend_path(variables, "PATH", target.interpreter.executable.parent)
+    elif target and target.kind == "conda":
+        prepend_path(variables, "PATH", target.path / "bin")
     return variables
 
 

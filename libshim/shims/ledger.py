@@ -73,6 +73,9 @@ def _enter_in_ledger(place: Placement, paths: Collection[Path]) -> Ledger:
         folders += reversed(path.parents)
     folders += [path.parent / "__pycache__" for path in paths if path.suffix == ".py"]
     absent = [folder for folder in folders if not os.path.lexists(folder)]
+    for path in paths if not before.files else ():
+        if path.stem == "libshim" and os.path.lexists(path):  # `undo` left it for an active shell.
+            absent += path.parents[:3]
     ledger = Ledger(
         files=tuple(dict.fromkeys([*before.files, *map(place.to_recorded_path, paths)])),
         folders=tuple(dict.fromkeys([*before.folders, *map(place.to_recorded_path, absent)])),

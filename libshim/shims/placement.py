@@ -91,10 +91,11 @@ def _placement_for_user(target: Target, host: Host) -> Placement:
 
 
 def _placement_in_environment(target: Target) -> Placement | None:
-    """Return the place for a shim inside a target, or None if the target has no Python."""
+    """Return the place for a shim inside a target, or None if that is no environment."""
     python = target.interpreter
     if not python:
-        return None
+        inside = Placement(target, target.path / SHIM_FOLDER_NAME, None, is_in_environment=True)
+        return inside if target.kind == "conda" else None
     parent = python.site if target.kind == "system" else target.path
     return Placement(target, parent / SHIM_FOLDER_NAME, python.site, is_in_environment=True)
 
@@ -125,7 +126,7 @@ def choose_writable_placement(target: Target, host: Host) -> Placement:
 
 def can_move_into_environment(place: Placement) -> bool:
     """Say whether a shim lacks an import hook, and its environment has since become writable."""
-    if place.hook_folder:
+    if place.hook_folder or place.is_in_environment:
         return False
     in_environment = _placement_in_environment(place.target)
     return in_environment is not None and is_writable(in_environment)

@@ -18,6 +18,7 @@ from libshim.model.target import Target
 from libshim.shims import files, ledger
 from libshim.shims.placement import SHIM_FOLDER_NAME, Placement, compute_target_id
 from libshim.shims.pointer import generation_in_use
+from libshim.targets.conda import conda_packages
 from libshim.targets.interpreter import find_python
 
 
@@ -29,7 +30,7 @@ def register(place: Placement, host: Host) -> None:
         identity=compute_target_id(target),
         target=str(target.path),
         root=str(place.root),
-        is_environment=bool(target.interpreter),
+        is_environment=target.kind != "binary",
     )
     with suppress(OSError):
         path = _registration_path(registration.identity, host)
@@ -67,7 +68,7 @@ def is_target_deleted(item: Registration) -> bool:
     if not (item.is_environment and os.access(target, os.R_OK | os.X_OK)):
         return False
     has_python = find_python(target) or glob_sorted(target, "bin/python*")
-    return not has_python
+    return not (has_python or conda_packages(target))
 
 
 def target_argument_for(item: Registration) -> str:

@@ -50,8 +50,10 @@ def _installation_paths(loader: Loader) -> list[Path]:
     """Return what changes when a package, a library or Python itself is installed or removed."""
     target = loader.target
     paths = [Path("/etc/ld.so.cache"), *target.binaries]
+    if target.kind != "binary":
+        paths.append(target.path / "conda-meta")
     if python := target.interpreter:
-        paths += [python.executable, python.site, target.path / "conda-meta"]
+        paths += [python.executable, python.site]
         paths += [distribution.site_directory for distribution in target.distributions]
     return paths
 

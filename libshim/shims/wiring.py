@@ -13,12 +13,14 @@ from libshim.formats.pointer import Pointer
 from libshim.formats.receipt import Receipt
 from libshim.host import Host
 from libshim.host.folders import glob_sorted
-from libshim.shims import layout
+from libshim.shims import files, layout
 from libshim.shims.generation import build_activation
 from libshim.shims.hook import startup
 from libshim.shims.hook_files import HOOK_FILE_NAMES, read_hook_files
 from libshim.shims.placement import Placement
-from libshim.shims.shells import conda_scripts
+from libshim.shims.shells import Activation, conda_scripts
+from libshim.shims.shells.posix import ADDED_VARIABLE
+from libshim.targets.conda import is_conda_prefix
 from libshim.targets.interpreter import child_variables
 
 # From this version Python ignores the import lines of `.pth` files (PEP 829). 3.15 reads `.start`
@@ -50,15 +52,36 @@ if _spec and _spec.loader:
 def wiring_files(place: Placement, receipt: Receipt) -> dict[Path, bytes]:
     """Return the files that lead to a shim, in the order in which they must be written."""
     target = place.target
-    if not target.interpreter:
-        return {}
     contents = {}
     if target.kind == "conda" and place.is_in_environment:
         for path, data in conda_scripts(build_activation(place, receipt)).items():
             contents[target.path / path] = data
-    contents[_hook_module_path(place)] = _render_hook_module(place)
-    contents.update(_startup_files(place, place.hook_name))
+    if target.interpreter:
+        contents[_hook_module_path(place)] = _render_hook_module(place)
+        contents.update(_startup_files(place, place.hook_name))
     return contents
+
+
+def is_activated_in_shell(place: Placement, host: Host) -> bool:
+    """Say whether a conda environment's scripts have put a folder of its shim on the path."""
+    if not (place.is_in_environment and is_conda_prefix(place.target.path)):
+        return False
+    added = host.paths_in_variable(ADDED_VARIABLE)
+    return host.system == "linux" and any(path.is_relative_to(place.root) for path in added)
+
+
+def leave_deactivation_scripts(place: Placement) -> None:
+    """Write scripts for a shim that is gone, which take its folder off the path and then go too.
+
+    No other process can change the variables of the shell in which the environment is active.
+    """
+    prefix = place.target.path
+    folder = prefix / "etc/conda/deactivate.d"
+    absent = tuple(path for path in (folder, *folder.parents) if not os.path.lexists(path))
+    activation = Activation(place.root, "linux", prefix, (), (), (), leftover_folders=absent)
+    for path, data in conda_scripts(activation).items():
+        if (prefix / path).parent == folder and not os.path.lexists(prefix / path):
+            files.write_atomically(prefix / path, data)
 
 
 def hook_checksums(place: Placement) -> tuple[str, ...]:

@@ -1,13 +1,17 @@
 """The conda, mamba and pixi installations on a machine, found without running any of them."""
 
 import os
+import re
+from collections.abc import Collection, Iterable
 from pathlib import Path
+
+import msgspec
 
 from libshim.host import Host
 from libshim.host.condarc import read_condarc
-from libshim.host.folders import glob_sorted, list_names
+from libshim.host.folders import glob_sorted, list_names, real_path
 from libshim.host.text import read_text_or_empty
-from libshim.model.target import CondaPackage
+from libshim.model.target import CondaPackage, Target
 
 _INSTALLATION_GLOBS = (
     "[Mm]iniconda*",
@@ -16,6 +20,31 @@ _INSTALLATION_GLOBS = (
     "[Mm]ambaforge*",
     "micromamba",
 )
+_MAX_HISTORY_BYTES = 32 << 20  # conda's history gains some 30 kB with each large install.
+
+
+class CondaRecord(msgspec.Struct):
+    """The fields that we use of a file in `conda-meta`, or of a package's `info/index.json`."""
+
+    name: str
+    version: str
+    depends: list[str] = []
+    constrains: list[str] = []
+    files: list[str] = []
+    extracted_package_dir: str | None = None  # In the cache that it was installed from.
+
+
+def read_conda_record(path: Path) -> CondaRecord | None:
+    """Return one of conda's records, or None if it is absent or damaged."""
+    try:
+        return msgspec.json.decode(path.read_bytes(), type=CondaRecord)
+    except (OSError, msgspec.DecodeError):
+        return None
+
+
+def read_conda_history(prefix: Path) -> str:
+    """Return conda's log of the commands that have changed an environment."""
+    return read_text_or_empty(prefix / "conda-meta/history", _MAX_HISTORY_BYTES)
 
 
 def is_conda_prefix(path: Path) -> bool:
@@ -32,6 +61,35 @@ def conda_packages(prefix: Path) -> tuple[CondaPackage, ...]:
             name, version, build = words
             packages.append(CondaPackage(name, version, build, records / file_name))
     return tuple(packages)
+
+
+def list_requested_packages(target: Target) -> list[CondaPackage]:
+    """Return the installed packages that the user has asked for by name, as the history has it."""
+    history = read_conda_history(target.path)
+    names: set[str] = set()
+    for specs in re.findall(r"^# (?:update|install|create) specs: (.*)", history, re.MULTILINE):
+        names.update(re.findall(r"""(?:^\[|, )['"](?:[^'"]*::)?([\w.-]+)""", specs))
+    return [package for package in target.conda_packages if package.name in names]
+
+
+def list_package_files(packages: Iterable[CondaPackage], prefix: Path) -> set[Path]:
+    """Return the files that these packages have put in an environment."""
+    files: set[Path] = set()
+    for package in packages:
+        if record := read_conda_record(package.record):
+            files.update(prefix / path for path in record.files)
+    return files
+
+
+def find_packages_holding(files: Collection[Path], target: Target) -> dict[Path, CondaPackage]:
+    """Return the conda package of each of these files that has one."""
+    by_path = {os.path.relpath(file, target.path): file for file in files}
+    owners = {}
+    for package in target.conda_packages:
+        record = read_conda_record(package.record)
+        for path in by_path.keys() & record.files if record else ():
+            owners[by_path[path]] = package
+    return owners
 
 
 def find_environments_named(name: str, host: Host) -> list[Path]:
@@ -57,17 +115,33 @@ def list_conda_environments(host: Host) -> list[Path]:
     return [prefix for prefix in dict.fromkeys(prefixes) if is_conda_prefix(prefix)]
 
 
-def cached_packages(host: Host) -> list[Path]:
-    """Return the unpacked packages in the caches of conda, mamba and pixi."""
-    settings, _ = read_condarc(host)
-    caches = list(map(host.absolute_path, settings.pkgs_dirs))
+def list_package_caches(host: Host) -> list[Path]:
+    """Return the folders in which conda, mamba and pixi may keep unpacked packages."""
+    caches = _configured_caches(host)
     caches += [root / "pkgs" for root in _installation_roots(host)]
     caches += [host.home / ".mamba/pkgs", host.home / ".cache/rattler/cache/pkgs"]
-    packages = []
-    for cache in dict.fromkeys(caches):
-        packages += glob_sorted(cache, "*-*-*")
-        packages += glob_sorted(cache, "http*/*/*/*/*-*-*")  # mamba 2.4 and later file by channel.
-    return packages
+    return list(dict.fromkeys(caches))
+
+
+def is_own_package_cache(cache: Path, target: Target, host: Host) -> bool:
+    """Say whether a cache is that of the conda which this shell uses, or which made the target."""
+    if cache in _configured_caches(host) or cache.parent in _roots_from_variables(host):
+        return True
+    for package in target.conda_packages[:1]:
+        record = read_conda_record(package.record)
+        if record and record.extracted_package_dir:
+            return real_path(Path(record.extracted_package_dir)).is_relative_to(real_path(cache))
+    return target.kind == "conda" and cache.parent in (target.path, *target.path.parents[1:2])
+
+
+def cached_packages(cache: Path) -> list[Path]:
+    """Return the unpacked packages in a cache. mamba 2.4 and later file them by channel."""
+    return glob_sorted(cache, "*-*-*") + glob_sorted(cache, "http*/*/*/*/*-*-*")
+
+
+def _configured_caches(host: Host) -> list[Path]:
+    settings, _ = read_condarc(host)
+    return list(map(host.absolute_path, settings.pkgs_dirs))
 
 
 def _installation_roots(host: Host) -> list[Path]:

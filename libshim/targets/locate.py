@@ -4,6 +4,7 @@ import os
 import re
 import sys
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Literal
 
@@ -41,7 +42,7 @@ def locate_target(
     inspector: Inspector,
     knowledge: Knowledge,
 ) -> Target:
-    """Return the target at `path`, the conda environment called `name`, or the active Python's."""
+    """Return the target at `path`, the conda environment called `name`, or the active one."""
     if host.system not in ("linux", "windows"):
         system = "macOS" if host.system == "darwin" else host.system
         raise InputError(
@@ -55,8 +56,8 @@ def locate_target(
         return _target_from_path(_find_conda_prefix(name, host), host, inspector)
     if path is not None:
         return _target_from_path(host.absolute_path(path), host, inspector)
-    for python, is_activated in _active_pythons(host):
-        target = _target_from_path(python, host, inspector)
+    for python_or_prefix, is_activated in _active_environments(host):
+        target = _target_from_path(python_or_prefix, host, inspector)
         if not _is_libshim_tool_environment(target, is_activated, knowledge):
             return target
     raise InputError("bad-target", "no Python environment is active", hint=_TARGET_HINT)
@@ -76,24 +77,24 @@ def _is_libshim_tool_environment(target: Target, is_activated: bool, knowledge: 
     return any(os.path.exists(target.path / marker) for marker in _TOOL_MARKER_FILES)
 
 
-def _active_pythons(host: Host) -> Iterator[tuple[Path, bool]]:
-    """Yield the Pythons that the user may mean, best first, and whether each was activated.
+def _active_environments(host: Host) -> Iterator[tuple[Path, bool]]:
+    """Yield the environments that the user may mean, best first, and whether each was activated.
 
-    Only one that is merely on `PATH` counts as not activated. conda's `base` is active in every
-    shell, so it says less than a project does.
+    Each is given by its Python, if it has one. Only one that is merely on `PATH` counts as not
+    activated. conda's `base` is active in every shell, so it says less than a project does.
     """
     venv_python = _python_in_variable("VIRTUAL_ENV", host)
-    conda_python = _python_in_variable("CONDA_PREFIX", host)
+    conda = _python_in_variable("CONDA_PREFIX", host) or _active_conda_with_programs(host)
     if host.kernel and host.kernel.python:
         yield host.kernel.python, True
     if venv_python:
         yield venv_python, True
-    if conda_python and host.variables.get("CONDA_DEFAULT_ENV") != "base":
-        yield conda_python, True
+    if conda and host.variables.get("CONDA_DEFAULT_ENV") != "base":
+        yield conda, True
     if python := project_python(host):
         yield python, True
-    if conda_python:
-        yield conda_python, True
+    if conda:
+        yield conda, True
     for python in _pythons_on_path(host):
         yield python, False
 
@@ -104,6 +105,14 @@ def _python_in_variable(variable: str, host: Host) -> Path | None:
     if not prefix:
         return None
     return find_python(host.absolute_path(prefix))
+
+
+def _active_conda_with_programs(host: Host) -> Path | None:
+    """Return the active conda environment if it has programs, which micromamba's `base` has not."""
+    for prefix in host.paths_in_variable("CONDA_PREFIX"):
+        if conda_packages(prefix) and _find_conda_programs(prefix, Inspector()):
+            return prefix
+    return None
 
 
 def _pythons_on_path(host: Host) -> Iterator[Path]:
@@ -137,6 +146,9 @@ def _target_from_path(path: Path, host: Host, inspector: Inspector) -> Target:
         if _PYTHON_NAME.fullmatch(path.name):
             return _environment_target(path, host, inspector)
         return _binary_target(path, [_read_target_binary(path, inspector)], host)
+    if not find_python(path) and (programs := _find_conda_programs(path, inspector)):
+        target = _binary_target(path, programs, host)
+        return replace(target, kind="conda", conda_packages=conda_packages(target.path))
     if python := _find_python_for_folder(path):
         return _environment_target(python, host, inspector)
     return _binary_target(path, list(_find_binaries(path, inspector)), host)
@@ -279,6 +291,14 @@ def _find_binaries(folder: Path, inspector: Inspector) -> Iterator[Binary]:
                     yield inspector.read(path)
                 except BadBinary:
                     continue  # Scripts and data. A damaged library shows where it is needed.
+
+
+def _find_conda_programs(folder: Path, inspector: Inspector) -> list[Binary]:
+    """Return the Linux programs of a conda environment, or none for any other folder."""
+    if not is_conda_prefix(folder):
+        return []
+    binaries = _find_binaries(folder / "bin", inspector)
+    return [binary for binary in binaries if binary.platform.system == "linux"]
 
 
 def _should_descend(parent: str, name: str) -> bool:

@@ -111,7 +111,7 @@ def _describe_consumer(diagnosis: ConsumerDiagnosis, outcome: Outcome) -> str:
     description = diagnosis.consumer.title
     if built_for := _list_built_for(diagnosis, outcome):
         description += f" ({', '.join(built_for)})"
-    if outcome.target.interpreter:
+    if outcome.target.kind != "binary":
         description += f" in {outcome.target.path}"
     return description
 

@@ -48,7 +48,7 @@ def host_with_target_activated(target: Target, host: Host) -> Host:
 
     An install into an environment follows its own settings, not those of the active one.
     """
-    if not target.interpreter:
+    if target.kind == "binary":
         return host
     variables = {**host.variables, "VIRTUAL_ENV": str(target.path)}
     if target.kind == "conda":

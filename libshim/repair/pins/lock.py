@@ -33,7 +33,7 @@ def describe_mismatch(lock: Lock, target: Target) -> str | None:
         if name is not None and versions.get(name) != locked.version:
             here = f"{name} {versions[name]}" if name in versions else f"no `{name}`"
             differences.append(f"it is for {name} {locked.version}, and here is {here}")
-        elif not target.interpreter and consumer != target.path.name:
+        elif target.kind == "binary" and consumer != target.path.name:
             differences.append(f"it is for `{consumer}`, and this is `{target.path.name}`")
     return "; ".join(dict.fromkeys(differences)) or None
 

@@ -2,6 +2,7 @@
 
 import os
 import shutil
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -9,16 +10,20 @@ from libshim.binaries.inspector import Inspector
 from libshim.binaries.record import BadBinary
 from libshim.host import Host
 from libshim.host.folders import real_path
+from libshim.model.errors import InputError
 from libshim.repair.request import Request
 from libshim.shims.registry import list_registrations
 from libshim.targets.conda import is_conda_prefix
+
+# Besides those that the manifests know as the machine's own tools.
+_LAUNCHERS = ("dash", "tcsh", "csh", "time", "timeout", "nice", "nohup", "stdbuf", "xargs")
 
 
 def infer_target(request: Request, program: str) -> Request:
     """Return the request with the target that a program belongs to, if the user named none.
 
-    A fixed target that holds the program comes first. Failing that, only a program that is given
-    by its path says which target is meant.
+    A fixed target that holds the program comes first. Failing that, a program that is given by its
+    path says which target is meant. So does any other, if no environment is active.
     """
     host = request.host
     found = shutil.which(program, path=host.variables.get("PATH"))
@@ -29,6 +34,7 @@ def infer_target(request: Request, program: str) -> Request:
         return replace(request, target=str(fixed_targets[0]))
     is_given_by_path = bool(os.path.dirname(program))
     target = _target_of_program(path, host) if is_given_by_path else None
+    target = target or _target_outside_environments(path, request)
     if not target:
         return request
     return replace(request, target=str(target))
@@ -56,6 +62,26 @@ def _target_of_program(program: Path, host: Host) -> Path | None:
         return prefix
     if _is_in_path_folder(program, host):  # Such as `/bin/sh`, which only starts other programs.
         return None
+    try:
+        return Inspector().read(program).path
+    except BadBinary:
+        return None
+
+
+def _target_outside_environments(program: Path, request: Request) -> Path | None:
+    """Return the target of a program such as `node`, if the default is only the system's Python.
+
+    A shell, or the like, may well start that Python.
+    """
+    rules = request.knowledge.programs
+    starts_others = program.name in (*rules.never_inferred, *_LAUNCHERS)
+    if starts_others or not rules.can_provide(program.name):
+        return None
+    with suppress(InputError):
+        if request.locate().kind != "system":
+            return None
+    if is_conda_prefix(program.parent.parent):
+        return program.parent.parent
     try:
         return Inspector().read(program).path
     except BadBinary:

@@ -27,6 +27,8 @@ class Activation:
     # The import hook could not be installed, so a second script extends `PYTHONPATH`.
     starts_hook: bool = False
     is_for_python: bool = False  # This is that second script.
+    # The fix is gone. The script removes itself once it has run, and then these folders if empty.
+    leftover_folders: tuple[Path, ...] | None = None
     glibc: Mapping[str, Version] = field(default_factory=dict)  # What each shared folder needs.
 
     @property

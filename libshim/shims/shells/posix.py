@@ -17,6 +17,8 @@ from libshim.shims.shells.activation import (
     shared_folder_name,
 )
 
+ADDED_VARIABLE = "_LIBSHIM_ADDED"  # Lists the folders that the scripts have put on the path.
+
 # Matches a line of sh after which no `;` may come.
 _NEEDS_NO_SEMICOLON = re.compile(r"(\{|;;|(^|; )(do|then|else)|^case .* in)$")
 
@@ -80,7 +82,7 @@ def _switch_program(
     `assign` and `remove` are `printf` formats: how the user's shell sets and unsets a variable.
     """
     name = activation.variable
-    record = "_LIBSHIM_ADDED_TO_PYTHON" if activation.is_for_python else "_LIBSHIM_ADDED"
+    record = "_LIBSHIM_ADDED_TO_PYTHON" if activation.is_for_python else ADDED_VARIABLE
     finder = find_folder_program(activation, in_conda=in_conda)
     settings = (
         f"action={action_name(deactivate=deactivate)}\n"
@@ -88,7 +90,18 @@ def _switch_program(
         f"record={record} added=${{{record}-}}\n"
         f'assign="{assign}" remove="{remove}"\n'
     )
-    return finder + settings + _read_template_without_comments("switch.sh")
+    return finder + settings + _read_template_without_comments("switch.sh") + _cleanup(activation)
+
+
+def _cleanup(activation: Activation) -> str:
+    """Return the sh commands with which the deactivation scripts of a removed fix go too."""
+    if activation.leftover_folders is None:
+        return ""
+    lines = ['command -p rm -f "$prefix"/etc/conda/deactivate.d/libshim.*\n']
+    for folder in sorted(activation.leftover_folders, reverse=True):
+        relative = _quote_as_ascii(str(activation.relative_to_prefix(folder)))
+        lines.append(f'command -p rmdir "$prefix"/{relative}\n')
+    return "".join(lines)
 
 
 def _quote_as_ascii(text: str) -> str:

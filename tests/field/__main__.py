@@ -70,6 +70,8 @@ def parse_arguments():
     if arguments.is_windows and (arguments.prove or arguments.build or arguments.libshim):
         parser.error("--prove, --build and --libshim are for the Linux settings")
     arguments.jobs = select_jobs(arguments)
+    if (arguments.prove or arguments.build) and any(job.conda for job in arguments.jobs):
+        parser.error("--prove and --build are not for the batch `conda`")
     unknown = set(arguments.job or ()) - {job.name for job in arguments.jobs}
     if unknown:
         parser.error(f"the chosen batches and kind have no job {', '.join(sorted(unknown))}")
@@ -171,6 +173,8 @@ def main():
             cases = {}
             for setting in select_settings(arguments):
                 for job in arguments.jobs:
+                    if job.conda and setting.manager != "conda":
+                        continue
                     counts[job.batch, setting] = Counter()
                     cases[pool.submit(run_case, action, workspace, job, setting)] = (job, setting)
             for finished in as_completed(cases):

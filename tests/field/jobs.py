@@ -17,15 +17,20 @@ class Job:
     batch: str
     name: str
     kind: str  # What it lacks: only libraries, a library's data or plugins too, or a program.
-    install: list[str]
-    job: str
+    install: list[str] = field(default_factory=list)
+    job: str = ""
     apt: str = ""
     apt_trixie: str | None = None
     rank: int | None = None  # By downloads.
     display: bool = False  # Whether it needs an X server.
-    # These two are for Windows, where no distribution's package names what is missing.
+    # These two are for Windows and conda, where no distribution's package names what is missing.
     lacks: list[str] = field(default_factory=list)
     in_channel: bool = True
+    # These are for a job with a conda environment of its own. conda.toml describes them.
+    conda: list[str] = field(default_factory=list)
+    remove: list[str] = field(default_factory=list)
+    force: list[str] = field(default_factory=list)
+    program: list[str] = field(default_factory=list)
 
     def __post_init__(self):
         if self.kind not in KINDS:

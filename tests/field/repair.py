@@ -4,6 +4,7 @@ import re
 import time
 from functools import partial
 
+from tests.field.conda import CondaCase
 from tests.field.outcomes import Outcome, Verdict, last_line
 from tests.field.truthfulness import lacking_libraries, program_complaint, relevant_complaint
 from tests.field.windows import WindowsCase, windows_libshim
@@ -21,7 +22,8 @@ def repair(workspace, job, setting, libshim):
             return _measure_repair(case, case.run_libshim, setting)
 
         user = workspace.root(setting.release).user_in(folder)
-        case = Case(workspace, job, setting, user)
+        case_type = CondaCase if job.conda else Case
+        case = case_type(workspace, job, setting, user)
         index_cache = workspace.worker_folder("index", setting.release, user)
         run = partial(case.run, user, libshim, seconds=FIX_SECONDS, XDG_CACHE_HOME=index_cache)
         outcome = _measure_repair(case, run, setting)

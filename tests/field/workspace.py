@@ -89,13 +89,19 @@ class Case:
         self.log = ""
         # Only the first run then has to compile what the job imports.
         del user.variables["PYTHONDONTWRITEBYTECODE"]
-        original = workspace.environment(job, setting)
-        self.environment = user.clone(original, "env")
-        _relocate_scripts(original, self.environment)
-        self.job_command = [self.environment / "bin/python", "-c", job.job]
+        self.environment = self.install_environment(workspace, setting)
+        program, *options = job.program or ["python", "-c"]
+        self.job_command = [self.environment / "bin" / program, *options, job.job]
         self.job_variables = {}
         if job.display:
             self.job_variables["DISPLAY"] = workspace.display()
+
+    def install_environment(self, workspace, setting):
+        """Give the user a clone of the job's cached environment, and return that."""
+        original = workspace.environment(self.job, setting)
+        environment = self.user.clone(original, "env")
+        _relocate_scripts(original, environment)
+        return environment
 
     def run(self, account, *command, seconds, **variables):
         """Run `command` for at most `seconds`, log it, and return the finished process."""

@@ -48,7 +48,7 @@ def fix_from_lock(request: Request, path: Path, mode: RepairMode) -> Outcome:
     with open_target(add_lock_options(request, lock, path), mode) as target_state:
         outcome = repair(target_state, mode, pins=pins)
     outcome = replace(outcome, remarks=(f"It follows the lock `{path}`.", *outcome.remarks))
-    return outcome.with_findings(unpinned_link_findings(outcome.report, pins, path))
+    return outcome.with_findings(unpinned_link_findings(outcome.report, pins, path, target_state))
 
 
 def fix_from_bundle(request: Request, path: Path, mode: RepairMode) -> Outcome:

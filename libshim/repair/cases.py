@@ -68,7 +68,8 @@ def _pin_case(case: ConsumerCase, pins: Mapping[str, Pin]) -> ConsumerCase:
     features = {*case.features, *pinned_families}
     answers = {}
     for name, answer in assess_needs(rules, rules.loader).items():
-        if answer.need.required or answer.status == "ok" or answer.family.id in features:
+        is_at_hand = answer.status == "ok" or answer.family.is_runtime  # No lock names those.
+        if answer.need.required or is_at_hand or answer.family.id in features:
             answers[name] = answer
     return replace(case, rules=rules, answers=answers, features=features)
 

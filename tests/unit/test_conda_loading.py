@@ -2,6 +2,9 @@
 
 import pytest
 
+from libshim.commands.fix import fix_from_file
+from libshim.commands.lock import lock
+from libshim.repair.mode import RepairMode
 from tests.support import toys
 from tests.support.toy_conda import (
     CXX_RUNTIME,
@@ -88,6 +91,16 @@ def test_a_watched_run_cures_the_order_of_imports(rivals):
     assert session.fix().ok
 
     assert session.works()
+
+
+def test_a_new_lock_is_whole_without_the_environments_own_libraries(rivals):
+    rivals.fix()
+    path, _ = lock(rivals.request(), "libshim.lock")
+
+    report = fix_from_file(rivals.request(), str(path), RepairMode(offline=True)).report
+
+    assert CXX_RUNTIME in [link.name for link in report.links]
+    assert codes(report) == []
 
 
 def test_packages_that_all_load_the_environments_runtime_get_no_fix(conda):

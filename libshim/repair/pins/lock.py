@@ -15,8 +15,10 @@ from libshim.model.plan import ConsumerPlan
 from libshim.model.report import Report
 from libshim.model.target import Target
 from libshim.repair.checks.lookups import find_lookup_error
+from libshim.repair.exporting import is_this_machines_runtime
 from libshim.repair.pins import PinSet
 from libshim.repair.request import Request
+from libshim.repair.target_state import TargetState
 from libshim.resolve.pins import NOT_PINNED
 from libshim.store import entry_containing, prefix_containing
 
@@ -73,10 +75,14 @@ def pins_from_lock(lock: Lock, path: Path, request: Request, *, offline: bool) -
     )
 
 
-def unpinned_link_findings(report: Report, pins: PinSet, path: Path) -> list[Finding]:
-    """Return a note if a fix has needed files that its lock does not name."""
+def unpinned_link_findings(
+    report: Report, pins: PinSet, path: Path, target_state: TargetState
+) -> list[Finding]:
+    """Return a note if a fix has needed files that its lock does not name, and that one could."""
     names = []
     for link in report.links:
+        if is_this_machines_runtime(link.name, Path(link.source), target_state):
+            continue
         prefix = prefix_containing(Path(link.source))
         if prefix and any(prefix.consists_of(locked.packages) for locked in pins.all_prefixes):
             continue

@@ -1,6 +1,6 @@
 """Any general-purpose library that a conda channel has, with no row in the manifests."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -41,9 +41,10 @@ class CondaSearchProvider(Provider):
     locked: Mapping[str, Sequence[LockedPackage]]  # By the name of a library that they hold.
     progress: Progress
     rank = Rank.DOWNLOAD
-    # These two are by `Candidate.source`.
+    # These three are by `Candidate.source`.
     _downloads_by_source: dict[str, list[Download]] = field(default_factory=dict)
     _whole_offers: dict[str, CondaClosure] = field(default_factory=dict)
+    _single_libraries: dict[str, Collection[str]] = field(default_factory=dict)  # Its package's.
 
     def offer(self, need: Need) -> Iterator[Candidate | Objection]:
         """Yield the package from the first channel that has the library, or why none does."""
@@ -84,8 +85,8 @@ class CondaSearchProvider(Provider):
 
     def will_install(self, candidate: Candidate, need: Need) -> bool:
         closure = self._whole_offers.get(candidate.source)
-        if not closure:
-            return False
+        if not closure:  # No name leads from `libexslt` to the package that `libxslt` is in.
+            return need.name in self._single_libraries.get(candidate.source, ())
         if need.accepts_any_version:
             return library_stem(need.name) in map(library_stem, closure.libraries)
         return need.name in closure.libraries
@@ -262,7 +263,9 @@ class CondaSearchProvider(Provider):
         for name, listing in closure.lacking_packages.items():
             if name == closure.name or (listing.libraries and not listing.has_only_links):
                 downloads += self._downloads_with_data(name, closure.files[name], channel)
-        return self._record_offer(need, downloads)
+        candidate = self._record_offer(need, downloads)
+        self._single_libraries[candidate.source] = closure.lacking_packages[closure.name].libraries
+        return candidate
 
     def _record_offer(self, need: Need, downloads: list[Download]) -> Candidate:
         """Return the candidate for the first of some downloads, and remember them all."""

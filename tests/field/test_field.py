@@ -37,6 +37,15 @@ def test_a_watched_run_cures_the_job(workspace, name):
     assert outcome.cured_by_command, outcome.log
 
 
+@pytest.mark.parametrize("name", ["dm-reverb", "roadrunner", "pyarrow-pyicu", "r-xml2", "lxml"])
+def test_plain_fix_cures_a_fault_of_conda(workspace, name):
+    (job,) = [each for each in load_batch("conda") if each.name == name]
+
+    outcome = repair(workspace, job, SETTINGS["bookworm-conda"], installed_libshim())
+
+    assert outcome.verdict is Verdict.CURED, outcome.log
+
+
 def test_a_healthy_scientific_environment_downloads_nothing(workspace):
     packages = "astropy av h5py matplotlib numba pandas pyarrow scikit-image scikit-learn sphinx"
     job = Job("healthy", "science", "library", packages.split(), apt="", job="")

@@ -85,6 +85,15 @@ def test_a_library_is_found_in_the_part_that_was_split_from_its_package(world, c
     assert fetched(world, "libtoy.so.2", dry_run=True) == ["libtoy 1"]
 
 
+def test_a_library_comes_from_the_package_that_is_fetched_for_another(world, channel):
+    channel.add_conda("libstyle", "1", library("libstyle.so.1") | library("libextra.so.0"))
+    needs = ["user:libstyle.so.1", "user:libextra.so.0"]
+
+    report = world.fix(needs=needs, offline=False)
+
+    assert [link.name for link in report.links] == ["libextra.so.0", "libstyle.so.1"]
+
+
 def test_dependencies_are_chosen_to_suit_each_other(world, channel):
     members = library("libtoy.so.1", needs=("libbase.so.2", "libmiddle.so.1"))
     channel.add_conda("toy", "1", members, depends=["basement", "middle"])

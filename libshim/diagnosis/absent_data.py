@@ -1,6 +1,5 @@
 """Notices a library that loads, and will then look for files that this machine lacks."""
 
-import os
 import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -11,32 +10,21 @@ from libshim.loader.need_result import NeedResult
 from libshim.loader.target_loader import Loader
 from libshim.model.findings import Finding
 from libshim.model.formatting import format_name_list
+from libshim.needs.absent_files import list_printed_paths
 from libshim.needs.drawing import list_graphics_apis_in_use
 from libshim.providers.data_files import list_absent_folders
 from libshim.shims.installed import Shim
 from libshim.store import entry_containing
 
-_DATA_PATH = re.compile(r"(?<![\w/.-])/(?:usr/(?:share|lib\w*)|etc|var/lib)/[\w./+-]*[\w+]")
-_ABSENCE = re.compile(
-    r"(?i)no such|not (found|exist)|(n't|not|to) (find|open|access|read|load)|failed|should have"
-)
-
 
 def printed_data_findings(output: str) -> list[Finding]:
     """Return an error if a failed command's output complains of a system's file that is absent."""
-    paths = []
-    for line in filter(_ABSENCE.search, output.splitlines()):
-        for path in _DATA_PATH.findall(line):
-            if not os.path.lexists(path) and not re.search(r"\.so(\.|$)", path):
-                paths.append(path)
+    paths = [path for path in list_printed_paths(output) if not re.search(r"\.so(\.|$)", path)]
     if not paths:
         return []
-    message = f"The command looked for {format_name_list(dict.fromkeys(paths), most=3)} in vain."
-    hint = (
-        "libshim brings only the data that a library's own package asks for. Tell the library "
-        "where a copy is, or ask an administrator for the package that has it."
-    )
-    return [Finding("missing-data", "error", message, hint)]
+    message = f"The command looked for {format_name_list(paths, most=3)} in vain."
+    hint = "tell it where a copy is, or ask an administrator for the package that has it."
+    return [Finding("missing-data", "error", message, hint, tuple(paths))]
 
 
 def absent_data_findings(

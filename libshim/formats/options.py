@@ -5,8 +5,9 @@ from dataclasses import replace
 import msgspec
 
 from libshim.model.errors import InputError
-from libshim.model.need import Need, NeedOrigin, helper_program_need
+from libshim.model.need import Need, NeedOrigin, helper_program_need, system_file_need
 from libshim.model.options import LinkMode, Options
+from libshim.model.system_files import SYSTEM_PATH
 
 _HELPER_PREFIX = "bin/"
 
@@ -29,9 +30,11 @@ class StoredOptions(msgspec.Struct, frozen=True, omit_defaults=True):
 def parse_need(text: str) -> Need:
     """Return the need that `PACKAGE:NAME` names. With `NAME` alone, it has no owner yet.
 
-    A helper program is `PACKAGE:bin/NAME`.
+    A helper program is `PACKAGE:bin/NAME`, and a file at a full path is `PACKAGE:/PATH`.
     """
     owner, _, name = text.rpartition(":")
+    if SYSTEM_PATH.fullmatch(name):
+        return system_file_need(name, owner, "named")
     if name.startswith(_HELPER_PREFIX):
         return helper_program_need(name.removeprefix(_HELPER_PREFIX), owner, "named")
     return Need(name, origin="named", owner=owner)
@@ -39,7 +42,9 @@ def parse_need(text: str) -> Need:
 
 def format_need(need: Need) -> str:
     """Return a need as `--need` takes it."""
-    name = _HELPER_PREFIX + need.name if need.is_helper else need.name
+    name = need.name
+    if need.is_helper and not need.is_system_file:
+        name = _HELPER_PREFIX + name
     if need.owner:
         return f"{need.owner}:{name}"
     return name
@@ -72,7 +77,7 @@ def _decode_need(text: str, stored: StoredOptions) -> Need:
     """Return one stored need, with all that the other stored lists say of it."""
     need = parse_need(text)
     origin: NeedOrigin = "observed" if text in stored.observed else "named"
-    if need.is_helper:
+    if need.is_helper and not need.is_system_file:
         return replace(need, origin=origin)
     prefix = f"{need.owner}:"
     programs = [entry.removeprefix(prefix) for entry in stored.programs if entry.startswith(prefix)]

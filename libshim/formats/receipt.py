@@ -90,12 +90,19 @@ class ShortName(msgspec.Struct, frozen=True):
 
 
 class Helper(msgspec.Struct, frozen=True):
-    """A program that the consumer finds on `PATH`, after all of the machine's own."""
+    """A program that the consumer finds on `PATH`, after all of the machine's own.
+
+    If its name is a full path, it is a file that the overlay shows there, and is among the `data`.
+    """
 
     name: str
     source: str
     package: Package | None = None
     wrapper: str = ""  # The script that starts it. A program of the environment's own is linked.
+
+    @property
+    def is_system_file(self) -> bool:
+        return self.name.startswith("/")
 
 
 class Section(msgspec.Struct, frozen=True):

@@ -48,7 +48,9 @@ class Need:
     is_vital: bool = False  # It is no guess: the manifests say so, or the package has its name.
     serves: str = ""  # What it is for, if it is not required: "database drivers".
     module: str = ""  # The Python module that opens it, if that is known.
-    is_helper: bool = False  # A program that is looked for on `PATH`, and is no toolkit's.
+    # It is planned apart from the libraries, and comes in whole packages: a program that is looked
+    # for on `PATH` and is no toolkit's, or a file that is looked for at its full path.
+    is_helper: bool = False
 
     # These are for a need that was named or observed, which a receipt remembers.
     child_programs: tuple[str, ...] = ()  # The programs that the owner starts, and that lack it.
@@ -87,6 +89,11 @@ class Need:
         return self.kind == "data" and self.opener is not None
 
     @property
+    def is_system_file(self) -> bool:
+        """Whether this is a file or a folder at the path where a distribution would install it."""
+        return self.is_helper and self.kind == "data"
+
+    @property
     def accepts_any_version(self) -> bool:
         """Whether any version of the library will do.
 
@@ -98,6 +105,11 @@ class Need:
 def helper_program_need(name: str, owner: str, origin: NeedOrigin) -> Need:
     """Return a required need for a program that `owner` starts by name."""
     return Need(name, origin=origin, kind="program", owner=owner, is_helper=True)
+
+
+def system_file_need(path: str, owner: str, origin: NeedOrigin) -> Need:
+    """Return a required need for a file that `owner` looks for at a full path."""
+    return Need(path, origin=origin, kind="data", owner=owner, is_helper=True)
 
 
 def merge_needs(needs: Iterable[Need]) -> tuple[Need, ...]:
@@ -160,7 +172,7 @@ class Consumer:
     wants_gpu: bool = True  # False for a CPU build that nothing shows to be a mistake.
     entries: tuple[ConsumerBinary, ...] = ()
     needs: tuple[Need, ...] = ()  # Besides what its entries link.
-    helpers: tuple[Need, ...] = ()  # The programs that it starts by name.
+    helpers: tuple[Need, ...] = ()  # The programs that it starts by name, and the system's files.
     draws_with: tuple[str, ...] = ()  # The graphics APIs that it is there to use.
     built_with: Mapping[str, Version] = field(default_factory=dict)  # By toolkit, where known.
     minimums: Mapping[str, Version] = field(default_factory=dict)  # By family.

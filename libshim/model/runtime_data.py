@@ -33,6 +33,25 @@ class FontRules(ManifestTable, frozen=True):
     configuration: str  # `{folders}` stands for an element for each folder.
 
 
+class SystemFileRow(ManifestTable, frozen=True):
+    """The packages that hold some files, where their paths do not tell."""
+
+    paths: tuple[str, ...]  # Glob patterns.
+    packages: tuple[str, ...]  # In one distribution or another.
+    source: str = ""  # A pattern for the package's file that an install script would put there.
+
+
+class SystemFileRules(ManifestTable, frozen=True):
+    """What is known of the files that code looks for at a full path."""
+
+    never_provided: tuple[str, ...]  # Glob patterns.
+    row: tuple[SystemFileRow, ...]
+
+    def find_row(self, path: str) -> SystemFileRow | None:
+        """Return the row that is about a path, if there is one."""
+        return next((row for row in self.row if compile_globs(row.paths).match(path)), None)
+
+
 class RuntimeDataRules(ManifestTable, frozen=True):
     """The contents of `manifests/data.toml`."""
 
@@ -43,6 +62,7 @@ class RuntimeDataRules(ManifestTable, frozen=True):
     comes_with: dict[str, tuple[str, ...]]  # By package: others that hold its plugins.
     in_package: dict[str, tuple[str, ...]]  # By file: its packages, in one distribution or another.
     fonts: FontRules
+    system_files: SystemFileRules
     row: tuple[RuntimeDataRow, ...]
 
     def list_packages(self) -> list[str]:

@@ -5,12 +5,14 @@ from collections.abc import Sequence
 from pathlib import PureWindowsPath
 
 from libshim.model.names import library_stem
+from libshim.needs.absent_files import split_files_by_blame
 from libshim.needs.observed import MissedLibrary
 
 _TRACEBACK = "Traceback (most recent call last):"
 _CHAINED = re.compile(r"(another exception occurred|the following exception):\s+Traceback")
 _PYTEST_ERROR_LINE = re.compile(r"(?m)^E  .*\n")
 _PACKAGE_IN_FRAME = re.compile(r'(?m)^  File ".*-packages/(\w+)')
+_NO_REASON = re.compile(r"AssertionError|IndexError|NoneType|not None|StopIteration|\A\s*\Z")
 # A program's name may be any word, so an error counts only if it says that something is absent.
 _ABSENCE = re.compile(
     r"not ?(found|exist|available|present|in\b|on\b)|no such file|install|missing|unavailable"
@@ -34,9 +36,11 @@ def split_misses_by_blame(
     final_error = _extract_final_error(errors.strip() or output.strip())
     final_error += "".join(_PYTEST_ERROR_LINE.findall(output))
     all_output = output + errors
+    files = [miss for miss in misses if miss.is_file]
     misses = [
         miss for miss in misses if not miss.is_long_shot or _is_mentioned_in(all_output, miss)
     ]
+    misses = [miss for miss in misses if not miss.is_file]
     libraries = [miss for miss in misses if not miss.is_program]
     blamed = [miss for miss in libraries if miss.is_fatal or _is_mentioned_in(final_error, miss)]
     blamed += _find_other_spellings(blamed, libraries)
@@ -55,7 +59,15 @@ def split_misses_by_blame(
     ranked = dict.fromkeys([*drivers, *suspects, *reversed(libraries), *unsuspected])
     others = [miss for miss in ranked if miss not in blamed]
     others.sort(key=lambda miss: not _is_mentioned_in(all_output, miss))
-    return blamed, others
+    if blamed:
+        return blamed, others
+
+    gives_no_reason = bool(_NO_REASON.search(final_error))
+    named, likely = split_files_by_blame(
+        files, final_error, all_output, gives_no_reason=gives_no_reason
+    )
+    mentioned = [miss for miss in others if _is_mentioned_in(all_output, miss) or miss.graphics_api]
+    return named, list(dict.fromkeys([*mentioned, *likely, *others]))
 
 
 def list_packages_in_traceback(text: str) -> list[str]:

@@ -16,6 +16,8 @@ def classify_need(need: Need, loader: Loader, owners: NeedOwners | None) -> Need
     A target that is a program has no `owners`.
     """
     system = loader.target.platform.system
+    if need.is_system_file and system == "linux":
+        return need
     kind = loader.knowledge.family_of(need.name).need_kind
     if kind != "library":
         return replace(need, kind=kind, is_helper=False)

@@ -115,10 +115,10 @@ class ImportedPackage:
 
 
 def _list_blamed_helpers(failure: FailedImport) -> list[Need]:
-    """Return one need for the programs that a failed import complains of, if there are any."""
+    """Return one need for the programs that a failed import complains of, or for its first file."""
     programs = [miss for miss in failure.blamed if miss.is_program]
     if not programs:
-        return []
+        return [miss.as_need() for miss in failure.blamed if miss.is_file][:1]
     alternatives = tuple(miss.name for miss in programs[1:])
     return [replace(programs[0].as_need(), alternatives=alternatives)]
 
@@ -132,7 +132,7 @@ def _list_missed_needs(failure: FailedImport) -> list[Need]:
     if failure.lacks_python_module and not failure.blamed:
         return []
     misses = [miss for miss in failure.blamed or failure.unblamed if not _is_misspelt(miss)]
-    misses = [miss for miss in misses if not miss.is_program]
+    misses = [miss for miss in misses if miss.is_library]
     linked = [miss for miss in misses if miss.linked_by]
     if linked:
         needs = []

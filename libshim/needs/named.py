@@ -8,7 +8,7 @@ from libshim.formats.options import format_need
 from libshim.knowledge import Knowledge
 from libshim.model.errors import InputError
 from libshim.model.formatting import format_name_list
-from libshim.model.names import is_name_for_library, library_filename, library_stem
+from libshim.model.names import compile_globs, is_name_for_library, library_filename, library_stem
 from libshim.model.need import Consumer, Need
 from libshim.model.options import Options
 from libshim.needs.program_names import PROGRAM_NAME
@@ -45,6 +45,16 @@ def require_program_name(name: str, knowledge: Knowledge) -> None:
             "bad-usage",
             f"libshim never provides `{name}`, which has to be the machine's own",
             hint="ask the machine's administrator for it, or put its folder on `PATH`.",
+        )
+
+
+def require_system_path(path: str, knowledge: Knowledge) -> None:
+    """Raise `InputError` unless `--need` has named a full path that may be provided."""
+    if compile_globs(knowledge.data.system_files.never_provided).match(path):
+        raise InputError(
+            "bad-usage",
+            f"libshim never provides `{path}`, which has to be the machine's own",
+            hint="ask the machine's administrator for it.",
         )
 
 

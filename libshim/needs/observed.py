@@ -1,6 +1,7 @@
-"""Decides which libraries and programs a watched command lacked, and whose need each one is."""
+"""Decides which libraries, programs and files a watched command lacked, and whose each need is."""
 
 import os
+import posixpath
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -8,7 +9,9 @@ from pathlib import Path
 
 from libshim.loader.graphics import has_nvidia_driver, lacks_nvidia_vendor_file
 from libshim.loader.target_loader import Loader
-from libshim.model.need import Need, helper_program_need
+from libshim.model.names import compile_globs
+from libshim.model.need import Need, helper_program_need, system_file_need
+from libshim.model.system_files import SYSTEM_PATH
 from libshim.needs.loads import LoadRequest, LoadTracker
 from libshim.needs.package_locations import find_package_locations
 from libshim.needs.process_tree import ProcessTree, WatchedProcess
@@ -16,16 +19,21 @@ from libshim.needs.program_names import can_provide_program
 from libshim.needs.program_searches import ProgramSearches
 from libshim.needs.scripts import ANY_COMMAND, ANY_SCRIPT, is_script
 from libshim.needs.watch_log import WatchRecord, read_records
+from libshim.overlay import overlay_library
 
 _FILE_NAME = {
     "linux": r"\w[\w.+-]{0,150}\.so(\.[\w.]{1,40})?",
     "windows": r"\w[\w.+-]{0,150}\.dll",
 }
+# A library may look beside its own file, in the store or in a fix.
+_COPY_OF_A_TREE = re.compile(r".*/(entries/[^/]+(/root)?|for/[^/]+/data|libraries/data)(?=/)")
+
+_Requests = list[tuple[LoadRequest, WatchedProcess]]  # In the order of asking.
 
 
 @dataclass(frozen=True)
 class MissedLibrary:
-    """One library, or helper program, that a watched command asked for and did not get."""
+    """One library, helper program or file that a watched command asked for and did not get."""
 
     owner: str  # A package or a script. Empty where the target is a program.
     name: str
@@ -39,20 +47,24 @@ class MissedLibrary:
     by_find_library: bool = field(default=False, compare=False)  # So any version will do.
     step: str = ""  # The module that libshim was importing, if it was libshim's own import.
     is_program: bool = False  # It was looked for on `PATH`.
+    is_file: bool = False  # It was looked for at the full path that is its name.
+    script: str = field(default="", compare=False)  # With `is_file`: the one that was running.
     graphics_api: str = field(default="", compare=False)  # It would give this one a driver.
     is_long_shot: bool = field(default=False, compare=False)  # Unless the output speaks of that.
+
+    @property
+    def is_library(self) -> bool:
+        return not (self.is_program or self.is_file)
 
     def as_need(self) -> Need:
         """Return the need that a plan has to meet."""
         if self.is_program:
             return helper_program_need(self.name, self.owner, "observed")
-        return Need(
-            self.name,
-            origin="observed",
-            owner=self.owner,
-            child_programs=self.programs,
-            is_for_all_children=self.in_child and not self.programs,
-        )
+        need = Need(self.name, origin="observed", owner=self.owner)
+        if self.is_file:
+            need = system_file_need(self.name, self.owner, "observed")
+        is_for_all_children = self.in_child and not self.programs
+        return replace(need, child_programs=self.programs, is_for_all_children=is_for_all_children)
 
     def expand_predicted(self) -> list["MissedLibrary"]:
         """Return this miss and each that is predicted to follow it, as misses of their own."""
@@ -61,13 +73,13 @@ class MissedLibrary:
 
 
 def read_misses(log: Path, loader: Loader) -> list[MissedLibrary]:
-    """Return the misses that a watched command's log shows: libraries, and then programs.
+    """Return the misses that a watched command's log shows: libraries, programs, then files.
 
     Of each kind, the earliest is first.
     """
     packages = find_package_locations(loader.target, loader.knowledge)
     misses: dict[MissedLibrary, MissedLibrary] = {}
-    unmet_requests, searches = _replay_log(log, loader)
+    unmet_requests, searches, absent_files = _replay_log(log, loader)
     for request, process in unmet_requests:
         names = _names_to_provide(request, process, loader)
         if not names:
@@ -89,7 +101,8 @@ def read_misses(log: Path, loader: Loader) -> list[MissedLibrary]:
         if in_child:  # Several programs may miss one library.
             programs = dict.fromkeys(miss.programs + process.program_chain())
             misses[miss] = replace(miss, programs=tuple(programs))
-    return [*misses.values(), *_list_missed_programs(searches, loader, packages)]
+    programs_missed = _list_missed_programs(searches, loader, packages)
+    return [*misses.values(), *programs_missed, *_list_missed_files(absent_files, loader, packages)]
 
 
 def can_be_provided(name: str, loader: Loader) -> bool:
@@ -99,6 +112,18 @@ def can_be_provided(name: str, loader: Loader) -> bool:
     """
     is_name = re.fullmatch(_FILE_NAME[loader.target.platform.system], name, re.ASCII | re.I)
     return bool(is_name) and loader.knowledge.can_provide(name)
+
+
+def find_absent_system_path(seen: str, loader: Loader) -> str | None:
+    """Return the path on the machine that one stands for, if that is absent and may be supplied."""
+    platform = loader.target.platform
+    if platform.system != "linux" or not overlay_library(platform.machine):
+        return None
+    path = posixpath.normpath(_COPY_OF_A_TREE.sub("", seen, count=1))
+    is_ruled_out = compile_globs(loader.knowledge.data.system_files.never_provided).match(path)
+    if is_ruled_out or not SYSTEM_PATH.fullmatch(path) or os.path.lexists(path):
+        return None
+    return path
 
 
 def _list_missed_programs(
@@ -114,10 +139,32 @@ def _list_missed_programs(
     return list(dict.fromkeys(misses))
 
 
-def _replay_log(
-    log: Path, loader: Loader
-) -> tuple[list[tuple[LoadRequest, WatchedProcess]], ProgramSearches]:
-    """Return each load that was never met, in the order of asking, and the searches of `PATH`."""
+def _list_missed_files(
+    absent: _Requests, loader: Loader, packages: Mapping[str, Sequence[Path]]
+) -> list[MissedLibrary]:
+    """Return a miss for each absent file that libshim may supply."""
+    misses = []
+    for request, process in absent:
+        path = find_absent_system_path(request.name, loader)
+        if not path:
+            continue
+        owner, in_child = _find_request_owner(request, process, loader, packages)
+        miss = MissedLibrary(
+            owner=owner,
+            name=path,
+            in_child=in_child,
+            programs=process.program_chain() if in_child else (),
+            step=request.step,
+            is_file=True,
+            script=_find_running_script(process, request),
+        )
+        misses.append(miss)
+    return list(dict.fromkeys(misses))
+
+
+def _replay_log(log: Path, loader: Loader) -> tuple[_Requests, ProgramSearches, _Requests]:
+    """Return the loads that were never met, the searches of `PATH`, and the absent files."""
+    absent_files = []
     tree = ProcessTree()
     searches = ProgramSearches()
     lacking: set[WatchedProcess] = set()
@@ -130,6 +177,8 @@ def _replay_log(
         searches.add(record, process.script or ANY_SCRIPT, step)
         if record.event == "importing":
             step = record.name
+        elif record.event == "absent":
+            absent_files.append((LoadRequest(record.file, "", position, step=step), process))
         elif record.event in ("unfound", "failed"):
             process.loads.unmet.append(_request_from_python(record, position, loader))
         else:
@@ -149,7 +198,7 @@ def _replay_log(
                 unmet.append((request, process))
     for process in processes:
         unmet += [(request, process) for request in _list_absent_drivers(process.loads, loader)]
-    return sorted(unmet, key=lambda pair: pair[0].log_position), searches
+    return sorted(unmet, key=lambda pair: pair[0].log_position), searches, absent_files
 
 
 def _list_absent_drivers(loads: LoadTracker, loader: Loader) -> list[LoadRequest]:

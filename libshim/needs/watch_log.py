@@ -11,6 +11,7 @@ From the loader, through `audit/audit.c`:
     search    `requester` (empty for the program) wants `name`, which is "linked" or "opened".
     tried     The search has come to `file`, which exists.
     loaded    The search has ended, and `file` is mapped.
+    absent    The program has looked for `file`, which does not exist.
 
 From Python, through `shims/hook/watcher.py`:
 

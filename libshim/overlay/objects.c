@@ -118,11 +118,11 @@ static void choose(struct object *object, const struct object_list *list, int fi
     }
 }
 
-/* Says whether an address is in any copy of this library. */
-static bool is_in_overlay(const void *address, const struct object_list *list)
+/* Says whether an address is in any library with this soname. */
+static bool is_in_library(const void *address, const char *soname, const struct object_list *list)
 {
     for (const struct object *object = list->items; object < list->items + list->count; object++) {
-        if (strcmp(object->soname, LIBRARY_NAME) == 0 && segment_at(object, PT_LOAD, address))
+        if (strcmp(object->soname, soname) == 0 && segment_at(object, PT_LOAD, address))
             return true;
     }
     return false;
@@ -178,11 +178,14 @@ static void patch_table(const struct object *object, Elf64_Sxword table_tag, Elf
             continue;
         if (!is_served(object, hook))
             continue;
-        if (is_in_overlay(*slot, list)) {
-            if (loads_seen) /* Only an overlay that came earlier is chained to, so none loops. */
+        /* In a watched command, `real` is the audit library's wrapper. */
+        bool is_original = *slot == hook->real || is_in_library(*slot, "libc.so.6", list);
+        if (is_in_library(*slot, LIBRARY_NAME, list)) {
+            /* Only an overlay that came earlier is chained to, so none loops. */
+            if (loads_seen && *slot != hook->previous)
                 continue;
             hook->previous = *slot;
-        } else if (type == POINTER && *slot != hook->real) {
+        } else if (type == POINTER && !is_original) {
             continue; /* It is a variable, and the program has changed it. */
         }
         write_slot(object, slot, hook->wrapper);

@@ -18,6 +18,8 @@
 
 #include <dlfcn.h>
 #include <errno.h>
+#include <stdlib.h>
+#include <string.h>
 
 static bool is_usable;
 
@@ -31,9 +33,23 @@ __attribute__((visibility("protected"))) void libshim_overlay_attach(int serves_
         patch_loaded_objects(serves_python ? FOLDER_AND_PYTHON : FOLDER_OBJECTS);
 }
 
-/* Says whether this copy is in the program's global scope, where LD_PRELOAD puts it. */
+/* Serves all the code in the process, for a file that any of it may look for. */
+__attribute__((visibility("protected"))) void libshim_overlay_attach_to_all(void)
+{
+    if (is_usable)
+        patch_loaded_objects(EVERY_OBJECT);
+}
+
+/* Says whether this copy is in the program's global scope, where LD_PRELOAD puts it.
+ *
+ * A second copy is hidden there by the first, and is known by its path.
+ */
 static bool is_preloaded(void)
 {
+    const char *preloaded = getenv("LD_PRELOAD");
+    Dl_info self;
+    if (preloaded && dladdr(&is_usable, &self) && strstr(preloaded, self.dli_fname))
+        return true;
     void *program = dlopen(0, RTLD_LAZY);
     return dlsym(program, "libshim_overlay_attach") == (void *)libshim_overlay_attach;
 }
@@ -43,8 +59,8 @@ __attribute__((constructor)) static void start(void)
     int saved_errno = errno;
     is_usable = find_own_folder();
     find_real_functions();
-    if (is_usable && is_preloaded())
-        patch_loaded_objects(EVERY_OBJECT);
+    if (is_preloaded())
+        libshim_overlay_attach_to_all();
     dlerror(); /* The program must not see the error of a lookup of ours. */
     errno = saved_errno;
 }

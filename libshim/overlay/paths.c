@@ -73,6 +73,8 @@ static const char *without_store_entry(const char *path)
 {
     for (const char *rest = path; (rest = strstr(rest, "/entries/")); rest++) {
         const char *inside = strchr(rest + strlen("/entries/"), '/');
+        if (inside && starts_with(inside, "/root/")) /* The entry is a prefix. */
+            inside += strlen("/root");
         if (inside && is_system_path(inside))
             return inside;
     }

@@ -9,11 +9,13 @@ from pathlib import Path
 
 from libshim.model.errors import LibshimError
 from libshim.model.formatting import format_name_list, format_size
+from libshim.model.names import compile_globs
 from libshim.model.package import Download, Package
 from libshim.model.pins import LockedPackage
 from libshim.model.plan import Objection
 from libshim.model.progress import Progress
 from libshim.net.distributions.catalogue import DistroPackage
+from libshim.net.distributions.file_owners import guess_file_owners
 from libshim.net.distributions.manager import PackageManagerFailed
 from libshim.net.distributions.whole_packages import DependencyGraph
 from libshim.net.index_reader import IndexFailure
@@ -22,6 +24,8 @@ from libshim.providers.distribution import DistroProvider
 from libshim.providers.indexes import IndexProvider
 from libshim.store import Prefix, Store
 
+_MAX_FILE_OWNERS = 3  # That are downloaded in turn, until one has the file.
+
 
 class PrefixSource(ABC):
     """An index whose packages can be installed in a prefix."""
@@ -29,6 +33,13 @@ class PrefixSource(ABC):
     @abstractmethod
     def find_program(self, name: str) -> list[Download] | Objection:
         """Return a program's package and then all that it needs, or why there is none."""
+
+    def find_files(self, paths: Sequence[str]) -> dict[str, list[list[Download]] | Objection]:
+        """Return, for each full path, the sets of packages that may hold it, or why there is none.
+
+        Only a distribution has files at such paths.
+        """
+        return {}
 
     @abstractmethod
     def find_release(self, locked: LockedPackage) -> Download | None:
@@ -64,6 +75,21 @@ class DistroPrefixSource(PrefixSource):
                 downloads.append(self._make_download(record))
         return downloads
 
+    def find_files(self, paths: Sequence[str]) -> dict[str, list[list[Download]] | Objection]:
+        title = self.provider.manager.title
+        try:
+            owners = self._find_file_packages(paths)
+        except PackageManagerFailed as failure:
+            return dict.fromkeys(paths, Objection("download-failed", f"{title}: {failure}"))
+        miss = Objection("missing-data", f"no package of {title} is known to have it")
+        if problems := self.provider.catalogue.problems:
+            miss = Objection("download-failed", f"{title}: {problems[0]}")
+        offers: dict[str, list[list[Download]] | Objection] = {}
+        for path, records in owners.items():
+            usable = [record for record in records if not self.provider.is_glibc_or_driver(record)]
+            offers[path] = list(map(self._list_data_downloads, usable[:_MAX_FILE_OWNERS])) or miss
+        return offers
+
     def find_release(self, locked: LockedPackage) -> Download | None:
         if locked.kind != self.provider.manager.kind:
             return None
@@ -98,6 +124,42 @@ class DistroPrefixSource(PrefixSource):
         owners.sort(key=lambda record: (record.name != name, record.size))
         namesake = graph.find_package(name.lower())
         return owners[:1] or ([namesake] if namesake else [])
+
+    def _find_file_packages(self, paths: Sequence[str]) -> dict[str, list[DistroPackage]]:
+        """Return the packages that may hold each file, the likeliest first.
+
+        The manifests are asked first, then the index's lists of files, and failing those its names.
+        """
+        available = self._graph.uninstalled
+        rules = self.provider.loader.knowledge.data.system_files
+        found = {}
+        for path in paths:
+            if row := rules.find_row(path):
+                found[path] = list(filter(None, map(available.get, row.packages)))
+        others = [path for path in paths if path not in found]
+        if not others:
+            return found
+        self.provider.progress.note(
+            f"Searching the lists of files of {self.provider.manager.title}"
+        )
+        owners = self.provider.manager.find_file_owners(others)
+        for path in others:
+            if owners is None:
+                found[path] = guess_file_owners(path, available.values())
+            else:
+                records = filter(None, map(available.get, owners[path]))
+                found[path] = sorted(records, key=lambda each: (-each.dependents, each.size))
+        return found
+
+    def _list_data_downloads(self, record: DistroPackage) -> list[Download]:
+        """Return a package, and those with more of its data. The resolver finds its libraries."""
+        is_not_data = compile_globs(self.provider.loader.knowledge.data.not_data).match
+
+        def has_data(other: DistroPackage) -> bool:
+            is_usable = not (is_not_data(other.name) or self.provider.is_glibc_or_driver(other))
+            return other.is_for_any_machine and is_usable
+
+        return list(map(self._make_download, self._graph.with_dependencies([record], has_data)))
 
     def _make_download(self, record: DistroPackage) -> Download:
         manager = self.provider.manager

@@ -15,6 +15,7 @@ from libshim.model.need import Consumer, Need
 from libshim.model.package import Download
 from libshim.model.plan import HelperPlan, Objection
 from libshim.repair.helper_status import find_on_path
+from libshim.repair.system_file_plans import SystemFilePlanner
 from libshim.repair.target_state import TargetState
 from libshim.store import Prefix, prefix_containing
 from libshim.store.prefixes import LIBRARIES_FOLDER
@@ -30,6 +31,7 @@ class HelperPlanner:
         self.pinned: Sequence[Prefix] = ()  # A lock's or a bundle's, which go before all others.
         self._list_sources = list_sources
         self._offers: dict[tuple[PrefixSource, str], list[Download] | Objection] = {}
+        self._files = SystemFilePlanner(list_sources)
 
     def plan(
         self, target_state: TargetState, *, may_download: bool, takes_offers: bool
@@ -38,6 +40,8 @@ class HelperPlanner:
         plans = []
         for consumer in target_state.scan.consumers:
             for need in consumer.helpers:
+                if need.is_system_file:
+                    continue
                 plan = _find_in_prefixes(need, consumer, self.pinned, target_state.loader)
                 plan = plan or _find_previous(need, consumer, target_state)
                 if not plan and find_on_path(need, target_state):
@@ -48,10 +52,13 @@ class HelperPlanner:
                 if not plan and is_wanted and is_in_focus and may_download:
                     plan = self._find_download(need, consumer)
                 plans.append(plan or HelperPlan(consumer.name, need))
-        return tuple(plans)
+        return (*plans, *self._files.plan(target_state, self.pinned, may_download=may_download))
 
     def install(self, plan: HelperPlan, target_state: TargetState) -> None:
         """Install a plan's packages. If they fail, the next plan takes another source's."""
+        if plan.need.is_system_file:
+            self._files.install(plan, target_state)
+            return
         source = next(
             source
             for source in self._list_sources()

@@ -14,10 +14,12 @@ from libshim.shims.placement import list_placements
 
 
 def find_on_path(need: Need, target_state: TargetState) -> Path | None:
-    """Return the machine's own program for a need.
+    """Return the machine's own program or file for a need.
 
     The environment's `bin` does not count, since only an activation puts that on `PATH`.
     """
+    if need.is_system_file:
+        return Path(need.name) if os.path.exists(need.name) else None
     host = target_state.request.host
     target = target_state.target
     ours = [place.root for place in list_placements(target, host)]
@@ -50,9 +52,14 @@ def missing_program_findings(
     fix_command: str,
     offline_hint: str | None,
 ) -> Iterator[Finding]:
-    """Yield a finding for each program that a consumer starts and does not find."""
+    """Yield a finding for each program or file that a consumer does not find."""
     for need in missing:
         helper_plan = plan.find_helper_plan(consumer.name, need.name)
+        if need.is_system_file:
+            message = f"{consumer.title} looks for `{need.name}`, which this machine lacks."
+            hint = _build_hint(helper_plan, fix_command, offline_hint)
+            yield Finding("missing-data", "error", message, hint, need.names)
+            continue
         severity: Severity = "error" if need.required else "warning"
         verb = "starts" if need.required else "may start"
         message = f"{consumer.title} {verb} the program `{need.name}`, which is not installed."
@@ -84,4 +91,6 @@ def _build_hint(plan: HelperPlan | None, fix_command: str, offline_hint: str | N
     reasons = ", and ".join(miss.text.rstrip(".") for miss in plan.misses)
     if any(miss.code == "download-failed" for miss in plan.misses):
         return f"{reasons}. Check the network and your package sources, and try again."
+    if plan.need.is_system_file:
+        return f"{reasons}. Tell the code where a copy is, or ask an administrator to install it."
     return f"{reasons}. Get it from its maker, and put its folder on `PATH`."

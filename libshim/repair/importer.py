@@ -98,7 +98,7 @@ class Importer:
 
         failures = [_blame_failure(failure, misses) for failure in result.failures]
         failed_steps = {failure.step for failure in failures}
-        libraries = [miss for miss in misses if not (miss.is_program or miss.graphics_api)]
+        libraries = [miss for miss in misses if miss.is_library and not miss.graphics_api]
         return ImportRecord(
             failures=tuple(failures),
             loaded_files=tuple(dict.fromkeys(result.loaded_files)),
@@ -133,7 +133,7 @@ def _blame_failure(failure: StepFailure, misses: Sequence[MissedLibrary]) -> Fai
         step=failure.step,
         error=failure.error,
         blamed=tuple(blamed),
-        unblamed=tuple(miss for miss in reversed(unblamed) if not miss.is_program),
+        unblamed=tuple(miss for miss in reversed(unblamed) if miss.is_library),
         lacks_python_module=failure.lacks_python_module,
         timed_out=failure.timed_out,
     )

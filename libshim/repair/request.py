@@ -15,7 +15,7 @@ from libshim.model.need import Need
 from libshim.model.options import LinkMode, Options
 from libshim.model.target import Target
 from libshim.needs.import_record import ImportRecord
-from libshim.needs.named import require_library_name, require_program_name
+from libshim.needs.named import require_library_name, require_program_name, require_system_path
 from libshim.needs.scripts import ANY_SCRIPT
 from libshim.targets.locate import locate_target
 
@@ -75,7 +75,9 @@ class Request:
     def options(self) -> Options:
         """Return the flags that a fix remembers, or raise `InputError` if one is not valid."""
         for need in self.needs:
-            if need.is_helper:
+            if need.is_system_file:
+                require_system_path(need.name, self.knowledge)
+            elif need.is_helper:
                 require_program_name(need.name, self.knowledge)
             else:
                 require_library_name(need.name, "--need", self.knowledge)

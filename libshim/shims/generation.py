@@ -281,7 +281,7 @@ def private_links(receipt: Receipt) -> dict[str, Link]:
         for link in (*section.links, *section.data):
             links[_private_path(section.folder, link.path)] = link
         for helper in section.helpers:
-            if not helper.wrapper:
+            if not (helper.wrapper or helper.is_system_file):
                 link = Link(helper.name, helper.source, 0, helper.name, "symlink")
                 links[_helper_path(section, helper)] = link
     return links

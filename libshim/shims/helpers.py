@@ -24,11 +24,14 @@ def build_helpers(
     """
     helpers = {}
     for plan in plans:
-        if plan.consumer != consumer.name or not plan.file:
+        if not plan.file:
             continue
         prefix = prefix_containing(plan.file)
         if not prefix:
             helpers[plan.name] = Helper(plan.name, place.to_recorded_path(plan.file))
+            continue
+        if plan.need.is_system_file:
+            helpers[plan.name] = Helper(plan.name, str(plan.file), prefix.packages[0])
             continue
         helpers[plan.name] = _helper_in_prefix(plan.name, plan.file, prefix)
         siblings = prefix.list_programs_of(prefix.package_of(plan.file))

@@ -76,9 +76,11 @@ class ReceiptBuilder:
 
         sections = []
         for consumer, consumer_plan in planned:
+            helper_plans = [each for each in plan.helper_plans if each.consumer == consumer.name]
             builder = SectionBuilder(
                 consumer=consumer,
                 consumer_plan=consumer_plan,
+                file_plans=[each for each in helper_plans if each.need.is_system_file],
                 all_planned=planned,
                 needs_jit=consumer.name in self.jit_consumers,
                 place=self.place,
@@ -87,7 +89,7 @@ class ReceiptBuilder:
                 previous_shim=self.previous_shim,
                 link_builder=self._link_builder,
             )
-            helpers = build_helpers(consumer, plan.helper_plans, self.place)
+            helpers = build_helpers(consumer, helper_plans, self.place)
             section = builder.build()
             homes = build_home_variables(helpers, self.loader.knowledge.programs)
             variables = (*section.variables, *homes)

@@ -18,7 +18,7 @@ from libshim.loader.target_loader import Loader
 from libshim.model.names import library_major_version, library_stem
 from libshim.model.need import Consumer, Need
 from libshim.model.options import Options
-from libshim.model.plan import Candidate, ConsumerPlan, Rank
+from libshim.model.plan import Candidate, ConsumerPlan, HelperPlan, Rank
 from libshim.model.runtime_data import FONT_FAMILY
 from libshim.model.versions import Version
 from libshim.needs.drawing import list_graphics_apis_in_use
@@ -33,6 +33,7 @@ from libshim.shims.installed import Shim
 from libshim.shims.link_builder import LinkBuilder
 from libshim.shims.machines import glibc_needed_by
 from libshim.shims.placement import Placement
+from libshim.shims.system_files import find_system_files
 from libshim.shims.vendor_files import VendorFiles, build_vendor_files
 from libshim.store import prefix_containing
 from libshim.store.entries import entry_folder_containing
@@ -51,6 +52,7 @@ class SectionBuilder:
 
     consumer: Consumer
     consumer_plan: ConsumerPlan
+    file_plans: Sequence[HelperPlan]  # For what it looks for at a full path.
     all_planned: Sequence[tuple[Consumer, ConsumerPlan]]  # Every consumer that the plan covers.
     needs_jit: bool  # The driver must compile this consumer's code for this GPU.
     place: Placement
@@ -185,6 +187,8 @@ class SectionBuilder:
         data_files = DataFiles(self.loader.knowledge.data.fonts)
         for name, link in sorted(self.consumer_plan.links.items()):
             data_files.add(name, find_library_data(name, link.file, self.loader))
+        for path, data in find_system_files(self.file_plans, self.loader.knowledge.data).items():
+            data_files.add(path, data)
         font_links = [link for link in links if link.group == FONT_FAMILY]
         if font_links:
             to_file = self.place.from_recorded_path

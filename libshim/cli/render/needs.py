@@ -32,7 +32,8 @@ def headline(diagnosis: ConsumerDiagnosis, outcome: Outcome) -> str:
 
     absent = [need for need, program in diagnosis.helpers.items() if need.required and not program]
     if absent:
-        return f"{subject} cannot start {format_name_list(need.name for need in absent)}."
+        verb = "find" if any(need.is_system_file for need in absent) else "start"
+        return f"{subject} cannot {verb} {format_name_list(need.name for need in absent)}."
 
     findings = [*diagnosis.findings, *target_wide_findings(outcome)]
     errors = [finding for finding in findings if _is_error_of(finding, consumer)]

@@ -1,13 +1,18 @@
 /* An LD_AUDIT library that logs what glibc's loader looks for and what it loads. See rtld-audit(7).
  *
  * It runs inside other people's programs, so it links nothing, has no thread-local data, holds no
- * descriptor and prints nothing. It has no la_symbind or la_pltenter, which slow every call.
+ * descriptor and prints nothing. It has no la_pltenter, which slows every call.
+ *
+ * Where the overlay library can supply them, it also logs the system's files that are looked for in
+ * vain. It sees the calls that the loader binds: before glibc 2.35, only those that are bound lazily.
  *
  * `needs/watch_log.py` describes the log. After a change here, run `scripts/build-libraries`.
  */
 
 #include <asm/unistd.h>
 #include <linux/auxvec.h>
+#include <linux/elf.h>
+#include <linux/errno.h>
 #include <linux/fcntl.h>
 #include <linux/limits.h>
 #include <linux/resource.h>
@@ -15,7 +20,8 @@
 
 #define EXPORT __attribute__((visibility("default")))
 
-enum { LA_ACT_ADD = 1, LA_SER_ORIG = 1, SEEK_END = 2, F_OK = 0 };
+enum { LA_ACT_ADD = 1, LA_SER_ORIG = 1, LA_FLG_BINDTO = 1, LA_FLG_BINDFROM = 2 };
+enum { SEEK_END = 2, F_OK = 0 };
 enum { MAX_FIELDS = 8, MAX_ANCESTORS = 6, NUMBER_SIZE = 12 };
 /* Other processes may append this much between our look at the log's size and our write. */
 enum { SIZE_MARGIN = 1 << 20 };
@@ -213,6 +219,12 @@ __attribute__((constructor)) static void start(int argc, char **argv, char **env
     log_event("start", fields);
 }
 
+#if defined(__x86_64__) || defined(__aarch64__)
+#include "absent_files.c"
+#else
+#define choose_bindings(map, namespace) 0
+#endif
+
 /* Accepts any version: the functions below are the same in all of them. */
 EXPORT unsigned la_version(unsigned version)
 {
@@ -239,7 +251,7 @@ EXPORT unsigned la_objopen(struct link_map *map, long namespace, void *cookie)
     is_linking = 1;
     const char *fields[] = {"file=", map->name, 0};
     log_event("loaded", fields);
-    return 0;
+    return choose_bindings(map, namespace);
 }
 
 EXPORT void la_activity(void *cookie, unsigned flag)

@@ -3,6 +3,7 @@
 import re
 import subprocess
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
 from tempfile import TemporaryDirectory, TemporaryFile
@@ -60,6 +61,25 @@ class Apt(PackageManager):
 
     def list_program_owners(self, name: str) -> list[str]:
         return debian_index.find_program_owners(name, self._iter_contents_lines())
+
+    def _find_file_owners(self, paths: Sequence[str]) -> dict[str, list[str]] | None:
+        """Search the whole Contents indexes, which are fetched only for this, and then kept."""
+        if self._file_list_problem:
+            return None
+        wanted = {}
+        for architecture in (self._architecture, "all"):
+            for sha256, urls in self._iter_remote_contents(architecture):
+                wanted[self._state_directory / f"files-{sha256}.gz"] = (sha256, urls)
+        cached = set(glob_sorted(self._state_directory, "files-*.gz"))
+        for file in cached - wanted.keys():
+            file.unlink()
+        try:
+            for file in wanted.keys() - cached:
+                with self._download_contents(*wanted[file]) as archive:
+                    archive.replace(file)
+        except PackageManagerFailed:
+            return None
+        return debian_index.find_file_owners(paths, wanted) if wanted else None
 
     def _has_sources(self) -> bool:
         patterns = ("sources.list", "sources.list.d/*.list", "sources.list.d/*.sources")
@@ -136,38 +156,39 @@ class Apt(PackageManager):
         apt itself would fetch those of every suite and of `all`, which are many times the size.
         """
         wanted = {}
-        for sha256, urls in self._iter_remote_contents():
+        for sha256, urls in self._iter_remote_contents(self._architecture):
             name = f"contents-{debian_index.CONTENTS_FORMAT}-{sha256}.txt"
             wanted[self._state_directory / name] = (sha256, urls)
         cached = set(self._list_cached_contents())
         for file in cached - wanted.keys():
             file.unlink()
         for file in wanted.keys() - cached:
-            sha256, urls = wanted[file]
             try:
-                self._fetch_contents(file, sha256, urls)
+                with self._download_contents(*wanted[file]) as archive:
+                    draft = archive.with_suffix(".txt")
+                    draft.write_text("".join(debian_index.read_useful_lines(archive)), "utf-8")
+                    draft.replace(file)
             except PackageManagerFailed as failure:
                 self._file_list_problem = f"`Contents-{self._architecture}.gz` from {failure}"
 
-    def _fetch_contents(self, file: Path, sha256: str, urls: Sequence[str]) -> None:
-        """Save a Contents index's useful lines, from the first address that works."""
+    @contextmanager
+    def _download_contents(self, sha256: str, urls: Sequence[str]) -> Iterator[Path]:
+        """Download a Contents index from the first address that works, into a temporary folder."""
         with TemporaryDirectory(dir=self._state_directory) as folder:
-            draft = Path(folder, "draft")
             for number, url in enumerate(urls):
                 archive = Path(folder, f"{number}.gz")
                 arguments = ("download-file", url, archive, f"SHA256:{sha256}")
                 process = self._run_apt(_APT_HELPER, *arguments)
                 if process.returncode == 0:
-                    draft.write_text("".join(debian_index.read_useful_lines(archive)), "utf-8")
-                    draft.replace(file)
+                    yield archive
                     return
         raise _error_from_process(process)
 
-    def _iter_remote_contents(self) -> Iterator[tuple[str, list[str]]]:
+    def _iter_remote_contents(self, architecture: str) -> Iterator[tuple[str, list[str]]]:
         """Yield the hash and the addresses of each Contents index that a verified release names."""
         for target in self._list_index_targets():
             release = _read_release_files(target)
-            filename = f"Contents-{self._architecture}.gz"
+            filename = f"Contents-{architecture}.gz"
             component = re.escape(target.get("Component", ""))
             entry = re.search(rf"(?m)^ (\w{{64}}) +(\d+) ({component}/)?{filename}$", release)
             if not entry:

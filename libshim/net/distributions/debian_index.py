@@ -70,6 +70,28 @@ def find_program_owners(name: str, contents: Iterable[str]) -> list[str]:
     return owners
 
 
+def find_file_owners(paths: Iterable[str], indexes: Iterable[Path]) -> dict[str, list[str]]:
+    """Return the packages that compressed Contents indexes list for each file or folder."""
+    owners: dict[str, dict[str, None]] = {path: {} for path in paths}
+    for index in indexes:
+        with gzip.open(index) as stream:
+            while piece := stream.read(1 << 22) + stream.readline():
+                for path, names in owners.items():
+                    names.update(dict.fromkeys(_list_owners_in(piece, path)))
+    return {path: list(names) for path, names in owners.items()}
+
+
+def _list_owners_in(lines: bytes, path: str) -> list[str]:
+    """Return the packages that some whole lines of a Contents index list for a file or folder."""
+    start = path.lstrip("/").encode()
+    if start not in lines:  # This is many times as fast as the expression.
+        return []
+    names: list[str] = []
+    for field in re.findall(rb"(?m)^%s(?:/.*|\s*)\s(\S+)$" % re.escape(start), lines):
+        names += map(posixpath.basename, field.decode().split(","))
+    return names
+
+
 def build_available_packages(available: Iterable[Stanza]) -> list[AvailablePackage]:
     """Return each package that has a hash, with what it provides and depends on."""
     packages = []

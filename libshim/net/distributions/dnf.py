@@ -54,6 +54,13 @@ class Dnf(PackageManager):
         rows = self._query_available_packages(f"--whatprovides=/usr/bin/{name}")
         return [row["name"] for row in rows]
 
+    def _find_file_owners(self, paths: Sequence[str]) -> dict[str, list[str]]:
+        owners = {}
+        for path in paths:
+            rows = self._query_available_packages(f"--file={path},{path}/*")
+            owners[path] = [row["name"] for row in rows]
+        return owners
+
     def _has_sources(self) -> bool:
         return bool(glob_sorted(self._host.root, "etc/yum.repos.d/*.repo"))
 

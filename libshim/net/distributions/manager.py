@@ -98,6 +98,18 @@ class PackageManager(ABC):
     def list_program_owners(self, name: str) -> list[str]:
         """Return the names of the packages that the index lists as having a program."""
 
+    def find_file_owners(self, paths: Sequence[str]) -> dict[str, list[str]] | None:
+        """Return, by path, the names of the packages with that file, or with files in that folder.
+
+        Return None if the mirror has no lists. Raise `PackageManagerFailed` if the manager fails.
+        """
+        with self._lock_state_directory():
+            return self._find_file_owners(paths)
+
+    @abstractmethod
+    def _find_file_owners(self, paths: Sequence[str]) -> dict[str, list[str]] | None:
+        """Do the work of `find_file_owners`, while the state directory is locked."""
+
     @abstractmethod
     def _has_sources(self) -> bool:
         """Say whether the machine's settings name any repository."""

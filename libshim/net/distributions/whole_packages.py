@@ -1,8 +1,11 @@
 """All of a distribution's packages, for installing one whole with what it depends on."""
 
-from collections import defaultdict, deque
-from collections.abc import Collection, Iterable, Sequence
+from collections import Counter, defaultdict, deque
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
+
+from msgspec.structs import replace
 
 from libshim.net.distributions.catalogue import DistroPackage
 
@@ -33,15 +36,34 @@ class DependencyGraph:
         candidates = self._list_candidates([name])
         return self._packages[candidates[0]].record if candidates else None
 
-    def with_dependencies(self, records: Sequence[DistroPackage]) -> list[DistroPackage]:
-        """Return some packages, and then all that they need and the machine has not installed."""
+    @cached_property
+    def uninstalled(self) -> dict[str, DistroPackage]:
+        """The packages that the machine lacks, by name, each with the count of its dependents."""
+        dependents: Counter[str] = Counter()
+        for package in self._packages.values():
+            dependents.update(alternatives[0] for alternatives in package.requires)
+        records = {}
+        for name, package in self._packages.items():
+            if name not in self._installed:
+                records[name] = replace(package.record, dependents=dependents[name])
+        return records
+
+    def with_dependencies(
+        self,
+        records: Sequence[DistroPackage],
+        is_wanted: Callable[[DistroPackage], bool] = lambda record: True,
+    ) -> list[DistroPackage]:
+        """Return some packages, and then all that they need and the machine has not installed.
+
+        A package that is not wanted is left out, and so is what only it needs.
+        """
         chosen = {record.name: record for record in records}
         queue = deque(chosen)
         while queue:
             for alternatives in self._packages[queue.popleft()].requires:
                 candidates = self._list_candidates(alternatives)
                 is_met = any(name in chosen or name in self._installed for name in candidates)
-                if candidates and not is_met:
+                if candidates and not is_met and is_wanted(self._packages[candidates[0]].record):
                     chosen[candidates[0]] = self._packages[candidates[0]].record
                     queue.append(candidates[0])
         return list(chosen.values())

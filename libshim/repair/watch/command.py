@@ -18,8 +18,10 @@ from libshim.model.findings import Finding
 from libshim.model.formatting import quote_for_shell
 from libshim.model.progress import NULL_PROGRESS
 from libshim.model.target import Target
-from libshim.needs.blame import split_misses_by_blame
+from libshim.needs.absent_files import assign_to_package, list_printed_files
+from libshim.needs.blame import list_packages_in_traceback, split_misses_by_blame
 from libshim.needs.observed import MissedLibrary, can_be_provided, read_misses
+from libshim.needs.package_locations import find_package_locations
 from libshim.needs.printed_fonts import list_printed_fonts
 from libshim.needs.printed_programs import list_printed_misses
 from libshim.needs.scripts import ANY_SCRIPT
@@ -98,7 +100,7 @@ def watch_command(
     run = CommandRun(
         status=result.status,
         blamed=(),
-        unblamed=misses,
+        unblamed=[miss for miss in misses if not miss.is_file],  # Every program misses some.
         causes=(),
         was_under_run=uses_run,
         sees_all_loads=setup.sees_all_loads,
@@ -106,7 +108,7 @@ def watch_command(
     )
     if run.ok:
         return run
-    return _with_blame(run, result, loader)
+    return _with_blame(replace(run, unblamed=misses), result, loader)
 
 
 def _with_blame(run: CommandRun, result: ForegroundResult, loader: Loader) -> CommandRun:
@@ -128,6 +130,11 @@ def _with_blame(run: CommandRun, result: ForegroundResult, loader: Loader) -> Co
     errors = result.errors.decode(errors="replace")
     other_causes += printed_data_findings(output + errors)
     misses += list_printed_misses(output + errors, misses, loader)
+    misses += list_printed_files(output + errors, misses, loader)
+    installed = find_package_locations(loader.target, loader.knowledge)
+    called = [name for name in list_packages_in_traceback(errors or output) if name in installed]
+    if called:  # The outermost was imported before the others.
+        misses = assign_to_package(misses, called[0])
     blamed, unblamed = split_misses_by_blame(misses, output, errors)
     unblamed = [*list_printed_fonts(output + errors, loader), *unblamed]
     return replace(run, blamed=blamed, unblamed=unblamed, causes=other_causes)

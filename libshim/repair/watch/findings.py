@@ -42,6 +42,7 @@ def add_command_findings(
     fix_command = request.as_fix_command()
     known_stems = {library_stem(need.name) for need in outcome.report.needs}
     probes = [miss for miss in run.unblamed if library_stem(miss.name) not in known_stems]
+    probes = [miss for miss in probes if not miss.is_file]  # Every program misses some.
     outcome = _add_probes(outcome, probes)
     if run.ok or run.blamed:  # Otherwise, a fix with this command would be taken back.
         outcome = _add_command_to_hints(outcome, command, fix_command)

@@ -26,7 +26,9 @@ def choose_one_version_each(misses: Iterable[MissedLibrary]) -> list[MissedLibra
     best: dict[tuple[str, str], MissedLibrary] = {}
     for miss in sorted(misses, key=lambda miss: miss.name.endswith(".so")):
         stem = library_stem(miss.name)
-        if not miss.linked_by:  # `libMagickWand-6.Q16` and `-6.Q16HDRI` are versions too.
+        if not (
+            miss.linked_by or miss.is_file
+        ):  # `libMagickWand-6.Q16` and `-6.Q16HDRI` are versions too.
             stem = re.split(r"-\d", stem)[0]
         best.setdefault((miss.owner, stem), miss)
     return list(dict.fromkeys(add_predicted_misses(best.values())))
@@ -62,7 +64,10 @@ def widen_scope(miss: MissedLibrary, provided: MissedLibrary) -> MissedLibrary:
     their owner starts, and last to the whole command, through `libshim run`.
     """
     if not provided.programs:
-        return MissedLibrary(ANY_COMMAND, miss.name, predicted_misses=miss.predicted_misses)
+        predicted = miss.predicted_misses
+        return MissedLibrary(
+            ANY_COMMAND, miss.name, predicted_misses=predicted, is_file=miss.is_file
+        )
     programs = tuple(dict.fromkeys(provided.programs + miss.programs))
     if programs != provided.programs and len(provided.programs) < _MAX_PROGRAMS:
         return replace(miss, programs=programs)

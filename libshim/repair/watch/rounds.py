@@ -221,6 +221,10 @@ class CommandCheck:
                 continue
             if miss in self._provided and miss.is_program:  # `PATH` has no wider scope.
                 continue
+            if miss in self._provided and miss.is_file and miss.script:
+                miss = replace(miss, owner=miss.script)  # It may look before that import.
+                if miss in self._provided:
+                    continue
             if miss in self._provided:
                 miss = widen_scope(miss, self._provided[self._provided.index(miss)])
             untried.append(miss)

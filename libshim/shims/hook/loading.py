@@ -30,7 +30,7 @@ def load_groups(
         if any(errors) and system_has_libraries(folder, section["lacked"], any_version=True):
             return None
         if section["has_overlay"]:
-            errors.append(_attach_overlay(folder, section["overlay_serves_python"]))
+            errors.append(_call_overlay(folder, "attach", section["overlay_serves_python"]))
     for error in errors:
         if error:
             return f"a library did not load ({error})"
@@ -66,13 +66,22 @@ def load_group(folder: str, group: "Record", driver: "list[str]") -> "str | None
     return None
 
 
-def _attach_overlay(folder: str, serves_python: bool) -> "str | None":
-    """Lead the loaded libraries to their data. Return the loader's error, if there is one."""
+def show_system_files(generation: str, section: "Record") -> "str | None":
+    """Lead all code to the files that a section has for full paths. Return the problem, if any."""
+    paths = [helper["name"] for helper in section["helpers"] if helper["name"].startswith("/")]
+    if all(map(os.path.exists, paths)):
+        return None
+    error = _call_overlay(private_folder(generation, section), "attach_to_all")
+    return f"a library did not load ({error})" if error else None
+
+
+def _call_overlay(folder: str, action: str, *arguments: object) -> "str | None":
+    """Call one of the overlay's two functions. Return the loader's error, if there is one."""
     import ctypes
 
     try:
         overlay = ctypes.CDLL(os.path.join(folder, OVERLAY_LIBRARY))
-        overlay.libshim_overlay_attach(serves_python)
+        overlay[f"libshim_overlay_{action}"](*arguments)
     except OSError as error:
         return str(error)
     return None

@@ -23,6 +23,7 @@ from libshim.shims.hook.loading import (
     list_names,
     load_group,
     load_groups,
+    show_system_files,
 )
 from libshim.shims.hook.staleness import check_section
 from libshim.shims.hook.variables import offer_helper_programs, set_variables
@@ -49,6 +50,7 @@ def serve(generation: str, module: str) -> None:
         if site and not is_same_file(site, resolve_recorded_path(generation, section["site"])):
             return  # Another copy of the package, such as a venv's own.
         offer_helper_programs(generation, section)
+        _warn_needs_fix(show_system_files(generation, section))
         problem, groups, preload_files = check_section(generation, receipt, section)
         if groups is not None and module == ANY_SCRIPT and sys.platform != "win32":
             _set_up_deferred_loading(generation, receipt, section, groups)

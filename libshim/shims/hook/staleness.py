@@ -29,7 +29,7 @@ def check_section(
             return f"{section['title']} was replaced by a build with other needs", None, {}
     for helper in section["helpers"]:
         if not os.path.exists(resolve_recorded_path(generation, helper["source"])):
-            problem = f"the program `{helper['name']}` is gone"
+            problem = f"`{helper['name']}` is gone"
     if section["defers_to_system"] and system_has_libraries(folder, section["lacked"]):
         return problem, None, {}
     if needs_newer_glibc(section):

@@ -52,7 +52,7 @@ def offer_helper_programs(generation: str, section: "Record") -> None:
     """Put a section's programs last on `PATH`, where they hide none of the machine's own."""
     folder = os.path.join(private_folder(generation, section), "programs")
     entries = os.environ.get("PATH", os.defpath).split(os.pathsep)
-    if section["helpers"] and folder not in entries and os.pathsep not in folder:
+    if os.path.isdir(folder) and folder not in entries and os.pathsep not in folder:
         os.environ["PATH"] = os.pathsep.join([*entries, folder])
 
 

@@ -1,0 +1,81 @@
+"""The system's files that a watched command looked for in vain, and those that may have stopped it.
+
+Every program probes for files that it can do without. One counts only if the failure hints at it.
+"""
+
+import os
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+
+from libshim.loader.target_loader import Loader
+from libshim.model.system_files import list_telling_words
+from libshim.needs.observed import MissedLibrary, find_absent_system_path
+from libshim.needs.scripts import ANY_SCRIPT
+
+_PRINTED_PATH = re.compile(r"(?<![\w/.-])/(?:usr/(?:share|lib\w*)|etc|var/lib)/[\w./+-]*[\w+]")
+_ABSENCE = re.compile(
+    r"(?i)no such|not (found|exist)|(n't|not|to) (find|open|access|read|load)|failed|should have"
+)
+_MAX_GUESSES = 8
+
+
+def list_printed_paths(output: str) -> list[str]:
+    """Return the system's files that are absent, and that some output complains of."""
+    paths = []
+    for line in filter(_ABSENCE.search, output.splitlines()):
+        for path in _PRINTED_PATH.findall(line):
+            if not os.path.lexists(path):
+                paths.append(path)
+    return list(dict.fromkeys(paths))
+
+
+def split_files_by_blame(
+    misses: Sequence[MissedLibrary], final_error: str, output: str, *, gives_no_reason: bool
+) -> tuple[list[MissedLibrary], list[MissedLibrary]]:
+    """Return the absent files that an error names, and the others that are worth a try.
+
+    Those share a word with the output. Where a failure gives no reason, any may be the cause.
+    """
+    blamed = [miss for miss in misses if _is_named_in(final_error, miss.name)]
+    printed = list_printed_paths(output)
+    ranked = []
+    for miss in misses:
+        words = list_telling_words(miss.name)
+        in_error = sum(word.removesuffix("s") in final_error.lower() for word in words)
+        in_output = sum(word.removesuffix("s") in output.lower() for word in words)
+        if miss not in blamed and (in_output or gives_no_reason):
+            ranked.append(((miss.name in printed, in_error, in_output), miss))
+    ranked.sort(key=lambda pair: pair[0], reverse=True)
+    return blamed, [miss for _, miss in ranked[:_MAX_GUESSES]]
+
+
+def list_printed_files(
+    output: str, logged: Sequence[MissedLibrary], loader: Loader
+) -> list[MissedLibrary]:
+    """Return a miss for each absent file that a command's output names, and its log does not."""
+    owner = ANY_SCRIPT if loader.target.interpreter else ""
+    logged_names = {miss.name for miss in logged}
+    misses = []
+    for printed in list_printed_paths(output):
+        path = find_absent_system_path(printed, loader)
+        if path and path not in logged_names:
+            misses.append(MissedLibrary(owner, path, is_file=True, script=owner))
+    return misses
+
+
+def assign_to_package(misses: Sequence[MissedLibrary], package: str) -> list[MissedLibrary]:
+    """Return the misses, with a script's own absent files given to the package that it called.
+
+    The loader cannot tell whose Python code is running. Other scripts then get those files too.
+    """
+    assigned = []
+    for miss in misses:
+        if miss.is_file and miss.script and not miss.in_child:
+            miss = replace(miss, owner=package)
+        assigned.append(miss)
+    return assigned
+
+
+def _is_named_in(text: str, path: str) -> bool:
+    return bool(re.search(rf"{re.escape(path)}(?![\w.-]*\w)", re.sub("/+", "/", text)))

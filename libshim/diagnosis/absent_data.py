@@ -1,7 +1,7 @@
 """Notices a library that loads, and will then look for files that this machine lacks."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 from libshim.diagnosis.hints import HintBuilder
@@ -10,16 +10,15 @@ from libshim.loader.need_result import NeedResult
 from libshim.loader.target_loader import Loader
 from libshim.model.findings import Finding
 from libshim.model.formatting import format_name_list
-from libshim.needs.absent_files import list_printed_paths
 from libshim.needs.drawing import list_graphics_apis_in_use
 from libshim.providers.data_files import list_absent_folders
 from libshim.shims.installed import Shim
 from libshim.store import entry_containing
 
 
-def printed_data_findings(output: str) -> list[Finding]:
+def printed_data_findings(printed_paths: Sequence[str]) -> list[Finding]:
     """Return an error if a failed command's output complains of a system's file that is absent."""
-    paths = [path for path in list_printed_paths(output) if not re.search(r"\.so(\.|$)", path)]
+    paths = [path for path in printed_paths if not re.search(r"\.so(\.|$)", path)]
     if not paths:
         return []
     message = f"The command looked for {format_name_list(paths, most=3)} in vain."

@@ -37,7 +37,10 @@ def split_files_by_blame(
 
     Those share a word with the output. Where a failure gives no reason, any may be the cause.
     """
-    blamed = [miss for miss in misses if _is_named_in(final_error, miss.name)]
+    named = [miss for miss in misses if _is_named_in(final_error, miss.name)]
+    blamed = []
+    for miss in named:  # Many packages may share a folder, and a file in it tells which is meant.
+        blamed += [each for each in misses if each.name.startswith(f"{miss.name}/")][:1] or [miss]
     printed = list_printed_paths(output)
     ranked = []
     for miss in misses:
@@ -47,17 +50,17 @@ def split_files_by_blame(
         if miss not in blamed and (in_output or gives_no_reason):
             ranked.append(((miss.name in printed, in_error, in_output), miss))
     ranked.sort(key=lambda pair: pair[0], reverse=True)
-    return blamed, [miss for _, miss in ranked[:_MAX_GUESSES]]
+    return list(dict.fromkeys(blamed)), [miss for _, miss in ranked[:_MAX_GUESSES]]
 
 
-def list_printed_files(
-    output: str, logged: Sequence[MissedLibrary], loader: Loader
+def list_unlogged_files(
+    printed_paths: Sequence[str], logged: Sequence[MissedLibrary], loader: Loader
 ) -> list[MissedLibrary]:
     """Return a miss for each absent file that a command's output names, and its log does not."""
     owner = ANY_SCRIPT if loader.target.interpreter else ""
     logged_names = {miss.name for miss in logged}
     misses = []
-    for printed in list_printed_paths(output):
+    for printed in printed_paths:
         path = find_absent_system_path(printed, loader)
         if path and path not in logged_names:
             misses.append(MissedLibrary(owner, path, is_file=True, script=owner))

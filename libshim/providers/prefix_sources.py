@@ -4,7 +4,7 @@ import shutil
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 
 from libshim.model.errors import LibshimError
@@ -15,7 +15,7 @@ from libshim.model.pins import LockedPackage
 from libshim.model.plan import Objection
 from libshim.model.progress import Progress
 from libshim.net.distributions.catalogue import DistroPackage
-from libshim.net.distributions.file_owners import guess_file_owners
+from libshim.net.distributions.file_owners import guess_file_owners, rank_file_owner
 from libshim.net.distributions.manager import PackageManagerFailed
 from libshim.net.distributions.whole_packages import DependencyGraph
 from libshim.net.index_reader import IndexFailure
@@ -148,7 +148,7 @@ class DistroPrefixSource(PrefixSource):
                 found[path] = guess_file_owners(path, available.values())
             else:
                 records = filter(None, map(available.get, owners[path]))
-                found[path] = sorted(records, key=lambda each: (-each.dependents, each.size))
+                found[path] = sorted(records, key=partial(rank_file_owner, path))
         return found
 
     def _list_data_downloads(self, record: DistroPackage) -> list[Download]:

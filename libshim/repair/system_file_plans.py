@@ -9,7 +9,6 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from libshim.host.folders import glob_sorted
 from libshim.model.errors import LibshimError
 from libshim.model.need import Need
 from libshim.model.package import Download
@@ -119,7 +118,7 @@ def _find_in_prefixes(
     for prefix in prefixes:
         files = [prefix.root / path.lstrip("/")]
         if row and row.source:
-            files += glob_sorted(prefix.root, row.source)
+            files += sorted(prefix.root.glob(row.source))
         for file in files:
             if prefix.is_from_distribution and os.path.exists(file):
                 return file

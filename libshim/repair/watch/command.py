@@ -2,7 +2,7 @@
 
 import io
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import BinaryIO
@@ -18,7 +18,7 @@ from libshim.model.findings import Finding
 from libshim.model.formatting import quote_for_shell
 from libshim.model.progress import NULL_PROGRESS
 from libshim.model.target import Target
-from libshim.needs.absent_files import assign_to_package, list_printed_files
+from libshim.needs.absent_files import assign_to_package, list_printed_paths, list_unlogged_files
 from libshim.needs.blame import list_packages_in_traceback, split_misses_by_blame
 from libshim.needs.observed import MissedLibrary, can_be_provided, read_misses
 from libshim.needs.package_locations import find_package_locations
@@ -108,10 +108,15 @@ def watch_command(
     )
     if run.ok:
         return run
-    return _with_blame(replace(run, unblamed=misses), result, loader)
+    given = set()  # The machine still lacks these files, though the command has them.
+    for section in shim.receipt.sections if shim and shim.receipt else ():
+        given.update(helper.name for helper in section.helpers)
+    return _with_blame(replace(run, unblamed=misses), result, loader, given)
 
 
-def _with_blame(run: CommandRun, result: ForegroundResult, loader: Loader) -> CommandRun:
+def _with_blame(
+    run: CommandRun, result: ForegroundResult, loader: Loader, given: Collection[str]
+) -> CommandRun:
     """Add what a failed command's output says: which misses stopped it, and any other causes."""
     explanation = explain_log(io.BytesIO(result.output + result.errors), loader.knowledge)
     misses = run.misses
@@ -128,9 +133,10 @@ def _with_blame(run: CommandRun, result: ForegroundResult, loader: Loader) -> Co
     other_causes = [cause for cause in explanation.causes if known_names.isdisjoint(cause.names)]
     output = result.output.decode(errors="replace")
     errors = result.errors.decode(errors="replace")
-    other_causes += printed_data_findings(output + errors)
+    paths = [path for path in list_printed_paths(output + errors) if path not in given]
+    other_causes += printed_data_findings(paths)
     misses += list_printed_misses(output + errors, misses, loader)
-    misses += list_printed_files(output + errors, misses, loader)
+    misses += list_unlogged_files(paths, misses, loader)
     installed = find_package_locations(loader.target, loader.knowledge)
     called = [name for name in list_packages_in_traceback(errors or output) if name in installed]
     if called:  # The outermost was imported before the others.

@@ -1,5 +1,7 @@
 """The ways to draw, such as EGL, and the drivers that can do the drawing."""
 
+import msgspec
+
 from libshim.model.manifest_table import ManifestTable
 from libshim.model.names import library_stem
 
@@ -15,6 +17,8 @@ class GraphicsApi(ManifestTable, frozen=True):
     companions: tuple[str, ...] = ()  # The libraries that have the drawing functions.
     module: str = ""  # A package with a module of this name draws in this way.
     needs_display: bool = False
+    use: str = "drawing"  # For messages.
+    software_variables: dict[str, str] = msgspec.field(default_factory=dict)  # Mesa's needs these.
 
     # The rest is for a dispatcher that learns of each driver from a vendor file.
     variable: str = ""  # The search path for those.
@@ -22,6 +26,9 @@ class GraphicsApi(ManifestTable, frozen=True):
     vendor_file: str = ""  # A file's path, in a folder on that search path.
     vendor_text: str = ""  # `{driver}` is the driver's name.
     nvidia_files: tuple[str, ...] = ()  # Patterns for the system's own file for NVIDIA's driver.
+    # If given, the variable names one folder, and must not hide vendor files with this pattern. They
+    # may be below the machine's root or the target's.
+    listed_in: str = ""
 
     def is_dispatcher(self, name: str) -> bool:
         """Say whether a library is this dispatcher, in any version, or a wheel's copy of it."""

@@ -10,7 +10,7 @@ from contextlib import suppress
 
 from libshim.binaries.inspector import find_strings
 from libshim.binaries.record import BadBinary
-from libshim.loader.graphics import has_nvidia_driver
+from libshim.loader.graphics import has_own_driver
 from libshim.loader.target_loader import Loader
 from libshim.model.graphics import GraphicsApi
 from libshim.model.names import library_stem
@@ -52,7 +52,7 @@ def iter_drawing_calls(apis: Sequence[GraphicsApi], source: LoadingSource) -> It
         names = list(api.companions)
         if not any(map(api.is_dispatcher, source.package.libraries)):
             names.append(api.dispatcher)
-        if not has_nvidia_driver(api, source.loader):
+        if not has_own_driver(api, source.loader):
             names.append(api.software_driver)
         for name in names:
             yield DlopenCall(
@@ -60,7 +60,7 @@ def iter_drawing_calls(apis: Sequence[GraphicsApi], source: LoadingSource) -> It
                 source.package.location / name,
                 is_essential=has_headless_gl or not api.needs_display,
                 is_vital=True,
-                serves=DRAWING_IN_A_WINDOW if api.needs_display else f"drawing with {api.name}",
+                serves=DRAWING_IN_A_WINDOW if api.needs_display else f"{api.use} with {api.name}",
             )
 
 

@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from libshim.loader.graphics import has_nvidia_driver, lacks_nvidia_vendor_file
+from libshim.loader.graphics import has_own_driver, lacks_nvidia_vendor_file
 from libshim.loader.target_loader import Loader
 from libshim.model.names import compile_globs
 from libshim.model.need import Need, helper_program_need, system_file_need
@@ -217,7 +217,7 @@ def _list_absent_drivers(loads: LoadTracker, loader: Loader) -> list[LoadRequest
                 continue
             if lacks_nvidia_vendor_file(api, loader):
                 name = api.dispatcher
-            elif has_nvidia_driver(api, loader) or loader.find_system_library(api.software_driver):
+            elif has_own_driver(api, loader) or loader.find_system_library(api.software_driver):
                 continue
             else:
                 name = api.software_driver

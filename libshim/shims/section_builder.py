@@ -12,7 +12,6 @@ from libshim.binaries.record import BadBinary
 from libshim.formats.receipt import ConflictingPackage, Link, Section, ShortName, Variable
 from libshim.knowledge import Knowledge
 from libshim.loader import linker
-from libshim.loader.graphics import lacks_nvidia_vendor_file
 from libshim.loader.process import absent_versions
 from libshim.loader.target_loader import Loader
 from libshim.model.names import library_major_version, library_stem
@@ -199,8 +198,7 @@ class SectionBuilder:
     def _vendor_files(self) -> VendorFiles:
         """What tells the consumer's graphics dispatchers of their drivers."""
         apis = list_graphics_apis_in_use(self.consumer, self.loader) if self._is_linux else []
-        lacking = [api.name for api in apis if lacks_nvidia_vendor_file(api, self.loader)]
-        return build_vendor_files(apis, self._candidates, lacking)
+        return build_vendor_files(apis, self._candidates, self.loader)
 
     def _linker_scripts(self) -> dict[str, str]:
         """Return, by path, a script for each unversioned name that a C compiler's linker lacks.

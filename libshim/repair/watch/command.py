@@ -16,6 +16,7 @@ from libshim.host.foreground import ForegroundResult, ForegroundRunner
 from libshim.loader.target_loader import Loader
 from libshim.model.findings import Finding
 from libshim.model.formatting import quote_for_shell
+from libshim.model.names import library_stem
 from libshim.model.progress import NULL_PROGRESS
 from libshim.model.target import Target
 from libshim.needs.absent_files import assign_to_package, list_printed_paths, list_unlogged_files
@@ -125,7 +126,7 @@ def _with_blame(
         logged_names |= {miss.name, Path(miss.linked_by).name}
     printed_names = _list_absent_libraries(explanation.causes, loader)
     # A process that drops our variables keeps no log, but may say what it lacked.
-    if logged_names.isdisjoint(printed_names):
+    if set(map(library_stem, logged_names)).isdisjoint(map(library_stem, printed_names)):
         for name in printed_names:
             misses.append(_miss_from_output(name, result, loader))
 

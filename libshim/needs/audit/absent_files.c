@@ -2,6 +2,10 @@
  *
  * The loader binds calls to the wrappers below. Each looks for itself, with a system call, and then
  * jumps to the C library's function. So that sets errno, and sees the caller that it expects.
+ *
+ * The loader offers only calls through the PLT, and before glibc 2.35 only those that are bound
+ * lazily. conda's Python and Rust's code use no PLT. So we bind their calls ourselves, in what a
+ * program starts with and in Python's extension modules.
  */
 
 /* Each row is a function and the argument that is its path. All take at most six, in registers. */
@@ -13,6 +17,11 @@
     X(access, a) X(faccessat, b)
 
 enum { MAX_ABSENT_FILES = 1024 };
+#if defined(__x86_64__)
+enum { GLOB_DAT = 6 }; /* The type of relocation that fills a slot with a function's address. */
+#else
+enum { GLOB_DAT = 1025 };
+#endif
 
 typedef const void *word;
 typedef word path_function(word, word, word, word, word, word);
@@ -78,18 +87,79 @@ static unsigned choose_bindings(const struct link_map *map, long namespace)
     return contains(map->name, "/libc.so.") ? LA_FLG_BINDTO : LA_FLG_BINDFROM;
 }
 
-/* Called once for each function that an object takes from the C library. Returns what it calls. */
-EXPORT word la_symbind64(const Elf64_Sym *symbol, unsigned index, word from, word to,
-                         unsigned *flags, const char *name)
+/* Returns the wrapper that leads to a function, or the function itself if there is none. */
+static word find_wrapper(const char *name, word function)
 {
-    path_function *real = (path_function *)symbol->st_value;
     const char *rest;
-#define BIND_WRAPPER(function, path) \
-    rest = after_prefix(name, #function); \
-    if (rest && !*rest && (!real_##function || real_##function == real)) { \
-        real_##function = real; \
-        return wrap_##function; \
+#define RETURN_WRAPPER(known, path) \
+    rest = after_prefix(name, #known); \
+    if (rest && !*rest && function && (!real_##known || real_##known == function)) { \
+        real_##known = function; \
+        return wrap_##known; \
     }
-    PATH_FUNCTIONS(BIND_WRAPPER)
-    return real;
+    PATH_FUNCTIONS(RETURN_WRAPPER)
+    return function;
+}
+
+static unsigned long dynamic_value(const struct link_map *map, Elf64_Sxword tag)
+{
+    for (const Elf64_Dyn *entry = map->dynamic_section; entry && entry->d_tag; entry++)
+        if (entry->d_tag == tag)
+            return entry->d_un.d_val;
+    return 0;
+}
+
+/* Returns a table's address. The loader has added the base, unless the section is read-only. */
+static word dynamic_table(const struct link_map *map, Elf64_Sxword tag)
+{
+    unsigned long address = dynamic_value(map, tag);
+    return (word)(address < map->address ? address + map->address : address);
+}
+
+/* Writes a slot. Its page may be read-only by now, which does not stop a write to this file. */
+static void write_slot(const word *slot, word value)
+{
+    long memory = call(__NR_openat, AT_FDCWD, (long)"/proc/self/mem", O_WRONLY | O_CLOEXEC, 0);
+    if (memory < 0)
+        return;
+    call(__NR_pwrite64, memory, (long)&value, sizeof value, (long)slot);
+    call(__NR_close, memory, 0, 0, 0);
+}
+
+/* Binds an object's calls that use no PLT. */
+static void bind_direct_calls(const struct link_map *map)
+{
+    if (choose_bindings(map, 0) != LA_FLG_BINDFROM)
+        return;
+    const Elf64_Sym *symbols = dynamic_table(map, DT_SYMTAB);
+    const char *names = dynamic_table(map, DT_STRTAB);
+    const Elf64_Rela *table = dynamic_table(map, DT_RELA);
+    unsigned long count = dynamic_value(map, DT_RELASZ) / sizeof *table;
+    for (unsigned long index = 0; index < count; index++) {
+        const Elf64_Sym *symbol = &symbols[ELF64_R_SYM(table[index].r_info)];
+        if (ELF64_R_TYPE(table[index].r_info) != GLOB_DAT || symbol->st_shndx != SHN_UNDEF)
+            continue;
+        const word *slot = (word *)(map->address + table[index].r_offset);
+        word wrapper = find_wrapper(names + symbol->st_name, *slot);
+        if (wrapper != *slot)
+            write_slot(slot, wrapper);
+    }
+}
+
+/* Called just before `main`. */
+EXPORT void la_preinit(const struct link_map **program)
+{
+    for (const struct link_map *map = *program; map; map = map->next)
+        bind_direct_calls(map);
+}
+
+/* Called for each function that an object takes from the C library, and for each `dlsym`. */
+EXPORT word la_symbind64(const Elf64_Sym *symbol, unsigned index, const struct link_map **caller,
+                         const struct link_map **definer, unsigned *flags, const char *name)
+{
+    if (after_prefix(name, "PyInit_"))
+        bind_direct_calls(*definer);
+    if (choose_bindings(*definer, 0) != LA_FLG_BINDTO)
+        return (word)symbol->st_value;
+    return find_wrapper(name, (word)symbol->st_value);
 }

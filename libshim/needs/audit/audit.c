@@ -4,7 +4,7 @@
  * descriptor and prints nothing. It has no la_pltenter, which slows every call.
  *
  * Where the overlay library can supply them, it also logs the system's files that are looked for in
- * vain. It sees the calls that the loader binds: before glibc 2.35, only those that are bound lazily.
+ * vain. `absent_files.c` has that part.
  *
  * `needs/watch_log.py` describes the log. After a change here, run `scripts/build-libraries`.
  */
@@ -29,6 +29,8 @@ enum { SIZE_MARGIN = 1 << 20 };
 struct link_map {
     unsigned long address;
     const char *name;
+    const void *dynamic_section;
+    const struct link_map *next;
 };
 
 struct record {

@@ -6,6 +6,7 @@ SYSTEM_PATH = re.compile(
     r"/(usr/(share|lib|lib64|libexec)|etc|var/lib)(/\w[\w.+@ -]{0,150}){1,12}", re.ASCII
 )
 
+MIN_LONG_WORD = 5  # A shorter one is found inside other words by chance.
 _WORD = re.compile(r"[a-z]{3,}")
 # These say where or of what sort a file is, and not whose.
 COMMON_WORD = re.compile(

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from libshim.loader.target_loader import Loader
-from libshim.model.system_files import list_telling_words
+from libshim.model.system_files import MIN_LONG_WORD, list_telling_words
 from libshim.needs.observed import MissedLibrary, find_absent_system_path
 from libshim.needs.scripts import ANY_SCRIPT
 
@@ -44,9 +44,8 @@ def split_files_by_blame(
     printed = list_printed_paths(output)
     ranked = []
     for miss in misses:
-        words = list_telling_words(miss.name)
-        in_error = sum(word.removesuffix("s") in final_error.lower() for word in words)
-        in_output = sum(word.removesuffix("s") in output.lower() for word in words)
+        in_error = _count_shared_words(miss.name, final_error)
+        in_output = _count_shared_words(miss.name, output)
         if miss not in blamed and (in_output or gives_no_reason):
             ranked.append(((miss.name in printed, in_error, in_output), miss))
     ranked.sort(key=lambda pair: pair[0], reverse=True)
@@ -78,6 +77,16 @@ def assign_to_package(misses: Sequence[MissedLibrary], package: str) -> list[Mis
             miss = replace(miss, owner=package)
         assigned.append(miss)
     return assigned
+
+
+def _count_shared_words(path: str, text: str) -> int:
+    """Return how many of a path's telling words a text has. A long one may be part of a name."""
+    count = 0
+    for word in list_telling_words(path):
+        singular = word.removesuffix("s")
+        pattern = singular if len(word) >= MIN_LONG_WORD else rf"(?<![a-z]){singular}s?(?![a-z])"
+        count += bool(re.search(pattern, text, re.IGNORECASE))
+    return count
 
 
 def _is_named_in(text: str, path: str) -> bool:

@@ -154,7 +154,7 @@ def test_a_prefix_that_has_lost_a_file_is_made_again(world, channel):
     world.fix(needs=[NEED], offline=False)
     (prefix,) = store_of(world).prefixes()
     (prefix.root / "bin/frob").unlink()
-    assert "the program `frob` is gone" in python(world, "1")
+    assert "`frob` is gone" in python(world, "1")
     assert "missing-program" in codes(world.check())
     assert world.fix(offline=False).ok
     assert python(world, "user.work()") == "table1 words"

@@ -4,8 +4,8 @@
  * jumps to the C library's function. So that sets errno, and sees the caller that it expects.
  *
  * The loader offers only calls through the PLT, and before glibc 2.35 only those that are bound
- * lazily. conda's Python and Rust's code use no PLT. So we bind their calls ourselves, in what a
- * program starts with and in Python's extension modules.
+ * lazily. conda's builds and Rust's use no PLT. So we bind their calls ourselves: before `main`, and
+ * at the first `dlsym` after an object is loaded.
  */
 
 /* Each row is a function and the argument that is its path. All take at most six, in registers. */
@@ -16,6 +16,7 @@
     X(__xstat, b) X(__xstat64, b) X(__lxstat, b) X(__lxstat64, b) \
     X(access, a) X(faccessat, b)
 
+enum { LA_FLG_BINDTO = 1, LA_FLG_BINDFROM = 2, LA_SYMB_DLSYM = 8 };
 enum { MAX_ABSENT_FILES = 1024 };
 #if defined(__x86_64__)
 enum { GLOB_DAT = 6 }; /* The type of relocation that fills a slot with a function's address. */
@@ -29,6 +30,10 @@ typedef word path_function(word, word, word, word, word, word);
 /* Hashes of the paths that are logged, since a server may look for one file all day. */
 static unsigned logged_hashes[MAX_ABSENT_FILES];
 static unsigned logged_count;
+
+/* The loader holds its lock whenever these change. */
+static const struct link_map *first_object;
+static unsigned unbound_count; /* Of the objects that were loaded last. */
 
 static int contains(const char *text, const char *part)
 {
@@ -79,12 +84,20 @@ __attribute__((noinline)) static void log_if_absent(const char *path)
     }
 PATH_FUNCTIONS(DEFINE_WRAPPER)
 
-/* Returns a new object's flags: its calls are watched if they go to the program's own C library. */
-static unsigned choose_bindings(const struct link_map *map, long namespace)
+static int is_c_library(const struct link_map *map)
+{
+    return contains(map->name, "/libc.so.");
+}
+
+/* Notes a new object, and returns its flags. Calls to the program's own C library are watched. */
+static unsigned watch_calls(const struct link_map *map, long namespace)
 {
     if (!origin || namespace != 0)
         return 0;
-    return contains(map->name, "/libc.so.") ? LA_FLG_BINDTO : LA_FLG_BINDFROM;
+    if (!first_object)
+        first_object = map;
+    unbound_count++;
+    return is_c_library(map) ? LA_FLG_BINDTO : LA_FLG_BINDFROM;
 }
 
 /* Returns the wrapper that leads to a function, or the function itself if there is none. */
@@ -129,8 +142,6 @@ static void write_slot(const word *slot, word value)
 /* Binds an object's calls that use no PLT. */
 static void bind_direct_calls(const struct link_map *map)
 {
-    if (choose_bindings(map, 0) != LA_FLG_BINDFROM)
-        return;
     const Elf64_Sym *symbols = dynamic_table(map, DT_SYMTAB);
     const char *names = dynamic_table(map, DT_STRTAB);
     const Elf64_Rela *table = dynamic_table(map, DT_RELA);
@@ -146,20 +157,30 @@ static void bind_direct_calls(const struct link_map *map)
     }
 }
 
-/* Called just before `main`. */
-EXPORT void la_preinit(const struct link_map **program)
+static void bind_new_objects(void)
 {
-    for (const struct link_map *map = *program; map; map = map->next)
-        bind_direct_calls(map);
+    unsigned left = 0;
+    for (const struct link_map *map = first_object; map && unbound_count; map = map->next)
+        left++;
+    for (const struct link_map *map = first_object; left; map = map->next, left--)
+        if (left <= unbound_count && !is_c_library(map))
+            bind_direct_calls(map);
+    unbound_count = 0;
+}
+
+/* Called just before `main`. */
+EXPORT void la_preinit(void *cookie)
+{
+    bind_new_objects();
 }
 
 /* Called for each function that an object takes from the C library, and for each `dlsym`. */
 EXPORT word la_symbind64(const Elf64_Sym *symbol, unsigned index, const struct link_map **caller,
                          const struct link_map **definer, unsigned *flags, const char *name)
 {
-    if (after_prefix(name, "PyInit_"))
-        bind_direct_calls(*definer);
-    if (choose_bindings(*definer, 0) != LA_FLG_BINDTO)
+    if (*flags & LA_SYMB_DLSYM)
+        bind_new_objects();
+    if (!is_c_library(*definer))
         return (word)symbol->st_value;
     return find_wrapper(name, (word)symbol->st_value);
 }

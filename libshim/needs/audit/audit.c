@@ -20,8 +20,7 @@
 
 #define EXPORT __attribute__((visibility("default")))
 
-enum { LA_ACT_ADD = 1, LA_SER_ORIG = 1, LA_FLG_BINDTO = 1, LA_FLG_BINDFROM = 2 };
-enum { SEEK_END = 2, F_OK = 0 };
+enum { LA_ACT_ADD = 1, LA_SER_ORIG = 1, SEEK_END = 2, F_OK = 0 };
 enum { MAX_FIELDS = 8, MAX_ANCESTORS = 6, NUMBER_SIZE = 12 };
 /* Other processes may append this much between our look at the log's size and our write. */
 enum { SIZE_MARGIN = 1 << 20 };
@@ -224,7 +223,7 @@ __attribute__((constructor)) static void start(int argc, char **argv, char **env
 #if defined(__x86_64__) || defined(__aarch64__)
 #include "absent_files.c"
 #else
-#define choose_bindings(map, namespace) 0
+#define watch_calls(map, namespace) 0
 #endif
 
 /* Accepts any version: the functions below are the same in all of them. */
@@ -253,7 +252,7 @@ EXPORT unsigned la_objopen(struct link_map *map, long namespace, void *cookie)
     is_linking = 1;
     const char *fields[] = {"file=", map->name, 0};
     log_event("loaded", fields);
-    return choose_bindings(map, namespace);
+    return watch_calls(map, namespace);
 }
 
 EXPORT void la_activity(void *cookie, unsigned flag)

@@ -57,7 +57,7 @@ class Dnf(PackageManager):
     def _find_file_owners(self, paths: Sequence[str]) -> dict[str, list[str]]:
         owners = {}
         for path in paths:
-            rows = self._query_available_packages(f"--file={path},{path}/*")
+            rows = self._query_available_packages("--file", path, f"{path}/*")
             owners[path] = [row["name"] for row in rows]
         return owners
 

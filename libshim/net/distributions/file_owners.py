@@ -4,13 +4,12 @@ import re
 from collections.abc import Iterable
 from functools import cache
 
-from libshim.model.system_files import COMMON_WORD
+from libshim.model.system_files import COMMON_WORD, MIN_LONG_WORD
 from libshim.net.distributions.catalogue import DistroPackage
 
 _NAME_PART = re.compile(r"[A-Z]?[a-z]+|[A-Z]+|\d+")
 _NEVER_DATA = re.compile(r"(python|golang|librust|libghc|node|ruby|r-cran)\d?-|.*-(dev|doc|dbg)$")
 _MIN_WORD = 3
-_MIN_LONG_WORD = 5  # A shorter one is found inside other words by chance.
 
 
 def rank_file_owner(path: str, record: DistroPackage) -> tuple[bool, int, int]:
@@ -35,7 +34,7 @@ def guess_file_owners(path: str, packages: Iterable[DistroPackage]) -> list[Dist
             continue
         is_whole = all(part in shared or part.isdigit() for part in parts)
         # A plugin's package is also named for its host, and a folder's for what it puts there.
-        is_close = longest >= _MIN_LONG_WORD and (len(shared) > 1 or path.endswith(f"/{parts[0]}"))
+        is_close = longest >= MIN_LONG_WORD and (len(shared) > 1 or path.endswith(f"/{parts[0]}"))
         if is_whole or is_close:
             is_wrong_sort, *rest = rank_file_owner(path, record)
             ranked.append(((-len(shared), is_wrong_sort, not is_whole, rest), record))
@@ -45,7 +44,7 @@ def guess_file_owners(path: str, packages: Iterable[DistroPackage]) -> list[Dist
 
 def _is_in_path(part: str, path: str, path_parts: list[str]) -> bool:
     """Say whether a path has a part of a name, if only as `corlib` is in `mscorlib`."""
-    if len(part) >= _MIN_LONG_WORD:
+    if len(part) >= MIN_LONG_WORD:
         return part in path.lower()
     return part in path_parts
 

@@ -26,7 +26,7 @@ class GraphicsApi(ManifestTable, frozen=True):
     vendor_file: str = ""  # A file's path, in a folder on that search path.
     vendor_text: str = ""  # `{driver}` is the driver's name.
     nvidia_files: tuple[str, ...] = ()  # Patterns for the system's own file for NVIDIA's driver.
-    # If given, the variable names one folder, and must not hide vendor files with this pattern. They
+    # If given, the variable names one folder, and must hide no vendor file with this pattern. They
     # may be below the machine's root or the target's.
     listed_in: str = ""
 

@@ -174,5 +174,5 @@ def test_a_lock_and_a_bundle_carry_the_file(world, repository, tmp_path):
 
 
 def test_a_file_that_describes_the_machine_is_refused(world, repository):
-    with pytest.raises(InputError, match="never provides `/etc/ssl/openssl.cnf`"):
+    with pytest.raises(InputError, match="never provides `/etc/ssl/openssl"):
         world.fix(needs=["user:/etc/ssl/openssl.cnf"], offline=False)

@@ -109,7 +109,7 @@ def watch_command(
     )
     if run.ok:
         return run
-    given = set()  # The machine still lacks these files, though the command has them.
+    given: set[str] = set()  # The machine still lacks these files, though the command has them.
     for section in shim.receipt.sections if shim and shim.receipt else ():
         given.update(helper.name for helper in section.helpers)
     return _with_blame(replace(run, unblamed=misses), result, loader, given)

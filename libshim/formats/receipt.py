@@ -135,6 +135,8 @@ class Section(msgspec.Struct, frozen=True):
     programs: tuple[str, ...] = ()  # The child programs that get its links.
     is_parent: bool = False  # Every program that the consumer starts gets them.
     helpers: tuple[Helper, ...] = ()
+    # Where conda would install the libraries that were lacking. A file there is used instead.
+    gives_way_to: tuple[str, ...] = ()
 
 
 class Receipt(msgspec.Struct, frozen=True):

@@ -19,7 +19,7 @@ from libshim.model.target import CONDA_PROGRAMS
 _Claim = tuple[str, Path]  # A name, and the file that a package or the system has under it.
 
 
-def find_exportable_toolkit_links(
+def find_links_for_activation(
     plan: Plan, consumers: Sequence[Consumer], loader: Loader
 ) -> dict[str, str]:
     """Return the links that conda's activation puts on the path, and the consumer of each."""

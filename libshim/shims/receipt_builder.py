@@ -14,7 +14,7 @@ from libshim.model.need import Consumer
 from libshim.model.options import Options
 from libshim.model.plan import ConsumerPlan, Plan
 from libshim.model.target import Distribution
-from libshim.resolve.sharing import find_exportable_general_links, find_exportable_toolkit_links
+from libshim.resolve.sharing import find_exportable_general_links, find_links_for_activation
 from libshim.shims.carry_over import carry_over_previous_links
 from libshim.shims.helpers import build_helpers, build_home_variables
 from libshim.shims.installed import Shim
@@ -49,7 +49,7 @@ class ReceiptBuilder:
         """Return the receipt of the plan alone, before anything is carried over."""
         knowledge = self.loader.knowledge
         sections = self._build_sections(plan)
-        exported = find_exportable_toolkit_links(plan, self.consumers, self.loader)
+        exported = find_links_for_activation(plan, self.consumers, self.loader)
         previous_names = self._previous_on_request_names()
         on_request = find_exportable_general_links(plan, self.loader, previous_names)
         packages = watched_packages(self.place.target, knowledge)

@@ -93,6 +93,7 @@ class SectionBuilder:
             glibc=self._required_glibc(),
             lacked=self._names_system_must_provide(),
             defers_to_system=self._defers_to_system(),
+            gives_way_to=self._files_that_conda_may_install(),
             programs=programs,
             is_parent=is_started_from_c or any(need.is_for_all_children for need in named_needs),
         )
@@ -125,20 +126,34 @@ class SectionBuilder:
         return {*self.consumer_plan.requested_links, *unversioned}
 
     def _list_imports_to_wait_for(self) -> tuple[str, ...]:
-        """Return the consumer's imports, and any package's if its links need a newer C++ runtime.
+        """Return the consumer's imports, and any package's if its C++ runtime has to come first.
 
-        A process has one runtime, and NumPy's wheel maps the system's even in conda.
+        A process has one runtime, and NumPy's wheel maps the system's even in conda. Of the
+        runtimes that several consumers need, the newest serves all.
         """
-        modules = self.consumer.modules
-        system_copy = self.loader.after_login().find_system_library(CXX_RUNTIME)
-        if not (modules and system_copy and CXX_RUNTIME in self._candidates):
+        modules = tuple(module for module in self.consumer.modules if module != ANY_EXTENSION)
+        versions = self._versions_of_needed_runtime(self.consumer_plan)
+        if not (self.consumer.modules and versions):
             return modules
-        for link in self._candidates.values():
+        for other, other_plan in self.all_planned:
+            if other.modules and versions < self._versions_of_needed_runtime(other_plan):
+                return modules
+        return *modules, ANY_EXTENSION
+
+    def _versions_of_needed_runtime(self, plan: ConsumerPlan) -> frozenset[str]:
+        """Return what a plan's C++ runtime defines, or nothing if the system's would do as well."""
+        runtime = plan.links.get(CXX_RUNTIME)
+        system_copy = self.loader.after_login().find_system_library(CXX_RUNTIME)
+        if not (runtime and system_copy):
+            return frozenset()
+        is_needed = CXX_RUNTIME in plan.requested_links
+        for link in plan.links.values():
             with suppress(BadBinary):  # A link may be to a data file.
                 binary = self.loader.inspector.read(link.file)
-                if absent_versions(binary, CXX_RUNTIME, system_copy.binary):
-                    return *modules, ANY_EXTENSION
-        return modules
+                is_needed |= bool(absent_versions(binary, CXX_RUNTIME, system_copy.binary))
+        if not is_needed:
+            return frozenset()
+        return self.loader.inspector.read(runtime.file).defined_versions
 
     def _own_programs(self) -> list[str]:
         """Return the package's programs that lack a link, here or on an earlier machine."""
@@ -277,6 +292,19 @@ class SectionBuilder:
         """Say whether the links give way to a system's own: replaceable, and a distribution's."""
         is_from_distro = all(link.is_distro_package for link in self._requested_candidates())
         return self._can_system_replace_links and is_from_distro
+
+    def _files_that_conda_may_install(self) -> tuple[str, ...]:
+        """Return where a conda environment would hold the requested libraries that it lacks."""
+        target = self.place.target
+        if target.kind != "conda" or not self._can_system_replace_links:
+            return ()
+        files = []
+        for link in self._requested_candidates():
+            file = target.path / "lib" / link.name
+            is_general = self.loader.knowledge.family_of(link.name).kind == "general"
+            if is_general and not file.exists():
+                files.append(self.place.to_recorded_path(file))
+        return tuple(sorted(files))
 
     def _names_system_must_provide(self) -> tuple[str, ...]:
         """Return what a system must have to need none of the consumer's links.

@@ -18,17 +18,20 @@ def simulate_hook(
     section: Section, groups: Sequence[Group], folder: Path, system: System
 ) -> SimulatedHook:
     """Return the model of a hook that loads these groups of a section from `folder`."""
-    load_groups = _load_on_windows if system == "windows" else _load_on_linux
     toolkit_root = folder if _has_tools(section) else None
-    return SimulatedHook(partial(load_groups, groups, folder), toolkit_root)
+    if system == "windows":
+        return SimulatedHook(partial(_load_on_windows, groups, folder), toolkit_root)
+    generation = str(folder.parents[1])
+    own_copies = loading.find_environment_copies(generation, msgspec.to_builtins(section))
+    return SimulatedHook(partial(_load_on_linux, groups, folder, own_copies), toolkit_root)
 
 
 def _load_on_linux(
-    groups: Sequence[Group], folder: Path, process: SimulatedProcess
+    groups: Sequence[Group], folder: Path, own_copies: Sequence[str], process: SimulatedProcess
 ) -> list[LoadResult]:
-    """Open the loader library of each group that does not come with another's."""
+    """Open the environment's own copies, then each group that does not come with another."""
     process.hook_folder = folder
-    results = []
+    results = [process.open(file) for file in own_copies]
     for group in groups:
         if loading.is_loaded_directly(msgspec.to_builtins(group)):
             results.append(process.open(str(folder / group.loader)))

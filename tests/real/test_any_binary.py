@@ -60,8 +60,10 @@ def test_an_extension_module_that_needs_a_newer_glibcxx(user):
 
     done = user.python(env, "import modern")
     assert (done.returncode, done.stderr) == (0, "")
-    other = "import ctypes; ctypes.CDLL('libstdc++.so.6'); print(open('/proc/self/maps').read())"
-    assert str(user.home / ".local") not in user.python(env, other).stdout
+    after_another = "import ctypes; ctypes.CDLL('libstdc++.so.6'); import modern"
+    assert user.python(env, after_another).stderr == ""
+    plain = "import json; print(open('/proc/self/maps').read())"
+    assert str(user.home / ".local") not in user.python(env, plain).stdout
 
 
 def test_check_all_raises_no_alarm_in_a_healthy_environment(user):

@@ -44,6 +44,21 @@ def test_a_program_is_fixed_for_as_long_as_its_environment_is_active(slim_user):
     assert done.stdout.split() == ["broken", "true", "libonig.so.5", "unset"], done.stderr
 
 
+def test_a_library_that_conda_installs_later_is_the_one_in_use(slim_user):
+    env = slim_user.home / "env"
+    cache.conda_create(env, "python=3.11", "pillow")
+    change(env, "remove", "--force", "libtiff")
+    slim_user.own(env)
+    code = "import PIL.Image; print(open('/proc/self/maps').read())"
+    slim_user.libshim("fix", "--yes", env)
+    assert "/store/entries/" in slim_user.python(env, code).stdout
+
+    change(env, "install", "--override-channels", "-c", "conda-forge", "libtiff")
+
+    maps = slim_user.python(env, code).stdout
+    assert (f"{env}/lib/libtiff" in maps, "/store/entries/" in maps) == (True, False)
+
+
 def test_an_add_on_for_another_tensorflow_is_named_and_nothing_is_downloaded(user):
     wheels = ["tensorflow-cpu==2.8.4", "protobuf<3.21", "numpy<2"]
     env = user.clone(cache.conda_environment("tf2.8-cpu", "python=3.10", pip=wheels), "env")

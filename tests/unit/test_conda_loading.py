@@ -6,6 +6,7 @@ from libshim.commands.fix import fix_from_file
 from libshim.commands.lock import lock
 from libshim.repair.mode import RepairMode
 from tests.support import toys
+from tests.support.ordinary import cog, gadget, imported
 from tests.support.toy_conda import (
     CXX_RUNTIME,
     SYSTEM_RUNTIME,
@@ -58,6 +59,40 @@ def test_a_watched_run_cures_a_plugin_whose_runpath_hides_the_environment(conda)
     assert session.fix().ok
 
     assert session.works()
+
+
+def test_a_library_that_conda_installs_later_takes_the_place_of_the_fixs(conda):
+    gadget(conda)  # Its RUNPATH hides the environment's `lib`.
+    cog(conda.home / "elsewhere", teeth=12)
+    conda.fix()
+    assert imported(conda) == ("12", "")
+
+    installed = cog(conda.env / "lib", teeth=24)
+
+    assert imported(conda) == ("24", "")
+    assert conda.check().ok
+    assert [link.source for link in conda.fix().links] == [str(installed)]
+
+
+def test_a_runtime_from_elsewhere_serves_any_order_of_imports_in_a_venv(world):
+    newer = newer_runtime(world.home / "compiler")
+    compiled_package(world, "wheel", needs=[SYSTEM_RUNTIME])
+    compiled_package(world, "native", needs=[newer], source=USES_MODERN)
+
+    assert world.fix().ok
+
+    assert python_errors(world, "import wheel, native") == ""
+
+
+@pytest.mark.parametrize(("release", "is_loaded"), [("6.0.1", False), ("6.0.999", True)])
+def test_a_runtime_comes_first_only_where_the_systems_is_not_later(rivals, release, is_loaded):
+    rivals.fix()
+    runtime = rivals.env / "lib" / CXX_RUNTIME
+    runtime.symlink_to(runtime.rename(runtime.with_name(f"libstdc++.so.{release}")))
+
+    maps = rivals.run(rivals.python, "-c", "import wheel; print(open('/proc/self/maps').read())")
+
+    assert (str(runtime) in maps.stdout) == is_loaded
 
 
 @pytest.fixture

@@ -129,7 +129,8 @@ def _add_interruption(outcome: Outcome, run: CommandRun, command: Command) -> Ou
 
 def _usage_remarks(outcome: Outcome, run: CommandRun, command: Command) -> tuple[str, ...]:
     """Return how to start the command from now on, so that it has the fix."""
-    if not run.was_under_run:
+    is_for_activation = outcome.target.kind == "conda" and not outcome.target.interpreter
+    if not run.was_under_run or is_for_activation:
         return outcome.remarks
     target = quote_for_shell(str(outcome.target.path))
     run_command = f"libshim run --target {target} -- {command}"

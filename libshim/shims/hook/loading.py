@@ -3,7 +3,7 @@
 import os
 import sys
 
-from libshim.shims.hook.generation_files import private_folder
+from libshim.shims.hook.generation_files import private_folder, resolve_recorded_path
 from libshim.shims.hook.system_libraries import system_has_libraries
 
 MYPY = False
@@ -23,6 +23,7 @@ def load_groups(
         names = list_names(list(filter(_is_shadowed, groups)))
         errors = [_load_dll(os.path.join(folder, name)) for name in names]
     else:
+        _load_environment_copies(generation, section)
         # Adding to a family that another package has begun to load would mix two releases.
         groups = [group for group in groups if not any(map(is_loaded, group["names"]))]
         groups = list(filter(is_loaded_directly, groups))
@@ -35,6 +36,23 @@ def load_groups(
         if error:
             return f"a library did not load ({error})"
     return None
+
+
+def find_environment_copies(generation: str, section: "Record") -> "list[str]":
+    """Return the section's libraries that conda has installed since the fix."""
+    files = [resolve_recorded_path(generation, file) for file in section["gives_way_to"]]
+    return list(filter(os.path.exists, files))
+
+
+def _load_environment_copies(generation: str, section: "Record") -> None:
+    """Load those by path, since a RUNPATH may hide them. Our own are then passed over."""
+    for file in find_environment_copies(generation, section):
+        import ctypes
+
+        try:  # noqa: SIM105 (contextlib is slow to import)
+            ctypes.CDLL(file)
+        except OSError:  # Ours stays in use.
+            pass
 
 
 def list_names(groups: "list[Record]") -> "list[str]":

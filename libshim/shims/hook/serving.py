@@ -26,6 +26,7 @@ from libshim.shims.hook.loading import (
     show_system_files,
 )
 from libshim.shims.hook.staleness import check_section
+from libshim.shims.hook.system_libraries import system_has_newer_release
 from libshim.shims.hook.variables import offer_helper_programs, set_variables
 
 MYPY = False
@@ -67,10 +68,13 @@ def serve(generation: str, module: str) -> None:
 
 def _load_cxx_runtime(generation: str, receipt: "Record", section: "Record") -> None:
     """Load a section's C++ runtime, before another package maps the system's older one for good."""
-    problem, groups, _ = check_section(generation, receipt, section)
-    for group in groups if groups and not problem else ():
+    folder = private_folder(generation, section)
+    if system_has_newer_release(os.path.join(folder, CXX_RUNTIME)):  # It is another machine.
+        return
+    _, groups, _ = check_section(generation, receipt, section)
+    for group in groups or ():
         if CXX_RUNTIME in group["names"] and not is_loaded(CXX_RUNTIME):
-            load_group(private_folder(generation, section), group, receipt["driver"])
+            load_group(folder, group, receipt["driver"])
 
 
 def _stop_watching_modules(modules: "list[str]") -> None:

@@ -19,11 +19,7 @@ def needs_newer_glibc(section: "Record") -> bool:
 
 def system_has_libraries(folder: str, names: "list[str]", any_version: bool = False) -> bool:
     """Say whether ld.so.cache leads to a library for each of these links. None is loaded."""
-    try:
-        with open("/etc/ld.so.cache", "rb", buffering=0) as file:
-            cache = file.read()
-    except OSError:
-        return False
+    cache = _read_ld_cache()
     for name in names:
         text = b"/" + os.fsencode(name)
         is_prefix = name.endswith(".so.") or (any_version and name.endswith(".so"))
@@ -34,6 +30,31 @@ def system_has_libraries(folder: str, names: "list[str]", any_version: bool = Fa
         if not any(_read_architecture(path) == wanted for path in _find_cache_paths(cache, text)):
             return False
     return bool(names)
+
+
+def system_has_newer_release(link: str) -> bool:
+    """Say whether ld.so.cache leads to a later release of a library, going by the files' names."""
+    ours = _release_in_name(link)
+    text = b"/" + os.fsencode(os.path.basename(link)) + b"\0"
+    for path in _find_cache_paths(_read_ld_cache(), text) if len(ours) > 1 else ():
+        is_newer = _release_in_name(os.fsdecode(path)) > ours
+        if is_newer and _read_architecture(path) == _read_architecture(link):
+            return True
+    return False
+
+
+def _release_in_name(link: str) -> "list[int]":
+    """Return the numbers that end the name of the file behind a link: `libstdc++.so.6.0.30`."""
+    suffix = os.path.basename(os.path.realpath(link)).partition(".so.")[2]
+    return [int(number) for number in suffix.split(".") if number.isdigit()]
+
+
+def _read_ld_cache() -> bytes:
+    try:
+        with open("/etc/ld.so.cache", "rb", buffering=0) as file:
+            return file.read()
+    except OSError:
+        return b""
 
 
 def _find_cache_paths(cache: bytes, text: bytes) -> "list[bytes]":

@@ -23,7 +23,7 @@ from libshim.needs.blame import split_misses_by_blame
 from libshim.needs.import_plan import ImportPlan
 from libshim.needs.import_record import FailedImport, ImportRecord
 from libshim.needs.observed import MissedLibrary, read_misses
-from libshim.needs.scripts import is_script
+from libshim.needs.scripts import ANY_EXTENSION, is_script
 from libshim.repair.target_state import TargetState
 from libshim.repair.watch.setup import set_up_watch
 from libshim.shims.hook import startup
@@ -112,7 +112,9 @@ class Importer:
             return []
         arguments = [startup.__file__, str(self.generation)]
         for section in self.receipt.sections:
-            arguments += [module for module in section.modules if not is_script(module)]
+            for module in section.modules:
+                if module == ANY_EXTENSION or not is_script(module):
+                    arguments.append(module)
         return arguments
 
 

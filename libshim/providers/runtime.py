@@ -36,6 +36,8 @@ class RuntimeLibraryProvider(Provider):
         needs_link = copies_compete or _is_hidden_by_runpath(need, loader)
         for copy in copies:
             origin = "the newer of two copies" if copies_compete else copy.place.via
+            if origin == "its path":
+                origin = "this environment"
             candidate = candidate_from_binary(need.name, family, copy.place.path, copy.binary)
             yield replace(
                 candidate, rank=self.rank, origin=origin, is_on_default_path=not needs_link
@@ -43,8 +45,11 @@ class RuntimeLibraryProvider(Provider):
 
 
 def _is_hidden_by_runpath(need: Need, loader: Loader) -> bool:
-    """Say whether the system lacks a library, and what asks for it may not inherit an RPATH."""
+    """Say whether the system lacks a library, and what asks for it may not inherit an RPATH.
+
+    With no Python in the target, the load test has none to inherit.
+    """
     linkers = map(loader.inspector.read, need.linked_by)
     has_runpath = any(linker.runpath is not None for linker in linkers)
-    may_be_hidden = has_runpath or need.origin == "observed"
+    may_be_hidden = has_runpath or need.origin == "observed" or not loader.target.interpreter
     return may_be_hidden and not loader.find_system_library(need.name)

@@ -4,6 +4,7 @@ from pathlib import Path
 
 from libshim.formats.bundle_manifest import BundledFile
 from libshim.host.folders import is_same_file
+from libshim.loader.copies import find_copies
 from libshim.model.errors import LibshimError
 from libshim.repair.target_state import TargetState
 from libshim.shims.installed import Shim
@@ -49,9 +50,8 @@ def is_this_machines_runtime(name: str, source: Path, target_state: TargetState)
     """
     if target_state.loader.knowledge.family_of(name).kind != "general":
         return False
-    loader = target_state.loader.after_login()
-    libraries = (loader.new_process().find(name), loader.find_system_library(name))
-    return any(library and is_same_file(library.binary.path, source) for library in libraries)
+    copies = find_copies(name, target_state.loader)
+    return any(is_same_file(copy.binary.path, source) for copy in copies)
 
 
 def require_unchanged_in_store(source: Path, file: BundledFile, entry: StoreEntry | None) -> None:

@@ -6,6 +6,7 @@ import sys
 
 import pytest
 
+from libshim.commands.lock import lock
 from libshim.repair.watch.target import infer_target
 from tests.support import toys
 from tests.support.toy_conda import conda_world
@@ -113,6 +114,14 @@ def test_a_fix_drops_a_library_that_conda_has_since_installed(r):
     report = r.fix()
 
     assert (report.ok, report.links) == (True, ())
+
+
+def test_a_lock_names_none_of_the_environments_own_libraries(r):
+    r.fix()
+
+    _, written = lock(r.request(), "libshim.lock")
+
+    assert [list(consumer.files) for consumer in written.consumers.values()] == [[NAME]]
 
 
 def test_deactivating_after_undo_clears_the_path_and_leaves_no_file(r):

@@ -1,5 +1,7 @@
 """Helper programs: what the manifests know of them."""
 
+import msgspec
+
 from libshim.model.manifest_table import ManifestTable
 from libshim.model.names import compile_globs
 
@@ -12,7 +14,6 @@ class ProgramRow(ManifestTable, frozen=True):
     rpm: tuple[str, ...] = ()
     conda: tuple[str, ...] | None = None  # If it is empty, no conda package will do.
     called: tuple[str, ...] = ()  # Other words for the software, as descriptions have them.
-    setup: tuple[str, ...] = ()  # A command that a distribution's package needs to have run once.
     variable: str = ""  # Code that loads the software into its own process finds it by this.
     folders: tuple[str, ...] = ()  # Patterns for that variable's value, in a prefix.
 
@@ -28,14 +29,16 @@ class ProgramRules(ManifestTable, frozen=True):
     everyday_words: tuple[str, ...] = ()  # Programs whose name alone, in a package, proves little.
     also_libraries: tuple[str, ...] = ()  # Programs for which there is a `libNAME.so` too.
     interchangeable: tuple[tuple[str, ...], ...] = ()
+    # Shell scripts that stand in for install scripts, by a pattern for a file in a tree of packages.
+    setup: dict[str, str] = msgspec.field(default_factory=dict)
 
     def find_row(self, name: str) -> ProgramRow | None:
         """Return the row that names a program, if there is one."""
         return next((row for row in self.row if name in row.names), None)
 
     @property
-    def setup_commands(self) -> list[tuple[str, ...]]:
-        return [row.setup for row in self.row if row.setup]
+    def setup_commands(self) -> list[tuple[str, str]]:
+        return list(self.setup.items())
 
     def list_known(self) -> dict[str, set[str]]:
         """Return each program that is named here, with the words that show a text to be about it.

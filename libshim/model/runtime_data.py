@@ -39,6 +39,7 @@ class SystemFileRow(ManifestTable, frozen=True):
     paths: tuple[str, ...]  # Glob patterns.
     packages: tuple[str, ...]  # In one distribution or another.
     source: str = ""  # A pattern for the package's file that an install script would put there.
+    is_built: bool = False  # A setup script builds it, with programs that the package depends on.
 
 
 class SystemFileRules(ManifestTable, frozen=True):

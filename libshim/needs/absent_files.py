@@ -38,6 +38,7 @@ def split_files_by_blame(
     Those share a word with the output. Where a failure gives no reason, any may be the cause.
     """
     named = [miss for miss in misses if _is_named_in(final_error, miss.name)]
+    named.sort(key=lambda miss: "-linux-gnu" not in miss.name)  # Debian's folder, of several tried.
     blamed = []
     for miss in named:  # Many packages may share a folder, and a file in it tells which is meant.
         blamed += [each for each in misses if each.name.startswith(f"{miss.name}/")][:1] or [miss]
@@ -90,4 +91,6 @@ def _count_shared_words(path: str, text: str) -> int:
 
 
 def _is_named_in(text: str, path: str) -> bool:
-    return bool(re.search(rf"{re.escape(path)}(?![\w.-]*\w)", re.sub("/+", "/", text)))
+    """Say whether a text has a path or, if that is a library's, its file name."""
+    name = os.path.basename(path) if ".so" in path else path
+    return bool(re.search(rf"{re.escape(name)}(?![\w.-]*\w)", re.sub("/+", "/", text)))

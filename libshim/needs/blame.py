@@ -45,12 +45,18 @@ def split_misses_by_blame(
     blamed = [miss for miss in libraries if miss.is_fatal or _is_mentioned_in(final_error, miss)]
     blamed += _find_other_spellings(blamed, libraries)
 
+    gives_no_reason = bool(_NO_REASON.search(final_error))
+    named_files, likely_files = split_files_by_blame(
+        files, final_error, all_output, gives_no_reason=gives_no_reason
+    )
+
     programs = [miss for miss in misses if miss.is_program]
     failed_packages = list_packages_in_traceback(errors.strip() or output)
     suspects = [miss for miss in programs if miss.owner in failed_packages]
     if _ABSENCE.search(final_error):
         blamed += [miss for miss in programs if _is_mentioned_in(final_error, miss)]
-        if not blamed and len(suspects) == 1 and _ABOUT_A_PROGRAM.search(final_error):
+        is_unexplained = not (blamed or named_files)
+        if is_unexplained and len(suspects) == 1 and _ABOUT_A_PROGRAM.search(final_error):
             blamed += suspects
 
     # A package tries the program that it likes best first. Most other searches are probes.
@@ -62,12 +68,8 @@ def split_misses_by_blame(
     if blamed:
         return blamed, others
 
-    gives_no_reason = bool(_NO_REASON.search(final_error))
-    named, likely = split_files_by_blame(
-        files, final_error, all_output, gives_no_reason=gives_no_reason
-    )
     mentioned = [miss for miss in others if _is_mentioned_in(all_output, miss) or miss.graphics_api]
-    return named, list(dict.fromkeys([*mentioned, *likely, *others]))
+    return named_files, list(dict.fromkeys([*mentioned, *likely_files, *others]))
 
 
 def list_packages_in_traceback(text: str) -> list[str]:

@@ -87,7 +87,8 @@ class DistroPrefixSource(PrefixSource):
         offers: dict[str, list[list[Download]] | Objection] = {}
         for path, records in owners.items():
             usable = [record for record in records if not self.provider.is_glibc_or_driver(record)]
-            offers[path] = list(map(self._list_data_downloads, usable[:_MAX_FILE_OWNERS])) or miss
+            choices = [self._list_data_downloads(path, each) for each in usable[:_MAX_FILE_OWNERS]]
+            offers[path] = choices or miss
         return offers
 
     def find_release(self, locked: LockedPackage) -> Download | None:
@@ -151,13 +152,15 @@ class DistroPrefixSource(PrefixSource):
                 found[path] = sorted(records, key=partial(rank_file_owner, path))
         return found
 
-    def _list_data_downloads(self, record: DistroPackage) -> list[Download]:
+    def _list_data_downloads(self, path: str, record: DistroPackage) -> list[Download]:
         """Return a package, and those with more of its data. The resolver finds its libraries."""
-        is_not_data = compile_globs(self.provider.loader.knowledge.data.not_data).match
+        rules = self.provider.loader.knowledge.data
+        is_not_data = compile_globs(rules.not_data).match
+        row = rules.system_files.find_row(path)
 
         def has_data(other: DistroPackage) -> bool:
             is_usable = not (is_not_data(other.name) or self.provider.is_glibc_or_driver(other))
-            return other.is_for_any_machine and is_usable
+            return is_usable and (other.is_for_any_machine or bool(row and row.is_built))
 
         return list(map(self._make_download, self._graph.with_dependencies([record], has_data)))
 

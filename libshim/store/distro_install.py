@@ -14,12 +14,13 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from libshim import overlay
 from libshim.binaries.inspector import Inspector
 from libshim.binaries.record import BadBinary, Binary
 from libshim.host.child import run_child
-from libshim.host.folders import list_names
+from libshim.host.folders import glob_sorted, list_names
 from libshim.model.errors import LibshimError
 from libshim.model.package import Package
 from libshim.store.archives.contents import cannot_unpack_error
@@ -41,7 +42,7 @@ _LIBRARY = re.compile(r".*/[^/]+\.so(\.[\w.]+)?")
 _PUBLIC_LIBRARY = re.compile(r"usr/lib(64|/\w+-linux-gnu\w*)?/[^/]+")
 # Every file has this date, so that none looks older than its source. Guile would compile it again.
 _FILE_TIME = 1_700_000_000
-_SETUP_TIMEOUT_SECONDS = 120
+_SETUP_TIMEOUT_SECONDS = 300
 
 
 @dataclass
@@ -73,9 +74,9 @@ def install_distro_packages(
         if _PROGRAM.fullmatch(path) and os.path.isfile(root / path):
             programs[path] = name
     _link_alternatives(programs, root)
-    for program, *arguments in setup_commands:
-        if found := find_program_path(program, programs):
-            _run_setup(root / found, arguments, entry)
+    for pattern, script in setup_commands:
+        if files := glob_sorted(root, pattern):
+            _run_setup(script, owners.get(files[0].relative_to(root).as_posix(), pattern), entry)
     return programs
 
 
@@ -156,7 +157,8 @@ def _make_links(links: Mapping[str, str], root: Path) -> None:
         made[link] = target
     dangling = [link for link in made if not os.path.exists(link)]
     for link in dangling:
-        if made[link] not in links:  # Only the last link of a chain is turned.
+        is_built_later = made[link].startswith("var/lib/") and not os.path.exists(f"/{made[link]}")
+        if not (made[link] in links or is_built_later):  # Only the last link of a chain is turned.
             link.unlink()
             link.symlink_to(f"/{made[link]}")
 
@@ -214,15 +216,19 @@ def _searches_beside_itself(binary: Binary) -> bool:
     return any("ORIGIN" in folder for folder in binary.runpath or binary.rpath)
 
 
-def _run_setup(program: Path, arguments: Sequence[str], entry: Path) -> None:
-    """Run a program of the tree, or raise `LibshimError` if it fails."""
-    launch = describe_distro_launch(program, entry)
-    variables = launch.apply_to({"PATH": os.defpath})
-    result = run_child([*launch.command, *arguments], variables, entry, _SETUP_TIMEOUT_SECONDS)
+def _run_setup(script: str, package: str, entry: Path) -> None:
+    """Run one of our scripts with the tree's programs, or raise `LibshimError` if it fails."""
+    root = entry / ROOT_FOLDER
+    launch = describe_distro_launch(Path("/bin/sh"), entry)
+    with TemporaryDirectory(dir=entry) as home:
+        variables = launch.apply_to({"HOME": home, "TMPDIR": home})
+        variables["PATH"] += os.pathsep + os.defpath  # The tree's own programs come first.
+        command = [*launch.command, "-ec", script]
+        result = run_child(command, variables, root, _SETUP_TIMEOUT_SECONDS)
     if result.status != 0:
         raise LibshimError(
             "verify-failed",
-            f"`{program.name}` could not be set up",
+            f"`{package}` could not be set up",
             cause=result.output.decode(errors="replace").strip() or result.exit_description,
             hint="nothing was changed. Set `LIBSHIM_DISTRIBUTION=off` to use conda-forge.",
         )

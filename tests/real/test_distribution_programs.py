@@ -74,10 +74,21 @@ def test_a_prefix_has_the_names_and_settings_that_install_scripts_would_add(worl
     assert (done.stdout, done.stderr) == ("vm\nsettings\nregistry\n", "")
 
 
+def test_our_setup_script_builds_what_an_install_script_would(world, repository):
+    script = b'#!/bin/sh\ncase "$1" in -c) mkdir -p var/lib/toy; echo built > var/lib/toy/list;;\n'
+    script += b"*) cat /usr/lib/toy/list;; esac\n"
+    repository.add("graphviz", {"usr/bin/dot": script, "usr/lib/toy/list": "/var/lib/toy/list"})
+    repository.publish()
+
+    assert world.fix(needs=["user:bin/dot"], offline=False).ok
+
+    assert world.run(world.python, "-c", STARTS.format("dot")).stdout == "built\n"
+
+
 @pytest.mark.parametrize("repository", [AptRepository], indirect=True)
 def test_a_package_that_needs_its_install_scripts_is_not_taken(world, repository):
-    repository.add("pdflatex", {"usr/bin/pdflatex": b"#!/bin/sh\n"}, depends=["texlive-base"])
-    repository.add("texlive-base", {"usr/share/texlive/plain.tex": b"macros"})
+    repository.add("pdflatex", {"usr/bin/pdflatex": b"#!/bin/sh\n"}, depends=["texlive-kpathsea"])
+    repository.add("texlive-kpathsea", {"usr/share/texlive/plain.tex": b"macros"})
     repository.publish()
 
     report = world.fix(needs=["user:bin/pdflatex"], offline=False)

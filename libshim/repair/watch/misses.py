@@ -34,17 +34,17 @@ def choose_one_version_each(misses: Iterable[MissedLibrary]) -> list[MissedLibra
     return list(dict.fromkeys(add_predicted_misses(best.values())))
 
 
-def choose_one_program_each(misses: Iterable[MissedLibrary]) -> list[MissedLibrary]:
-    """Return the libraries, and each owner's first program.
+def choose_one_helper_each(misses: Iterable[MissedLibrary]) -> list[MissedLibrary]:
+    """Return the libraries, and each owner's first program or file.
 
-    Programs that one error names are mostly alternatives. The next run shows if they are not.
+    Those that one error names are mostly alternatives. The next run shows if they are not.
     """
     owners = set()
     chosen = []
     for miss in misses:
-        if not (miss.is_program and miss.owner in owners):
+        if miss.is_library or miss.owner not in owners:
             chosen.append(miss)
-        if miss.is_program:
+        if not miss.is_library:
             owners.add(miss.owner)
     return chosen
 

@@ -28,7 +28,7 @@ from libshim.repair.watch.findings import has_error_about, lacks_consent, taken_
 from libshim.repair.watch.guesses import Guesses
 from libshim.repair.watch.misses import (
     add_predicted_misses,
-    choose_one_program_each,
+    choose_one_helper_each,
     choose_one_version_each,
     merge_misses,
     widen_scope,
@@ -114,7 +114,7 @@ class CommandCheck:
         if lacks_consent(report) and not report.changed:
             raise StopRepair(outcome)
         if has_error_about(report, self._added):
-            if self._blamed and not self._has_another_program_to_try():
+            if self._blamed and not self._has_another_helper_to_try():
                 report = replace(report, changed=False, links=(), unlinked=())
                 raise StopRepair(replace(outcome, report=report))
             self._unavailable += self._added
@@ -134,7 +134,7 @@ class CommandCheck:
     def _choose_libraries(self, available: Sequence[MissedLibrary]) -> Feedback:
         """Decide what this round adds: all that the command blames, or else one guess."""
         if self._blamed:
-            self._added = choose_one_program_each(available)
+            self._added = choose_one_helper_each(available)
         else:
             possible = self._list_possible_needs()
             self._added = self._guesses.choose(possible, available, bool(self._provided))
@@ -202,9 +202,9 @@ class CommandCheck:
     def _is_guessing(self) -> bool:
         return bool(self._added) and not self._blamed
 
-    def _has_another_program_to_try(self) -> bool:
-        """Say whether the command blames a program that this round has left for the next."""
-        return any(miss.is_program and miss not in self._added for miss in self._blamed)
+    def _has_another_helper_to_try(self) -> bool:
+        """Say whether the command blames a program or file that is left for the next round."""
+        return any(not (miss.is_library or miss in self._added) for miss in self._blamed)
 
     def _may_have_an_unfit_library(self) -> bool:
         """Say whether a plain fix is worth a try: a library that is there but unfit is no miss."""

@@ -29,7 +29,7 @@ class ProgramRules(ManifestTable, frozen=True):
     everyday_words: tuple[str, ...] = ()  # Programs whose name alone, in a package, proves little.
     also_libraries: tuple[str, ...] = ()  # Programs for which there is a `libNAME.so` too.
     interchangeable: tuple[tuple[str, ...], ...] = ()
-    # Shell scripts that stand in for install scripts, by a pattern for a file in a tree of packages.
+    # Shell scripts that stand in for install scripts, by a pattern for a file that calls for each.
     setup: dict[str, str] = msgspec.field(default_factory=dict)
 
     def find_row(self, name: str) -> ProgramRow | None:

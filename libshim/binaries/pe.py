@@ -13,12 +13,19 @@ from typing import Any, BinaryIO
 
 import pefile  # type: ignore[import-untyped]
 
-from libshim.binaries.record import BadBinary, Binary
+from libshim.binaries.record import CXX_RUNTIME_DLL, BadBinary, Binary
 from libshim.model.platform import Platform
 from libshim.model.versions import Version
 
 # pefile reports a damaged file through any of these.
 PARSE_ERRORS = (pefile.PEFormatError, ValueError, AttributeError, struct.error)
+
+# A DLL has no symbol versions, but the C++ runtime has a change that no symbol shows. Since 14.40
+# the compiler sets up a `std::mutex` itself, and a runtime before 14.38 crashes as that is locked.
+_NEW_MUTEX_COMPILER = (14, 40)
+_NEW_MUTEX_RUNTIME = (14, 38)
+_NEW_MUTEX_VERSION = "MSVC_14.38"
+_MUTEX_FUNCTION = "_Mtx_lock"
 
 _MACHINES = {0x8664: "x86_64", 0xAA64: "aarch64", 0x14C: "x86"}
 # Indexes of data directories.
@@ -89,6 +96,7 @@ class PeReader:
     def read_binary(self) -> Binary:
         """Return the record of the file."""
         machine = self._headers.FILE_HEADER.Machine
+        file_version = self._file_version()
         return Binary(
             path=self._path,
             platform=Platform("windows", _MACHINES.get(machine, f"machine {machine:#x}")),
@@ -97,7 +105,9 @@ class PeReader:
             needed=tuple(dict.fromkeys(name for name, _ in self._imported_dlls())),
             # A delayed DLL is opened at the first call into it, which may never come.
             deferred_needs=dict.fromkeys(self._delayed_dlls(), False),
-            file_version=self._file_version(),
+            wanted_versions=self._wanted_runtime_versions(),
+            defined_versions=self._defined_runtime_versions(file_version),
+            file_version=file_version,
         )
 
     def find_section(self, name: str) -> tuple[int, int]:
@@ -150,6 +160,24 @@ class PeReader:
         """Exported and imported names, each followed by a zero byte as in ELF's string table."""
         names = (*self._export_names, *self.undefined_symbols())
         return "".join(f"{name}\0" for name in names).encode("latin-1")
+
+    def _wanted_runtime_versions(self) -> dict[str, frozenset[str]]:
+        """Return the version that the file needs of Visual C++'s runtime, under that one's name."""
+        header = self._headers.OPTIONAL_HEADER
+        if (header.MajorLinkerVersion, header.MinorLinkerVersion) < _NEW_MUTEX_COMPILER:
+            return {}
+        for name, _ in self._imported_dlls():
+            if name.lower() == CXX_RUNTIME_DLL and _MUTEX_FUNCTION in self.imports()[name]:
+                return {name: frozenset({_NEW_MUTEX_VERSION})}
+        return {}
+
+    def _defined_runtime_versions(self, file_version: Version) -> frozenset[str]:
+        """Return the versions that the file has, if it is Visual C++'s runtime."""
+        if self._path.name.lower() != CXX_RUNTIME_DLL or not file_version:
+            return frozenset()
+        if file_version < _NEW_MUTEX_RUNTIME:
+            return frozenset({"MSVC_14.0"})
+        return frozenset({"MSVC_14.0", _NEW_MUTEX_VERSION})
 
     def _sections_with_data(self) -> list[tuple[int, int, int]]:
         """Return the address, file offset and length of each section that is in the file."""

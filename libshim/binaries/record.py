@@ -8,6 +8,8 @@ from typing import Literal
 from libshim.model.platform import Platform
 from libshim.model.versions import Version
 
+CXX_RUNTIME_DLL = "msvcp140.dll"  # Visual C++'s, since 2015.
+
 Defect = Literal["absent", "dangling", "loop", "unreadable", "not-binary", "flattened", "truncated"]
 
 

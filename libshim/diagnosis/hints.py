@@ -11,6 +11,8 @@ from libshim.model.plan import Candidate, ConsumerPlan
 from libshim.model.platform import Platform
 from libshim.model.versions import format_version
 
+_PROCESSOR_NAMES = {"x86_64": "x64", "aarch64": "ARM64"}  # As Microsoft's downloads have them.
+
 
 @dataclass(frozen=True)
 class HintBuilder:
@@ -26,6 +28,13 @@ class HintBuilder:
     skipped_download_hint: str | None = None
     has_blocking_fault: bool = False  # Another fault has to be put right first.
     skip_reason: Finding | None = None  # Why the fix left the consumer as it was.
+    makers_wheel_command: str = ""  # Installs the wheel in which its makers ship its libraries.
+
+    def find_redistributable(self, name: str) -> str:
+        """Return the Microsoft runtime that a library is part of, or else nothing."""
+        if self.platform.system != "windows":
+            return ""
+        return self.knowledge.windows_dlls.find_redistributable(name)
 
     def build_hint(self, name: str, choice: Candidate | None, nearest: Candidate | None) -> str:
         """Return the hint for an unmet need.
@@ -72,6 +81,16 @@ class HintBuilder:
             return self.skipped_download_hint or self._index_search_hint()
 
         reason = self._explain_no_download(name)
+        if runtime := self.find_redistributable(name):
+            if self.consumer_plan and self.consumer_plan.is_in_no_index(name):
+                reason = "no conda channel in use has it: "
+            processor = _PROCESSOR_NAMES.get(self.platform.machine, self.platform.machine)
+            return (
+                f"{reason}install Microsoft's {runtime} Redistributable ({processor}), which "
+                f"takes an administrator, or run `{command} --search PATH` with a copy."
+            )
+        if self.makers_wheel_command:
+            return f"{reason}its makers ship it as a wheel, so run `{self.makers_wheel_command}`."
         return (
             f"{reason}get {self._describe_manual_download(name)}, "
             f"unpack it in any folder, and run `{command} --search PATH` with that."

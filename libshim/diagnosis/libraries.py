@@ -206,6 +206,8 @@ def _diagnose_unmet_need(name: str, answer: NeedResult, hints: HintBuilder) -> U
         if answer.wanted_by:
             code = "missing-dependency"
             note = f"needed by `{answer.wanted_by}`, and {note}"
+    if runtime := hints.find_redistributable(name):
+        note = f"{note} (Microsoft's {runtime} runtime)"
     if code == "missing-library" and hints.knowledge.graphics.api_of_driver(name):
         code = "missing-data"
         note = "this machine has no graphics driver, and that one needs no GPU"

@@ -123,12 +123,18 @@ class Loader:
     def _ld_cache(self) -> Mapping[str, list[Path]]:
         return self.search.ld_cache if isinstance(self.search, GlibcSearch) else {}
 
+    def _may_lack_symbols(self, name: str) -> bool:
+        """Say whether a library gains functions under one name, and has no versions to show it."""
+        if isinstance(self.search, WindowsSearch) and self.search.dlls.find_redistributable(name):
+            return True
+        return self.knowledge.is_toolkit_library(name)
+
     def _empty_process(self) -> SimulatedProcess:
-        """Return a process with nothing loaded, which checks only toolkit libraries' symbols."""
+        """Return a process with nothing loaded, which checks only some libraries' symbols."""
         return SimulatedProcess(
             self.search,
             self.inspector,
-            checks_symbols=self.knowledge.is_toolkit_library,
+            checks_symbols=self._may_lack_symbols,
             planned=self.planned_links,
         )
 

@@ -1,6 +1,7 @@
 """What is known about machines: their drivers, their usual folders, and Windows' own DLLs."""
 
 from libshim.model.manifest_table import ManifestTable
+from libshim.model.names import compile_globs
 from libshim.model.versions import Version, parse_version
 
 
@@ -49,3 +50,11 @@ class WindowsDlls(ManifestTable, frozen=True):
     known: frozenset[str]  # Always Windows' own copy, whatever other folders hold.
     system: frozenset[str]  # In System32, and searched for like any other.
     with_python: tuple[str, ...]  # Glob patterns for those that every Python has beside it.
+    redistributables: dict[str, tuple[str, ...]]  # Microsoft's runtimes, with patterns for each.
+
+    def find_redistributable(self, name: str) -> str:
+        """Return the runtime that a DLL is part of, such as `Visual C++ 2013`, or else nothing."""
+        for title, patterns in self.redistributables.items():
+            if compile_globs(patterns).match(name):
+                return title
+        return ""

@@ -9,6 +9,8 @@ from libshim.model.platform import System
 from libshim.model.versions import Version, parse_version
 
 _MIN_NAMESAKE_LENGTH = 3  # A shorter word is found in any name by chance.
+# Code that serves every system tries Linux's, macOS's and Cygwin's names on Windows too.
+_OTHER_SYSTEMS_DLL = re.compile(r"(cyg|msys-).*\.dll|.*\.(so|dylib)(\.[\d.]*)?\.dll", re.IGNORECASE)
 
 
 def library_stem(name: str) -> str:
@@ -24,6 +26,11 @@ def library_base_name(name: str) -> str:
     That is `usb` for `libusb-1.0.so.0`, `libusb.so` and `libusb-0.1.so.4`.
     """
     return re.split(r"-\d", library_stem(name).lower().removeprefix("lib"))[0]
+
+
+def is_dll_of_another_system(name: str) -> bool:
+    """Say whether a name that code tries on Windows is no use there, as `cygusb-1.0.dll` is."""
+    return bool(_OTHER_SYSTEMS_DLL.fullmatch(name))
 
 
 def spelling_preference(name: str) -> tuple[bool, Version]:

@@ -35,6 +35,8 @@ class PackageParts(ManifestTable, frozen=True):
     vital_libraries: tuple[str, ...]  # Code that names one of these cannot do without it.
     dotnet_drawing_libraries: tuple[str, ...]  # Code that uses one lists the font folders itself.
     started_from_c: tuple[str, ...]  # The programs in wheels that no Python code starts.
+    # By distribution: the wheel in which its makers ship its libraries. `{version}` is its own.
+    makers_wheels: dict[str, str]
 
     def describe_plugin(self, path: Path) -> str:
         """Return what a plugin serves if it is an extra, or else nothing."""

@@ -10,7 +10,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
-from libshim.model.names import library_base_name, library_filename
+from libshim.model.names import is_dll_of_another_system, library_base_name, library_filename
 from libshim.model.platform import System
 from libshim.needs.packages import PythonPackage
 from libshim.needs.python_source import (
@@ -34,7 +34,11 @@ _FILE_NAMES = {
     "linux": re.compile(r"\w[\w.+-]*\.so(\.\d+)*", re.ASCII),
     "windows": re.compile(r"[\w.+-]+\.dll", re.ASCII | re.IGNORECASE),
 }
-_SHORT_NAME = re.compile(r"(?!lib)[A-Za-z][\w+-]*([-.]?\d[\d.]*)?", re.ASCII)
+# Linux's `find_library` puts `lib` before a name, and Windows' takes the name as it is.
+_SHORT_NAMES = {
+    "linux": re.compile(r"(?!lib)[A-Za-z][\w+-]*([-.]?\d[\d.]*)?", re.ASCII),
+    "windows": re.compile(r"[A-Za-z][\w+-]*([-.]?\d[\d.]*)?", re.ASCII),
+}
 
 
 @dataclass(frozen=True)
@@ -117,7 +121,8 @@ class FfiSource:
         for text in find_string_literals(node for node, _ in self._nodes):
             if text.startswith("lib") and _FILE_NAMES[self.system].fullmatch(text):
                 by_library[library_base_name(text)].append(text)
-        return [DlopenCall(_sort_names(names), self.path) for names in by_library.values()]
+        groups = filter(None, map(_sort_names, by_library.values()))
+        return [DlopenCall(names, self.path) for names in groups]
 
     def _describe_call(self, call: ast.Call, is_guarded: bool, is_first: bool) -> DlopenCall:
         """Return how a call opens its library, but no names.
@@ -171,7 +176,7 @@ class FfiSource:
             if isinstance(node, ast.Constant) and isinstance(node.value, str):
                 if _FILE_NAMES[self.system].fullmatch(node.value):
                     groups[group].append(node.value)
-                elif may_be_short and _SHORT_NAME.fullmatch(node.value):
+                elif may_be_short and _SHORT_NAMES[self.system].fullmatch(node.value):
                     groups[group].append(library_filename(node.value, self.system))
             elif isinstance(node, ast.Call) and _callee_name(node) == "find_library":
                 pending += [_Argument(each, True, group) for each in node.args]
@@ -309,5 +314,6 @@ def _iter_evaluated_calls(node: ast.AST) -> Iterator[ast.Call]:
 
 
 def _sort_names(names: Iterable[str]) -> tuple[str, ...]:
-    """Return each name once, and those with a version first."""
-    return tuple(sorted(dict.fromkeys(names), key=lambda name: name.endswith(".so")))
+    """Return each name that is of use once, and those with a version first."""
+    useful = dict.fromkeys(name for name in names if not is_dll_of_another_system(name))
+    return tuple(sorted(useful, key=lambda name: name.endswith(".so")))

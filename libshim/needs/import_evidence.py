@@ -6,6 +6,7 @@ from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
+from libshim.binaries.record import CXX_RUNTIME_DLL
 from libshim.knowledge import Knowledge
 from libshim.model.names import is_within, library_base_name, spelling_preference
 from libshim.model.need import Consumer, ConsumerBinary, Need
@@ -183,9 +184,11 @@ class SuccessfulImport:
             return entry
         if any(map(self.is_supplied, entry.lacks)):
             return entry
+        if self._has_loaded_old_runtime(entry):
+            return replace(entry, required=False)
         if os.path.realpath(entry.path) in self._loaded_files:
             return None
-        has_failed = bool(entry.module and self.record.find_failure([entry.module]))
+        has_failed = self._has_stopped_an_import(entry)
         if not has_failed and self._is_loaded_by_package(entry):
             return None
         if entry.required and (not has_failed or self._was_tolerated(entry.lacks)):
@@ -200,13 +203,30 @@ class SuccessfulImport:
             return None
         return replace(need, required=False)
 
+    def _has_stopped_an_import(self, entry: ConsumerBinary) -> bool:
+        """Say whether a module failed to import, or some import blames what a library lacks."""
+        if entry.module:
+            return bool(self.record.find_failure([entry.module]))
+        for failure in self.record.failures:
+            if any(miss.linked_by and miss.name in entry.lacks for miss in failure.blamed):
+                return True
+        return False
+
+    def _has_loaded_old_runtime(self, entry: ConsumerBinary) -> bool:
+        """Say whether a binary got a Visual C++ runtime that loads, and is too old to work."""
+        if CXX_RUNTIME_DLL not in map(str.lower, entry.lacks):
+            return False
+        others = [file for file in self.record.loaded_files if "-packages" not in file]
+        return any(os.path.basename(file).lower() == CXX_RUNTIME_DLL for file in others)
+
     def _is_loaded_by_package(self, plugin: ConsumerBinary) -> bool:
         """Say whether all that a plugin seems to lack is in the process, from some Python package.
 
         That includes symbols, which no file is named for.
         """
         shipped = [file for file in self.record.loaded_files if "-packages" in file]
-        return set(map(os.path.basename, shipped)).issuperset(plugin.lacks)
+        names = {os.path.normcase(os.path.basename(file)) for file in shipped}
+        return names.issuperset(map(os.path.normcase, plugin.lacks))
 
     def _was_tolerated(self, names: Collection[str]) -> bool:
         """Say whether a top module looked for one of these names, and went on without it."""

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from libshim.loader.graphics import has_own_driver, lacks_nvidia_vendor_file
 from libshim.loader.target_loader import Loader
-from libshim.model.names import compile_globs
+from libshim.model.names import compile_globs, is_dll_of_another_system
 from libshim.model.need import Need, helper_program_need, system_file_need
 from libshim.model.system_files import SYSTEM_PATH
 from libshim.needs.loads import LoadRequest, LoadTracker
@@ -111,7 +111,9 @@ def can_be_provided(name: str, loader: Loader) -> bool:
     It may not if the name is a path, another system's spelling, or the driver's or glibc's.
     """
     is_name = re.fullmatch(_FILE_NAME[loader.target.platform.system], name, re.ASCII | re.I)
-    return bool(is_name) and loader.knowledge.can_provide(name)
+    if not is_name or is_dll_of_another_system(name):
+        return False
+    return loader.knowledge.can_provide(name)
 
 
 def find_absent_system_path(seen: str, loader: Loader) -> str | None:

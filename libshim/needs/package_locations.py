@@ -11,7 +11,7 @@ from libshim.host.text import read_text_or_empty
 from libshim.knowledge import Knowledge
 from libshim.model.names import normalize_package_name
 from libshim.model.target import Distribution, Target
-from libshim.needs.packages import IGNORED_FOLDERS, STANDARD_FOLDER, is_extension_module
+from libshim.needs.packages import IGNORED_FOLDERS, STANDARD_FOLDERS, is_extension_module
 
 # What a careless wheel, or a project's own folder, has beside its package.
 _NOT_PACKAGES = IGNORED_FOLDERS | {"benchmarks", "conftest", "doc", "docs", "scripts", "setup"}
@@ -43,7 +43,7 @@ def list_editable_folders(target: Target, knowledge: Knowledge) -> list[Path]:
     folders = []
     for locations in find_package_locations(target, knowledge).values():
         for location in locations:
-            if not location.parent.name.endswith(("-packages", STANDARD_FOLDER)):
+            if not location.parent.name.endswith(("-packages", *STANDARD_FOLDERS)):
                 folders.append(location)
     return folders
 
@@ -58,7 +58,7 @@ def _iter_candidates(target: Target, knowledge: Knowledge) -> Iterator[tuple[str
             yield from _iter_entries(folder, target)
             continue
 
-        if folder.name == STANDARD_FOLDER:
+        if folder.name in STANDARD_FOLDERS:
             names = set(knowledge.parts.standard_modules)
         else:  # A project's folder holds the user's scripts too, and those are never imported.
             names = _list_names_installed_in(folder, editable, target)

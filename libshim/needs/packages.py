@@ -13,7 +13,7 @@ from libshim.binaries.inspector import Inspector
 from libshim.binaries.record import BadBinary
 from libshim.model.target import Target
 
-STANDARD_FOLDER = "lib-dynload"  # Python's own extension modules are there.
+STANDARD_FOLDERS = ("lib-dynload", "DLLs")  # Python's own extension modules are there.
 IGNORED_FOLDERS = frozenset({"__pycache__", "include", "test", "tests", "testing", "examples"})
 
 _BINARY_FILE_NAME = re.compile(r".*\.(so(\.\d+)*|pyd|dll)", re.IGNORECASE)
@@ -48,7 +48,7 @@ class PythonPackage:
     @property
     def is_standard(self) -> bool:
         """Whether it is part of Python itself."""
-        return self.location.parent.name == STANDARD_FOLDER
+        return self.location.parent.name in STANDARD_FOLDERS
 
     def module_name(self, file: Path) -> str:
         """Return the name under which one of the package's files is imported.

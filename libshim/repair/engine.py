@@ -251,6 +251,7 @@ def check_target(target_state: TargetState) -> Outcome:
     features = target_state.options.features
     is_urgent = any(answer.need.required or answer.family.id in features for answer in lacking)
     may_be_at_hand = any(each.need.kind != "library" or each.family.is_runtime for each in lacking)
+    may_be_at_hand |= any(each.need.is_offered for each in lacking)
     if not (is_urgent or may_be_at_hand):
         return diagnose(target_state, Plan(()), Setbacks())
 

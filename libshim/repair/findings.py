@@ -9,6 +9,7 @@ from libshim.diagnosis.conflicts import bundled_conflict_findings, toolkit_confl
 from libshim.diagnosis.driver import CUDA, hardware_findings
 from libshim.diagnosis.fonts import font_findings
 from libshim.diagnosis.hints import HintBuilder
+from libshim.diagnosis.installers import wheel_installer
 from libshim.diagnosis.libraries import diagnose_unmet_needs, library_findings
 from libshim.diagnosis.pollution import pollution_findings
 from libshim.diagnosis.python_version import python_version_findings
@@ -17,6 +18,7 @@ from libshim.loader.linker import is_missing_linker_name, link_time_libraries
 from libshim.loader.need_result import NeedResult
 from libshim.model.findings import Finding, sort_findings
 from libshim.model.formatting import quote_for_shell
+from libshim.model.names import normalize_package_name
 from libshim.model.need import Consumer
 from libshim.model.plan import Plan
 from libshim.model.report import NeedStatus, Report
@@ -146,7 +148,21 @@ def _make_hint_builder(
         skipped_download_hint=setbacks.offline_hint,
         has_blocking_fault=has_blocking_fault(target_state, consumer),
         skip_reason=setbacks.skipped.get(consumer.name),
+        makers_wheel_command=_format_makers_wheel_command(consumer, target_state),
     )
+
+
+def _format_makers_wheel_command(consumer: Consumer, target_state: TargetState) -> str:
+    """Return the command that installs its makers' wheel of a consumer's libraries, if any."""
+    distribution = consumer.distribution
+    if not distribution:
+        return ""
+    wheels = target_state.loader.knowledge.parts.makers_wheels
+    wheel = wheels.get(normalize_package_name(distribution.name))
+    if not wheel:
+        return ""
+    spec = wheel.format(version=distribution.version)
+    return wheel_installer(target_state.target, distribution).install_command([spec])
 
 
 def _linker_name_findings(consumer: Consumer, target_state: TargetState) -> Iterator[Finding]:

@@ -357,6 +357,10 @@ def differing_soname(candidate: Candidate) -> str | None:
 def missing_symbol_objection(absent: tuple[str, ...], linker: Path) -> Objection:
     """Return the objection to a file that lacks some symbols or versions, naming the newest."""
     newest = max(absent, key=parse_version)
+    if newest.startswith("MSVC_"):
+        release = newest.removeprefix("MSVC_")
+        text = f"is older than Visual C++ {release}, and may crash `{linker.name}`"
+        return Objection("wrong-version", text)
     code: FindingCode = "shadowed-lib"
     if newest.startswith("GLIBC_"):
         code = "glibc-too-old"

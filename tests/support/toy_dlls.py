@@ -12,7 +12,17 @@ def returns(number):
     return b"\xb8" + struct.pack("<I", number) + b"\xc3"
 
 
-def dll(path, *, name=None, exports=None, imports=None, delayed=(), version=None, machine="x86_64"):
+def dll(
+    path,
+    *,
+    name=None,
+    exports=None,
+    imports=None,
+    delayed=(),
+    version=None,
+    machine="x86_64",
+    linker=(0, 0),
+):
     """`exports` maps names to code, and `imports` maps DLL names to function names or ordinals."""
     path, section = Path(path), _Section(wide=machine != "x86")
     directories = {
@@ -23,7 +33,7 @@ def dll(path, *, name=None, exports=None, imports=None, delayed=(), version=None
     }
     body = bytes(section.data) + bytes(-len(section.data) % _HEADERS_SIZE)
     path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_bytes(_headers(machine, section.wide, directories, len(body)) + body)
+    path.write_bytes(_headers(machine, section.wide, directories, len(body), linker) + body)
     return path
 
 
@@ -85,9 +95,10 @@ class _Section:
         return self.table(folders + struct.pack("<II8x", self.add(block), len(block)))
 
 
-def _headers(machine, wide, directories, size):
+def _headers(machine, wide, directories, size, linker):
     image_size = _SECTION_ADDRESS + size + -size % _SECTION_ADDRESS
-    optional = struct.pack("<H22xQ" if wide else "<H26xI", 0x20B if wide else 0x10B, 0x10000000)
+    optional = struct.pack("<H2B", 0x20B if wide else 0x10B, *linker)
+    optional += struct.pack("<20xQ" if wide else "<24xI", 0x10000000)
     optional += struct.pack("<II8xH6x", _SECTION_ADDRESS, _HEADERS_SIZE, 6)
     optional += struct.pack("<II4xHH", image_size, _HEADERS_SIZE, 3, 0x140)
     optional += struct.pack("<36xI" if wide else "<20xI", 16)

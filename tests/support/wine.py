@@ -147,12 +147,12 @@ def linux_path(text):
     return root.joinpath(*path.parts[1:])
 
 
-def conda_environment(name, python_version, *requirements):
+def conda_environment(name, python_version, *requirements, conda=()):
     """The prefix of a win-64 conda environment, with `requirements` as `pip install` takes them."""
     spec = f"python={PYTHONS.get(python_version, python_version)}"
 
     def build(directory):
-        conda_create(directory, "--platform", "win-64", spec)
+        conda_create(directory, "--platform", "win-64", spec, *conda)
         site = directory / "Lib/site-packages"
         # On Linux, micromamba puts pure packages where Linux would look for them.
         for misplaced in directory.glob("lib/python*/site-packages"):
@@ -161,7 +161,10 @@ def conda_environment(name, python_version, *requirements):
         if requirements:
             install_wheels(site, python_version, *requirements)
 
-    return cached(f"windows-{name}", (spec, requirements), build)
+    environment = cached(f"windows-{name}", (spec, *conda, requirements), build)
+    # On Linux, micromamba damages this file as it writes the prefix into it.
+    (environment / "DLLs/_tkinter.pyd").unlink(missing_ok=True)
+    return environment
 
 
 def python(version):
@@ -252,7 +255,8 @@ def _variables(directory):
         "LC_ALL": "C.UTF-8",  # Wine reads file names in the locale's encoding.
         "WINEPREFIX": str(directory),
         "WINEDEBUG": "-all",
-        "WINEDLLOVERRIDES": "mscoree,mshtml,winemenubuilder.exe,winedbg.exe=",
+        # Wine would load its own C++ runtime even in place of a file that is there.
+        "WINEDLLOVERRIDES": "mscoree,mshtml,winemenubuilder.exe,winedbg.exe=;msvcp140,vcomp140=n",
     }
 
 

@@ -15,6 +15,7 @@ import traceback
 SCRIPT_FOLDER = os.path.dirname(os.path.realpath(__file__))
 # A mere library, or a part that only the package's own code can import.
 IGNORED_IMPORT_ERRORS = ("does not define module export function", "circular import")
+MAX_DLLS = 4096
 
 runner = runpy.run_path(os.path.join(SCRIPT_FOLDER, "runner.py"))
 report = runner["report"]
@@ -67,14 +68,18 @@ def try_load_library(file: str, mode: int) -> bool:
 
 
 def list_loaded_files() -> "list[str]":
-    """Return the binaries in this process, by the paths that the loader took to them.
-
-    Windows has no such list, so there they are the extension modules.
-    """
-    if sys.platform == "win32":
-        files = [vars(module).get("__file__") for module in list(sys.modules.values()) if module]
-        return [file for file in files if isinstance(file, str) and file.endswith(".pyd")]
+    """Return the binaries in this process, by the paths that the loader took to them."""
     import ctypes
+
+    if sys.platform == "win32":
+        import _winapi
+
+        handles = (ctypes.c_void_p * MAX_DLLS)()
+        size = ctypes.c_ulong()
+        list_modules = ctypes.WinDLL("kernel32").K32EnumProcessModules
+        this_process = ctypes.c_void_p(-1)
+        list_modules(this_process, handles, ctypes.sizeof(handles), ctypes.byref(size))
+        return [_winapi.GetModuleFileName(handle) for handle in handles if handle]
 
     word = ctypes.sizeof(ctypes.c_void_p)
     paths = []
@@ -89,7 +94,7 @@ def report_loaded_files() -> None:
     """Report each binary that is new in this process, as JSON, which keeps any path whole."""
     try:
         files = list_loaded_files()
-    except (ImportError, TypeError):  # There is no ctypes, or `sys.modules` holds an oddity.
+    except (ImportError, OSError):  # There is no ctypes, or another thread has unloaded a DLL.
         return
     for file in files:
         if file not in reported_files:

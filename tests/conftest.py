@@ -33,7 +33,8 @@ def pytest_collection_modifyitems(items):
     for item in items:
         suite = item.path.parent.name
         if suite != "stress":
-            group = suite if suite == "windows" else f"{suite}-{item.path.stem}"
+            uses_wine = suite == "windows" or item.path.stem == "test_windows"
+            group = "windows" if uses_wine else f"{suite}-{item.path.stem}"
             item.add_marker(pytest.mark.xdist_group(group))
 
 

@@ -31,7 +31,7 @@ _FIRST_PYTHON_IGNORING_PATH = (3, 8)
 # Conda's builds kept the earlier way for a while. Each range ends with the first that did not.
 _CONDA_PYTHONS_USING_PATH = (((3, 8, 0), (3, 8, 13)), ((3, 9, 0), (3, 9, 9)))
 # Conda's builds add these as `os.add_dll_directory` would, activated or not.
-_CONDA_FOLDERS = ("Library/mingw-w64/bin", "Library/usr/bin", "Library/bin", "Scripts", "bin")
+CONDA_FOLDERS = ("Library/mingw-w64/bin", "Library/usr/bin", "Library/bin", "Scripts", "bin")
 
 
 @dataclass(frozen=True)
@@ -78,7 +78,7 @@ class WindowsSearch:
             if any(first <= python < end for first, end in _CONDA_PYTHONS_USING_PATH):
                 search = replace(search, imports_ignore_path=False)
             via = "conda's DLL folders"
-            conda_folders = [SearchLocation(conda_prefix / name, via) for name in _CONDA_FOLDERS]
+            conda_folders = [SearchLocation(conda_prefix / name, via) for name in CONDA_FOLDERS]
             search = replace(search, conda_folders=tuple(conda_folders))
         if host.system != "windows":
             return search

@@ -21,15 +21,15 @@ def classify_need(need: Need, loader: Loader, owners: NeedOwners | None) -> Need
     kind = loader.knowledge.family_of(need.name).need_kind
     if kind != "library":
         return replace(need, kind=kind, is_helper=False)
-    if need.is_helper and system != "linux":
+    if need.is_system_file:
         raise InputError(
             "bad-usage",
-            f"libshim provides programs such as `{need.name}` only on Linux",
-            hint="install it, and put its folder on `PATH`.",
+            f"libshim provides files such as `{need.name}` only on Linux",
+            hint="get the file, and tell your code where it is.",
         )
     if need.is_helper:
         return need
-    if system == "linux" and _means_a_program(need, loader, owners):
+    if _means_a_program(need, loader, owners):
         require_program_name(need.name, loader.knowledge)
         return replace(need, kind="program", is_helper=True)
     return replace(need, name=library_filename(need.name, system))

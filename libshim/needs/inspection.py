@@ -57,8 +57,6 @@ class PackageInspection:
 
     def list_wrapped_programs(self) -> list[Need]:
         """Return the programs that the package exists to wrap, whether or not they are found."""
-        if self.loader.target.platform.system != "linux":
-            return []
         return WrappedPrograms(self.source).list_needs()
 
     def plan_imports(self) -> ImportPlan | None:

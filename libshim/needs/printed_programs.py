@@ -9,7 +9,7 @@ from libshim.loader.target_loader import Loader
 from libshim.needs.blame import list_packages_in_traceback
 from libshim.needs.observed import MissedLibrary
 from libshim.needs.package_locations import find_package_locations
-from libshim.needs.program_names import can_provide_program
+from libshim.needs.program_names import can_provide_program, without_exe_suffix
 from libshim.needs.scripts import ANY_SCRIPT
 
 _NAME = r"(?<![\w./+-])(\w[\w.+-]{0,100})"
@@ -21,6 +21,7 @@ _MESSAGES = (
     rf"(?m): exec: {_NAME}: not found$",
     rf"(?m){_NAME}: [Cc]ommand not found\.?$",
     rf"command not found: {_NAME}",
+    rf"{_QUOTED_NAME} is not recognized as",
     rf"\bmake(?:\[\d+\])?: {_NAME}: No such file",
     rf"\b(?:env|xargs): {_QUOTE}?{_NAME}{_QUOTE}?: No such file",
     rf"failed to run command {_QUOTED_NAME}: No such file",
@@ -47,8 +48,6 @@ def list_printed_misses(
     output: str, logged: Sequence[MissedLibrary], loader: Loader
 ) -> list[MissedLibrary]:
     """Return a miss for each absent program that a command's output names, and its log does not."""
-    if loader.target.platform.system != "linux":
-        return []
     names = _find_names(_MESSAGES, output)
     known = loader.knowledge.programs.list_known()
     for word in _find_names(_VAGUE_MESSAGES, output):  # Prose may give a name a capital.
@@ -59,7 +58,7 @@ def list_printed_misses(
     logged_names = {miss.name for miss in logged}
     path = loader.variables.get("PATH", os.defpath)
     misses = []
-    for name in dict.fromkeys(names):
+    for name in dict.fromkeys(map(without_exe_suffix, names)):
         is_new = name not in logged_names and can_provide_program(name, loader.knowledge)
         if is_new and not shutil.which(name, path=path):
             misses.append(MissedLibrary(_guess_owner(output, loader), name, is_program=True))

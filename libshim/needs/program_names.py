@@ -1,5 +1,6 @@
 """The names of programs: which libshim may provide, and which a package's source has."""
 
+import os
 import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
@@ -22,6 +23,11 @@ def can_provide_program(name: str, knowledge: Knowledge) -> bool:
     if not PROGRAM_NAME.fullmatch(name) or knowledge.family_of(name).need_kind != "library":
         return False
     return knowledge.programs.can_provide(name)
+
+
+def without_exe_suffix(name: str) -> str:
+    """Return the name by which a program is known on any system: `dot` for `dot.EXE`."""
+    return re.sub(r"(?i)\.exe$", "", name) if os.name == "nt" else name
 
 
 def list_named_programs(package_location: Path, candidates: Iterable[str]) -> list[str]:

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from libshim.needs.command_lines import list_sought_programs
+from libshim.needs.program_names import without_exe_suffix
 from libshim.needs.watch_log import WatchRecord
 
 
@@ -50,6 +51,6 @@ class ProgramSearches:
         One that has run was there, though perhaps in a folder that is gone by now.
         """
         for search in self._searches:
-            for name in list_sought_programs(search.line):
+            for name in map(without_exe_suffix, list_sought_programs(search.line)):
                 if name not in self._started and not shutil.which(name, path=search.path):
                     yield AbsentProgram(name, search.asker, search.script, search.step)

@@ -168,7 +168,7 @@ class WrappedPrograms:
     def _is_shipped(self, names: Iterable[str]) -> bool:
         """Say whether the package, or one that it requires, brings one of these programs."""
         any_name = "|".join(map(re.escape, names))
-        filename = rf"({any_name})([-_](linux|x86|v?\d)[\w.-]*)?"
+        filename = rf"({any_name})([-_](linux|win|x86|v?\d)[\w.-]*)?(\.exe)?"
         files = list(self._package.executables)
         own = self._distribution
         for distribution in self._installed.list_with_dependencies(own) if own else ():

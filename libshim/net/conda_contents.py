@@ -28,7 +28,7 @@ MAX_RELEASES_INSPECTED = 8  # For each package.
 _BLOCK_BYTES = 1 << 16
 _MAX_READ_BYTES = 4 << 20  # A package that has not listed its files by then is given up on.
 _LIBRARY_PATH = re.compile(r"lib/(\w[\w.+-]*\.so[\w.]*)|(?:Library/bin/)?([\w.+-]+\.dll)", re.I)
-_RUNTIME_PATH = re.compile(r"(share|etc|libexec|ssl|lib/[^/]+)/")
+_RUNTIME_PATH = re.compile(r"(Library/)?(share|etc|libexec|ssl|lib/[^/]+)/")
 # What is there for people, shells and compilers, and translations.
 _UNUSED_PATH = re.compile(
     r"share/(man|doc|info|gtk-doc|licenses|locale|gettext|bash-completion|zsh|fish)/"
@@ -69,7 +69,7 @@ class CondaPackageContents:
 
     def read_listing(self, file: IndexFile) -> PackageListing:
         """Return what a package holds. Raises `IndexFailure`."""
-        cache_file = self._cache / f"{file.sha256}.listing.json"
+        cache_file = self._cache / f"{file.sha256}.files.json"
         with suppress(OSError, msgspec.DecodeError):
             return msgspec.json.decode(cache_file.read_bytes(), type=PackageListing)
         listing = _summarize(self._fetch_paths(file))
@@ -146,7 +146,8 @@ def _summarize(records: Sequence[_PathRecord]) -> PackageListing:
 
 
 def _is_runtime_file(path: str) -> bool:
-    return bool(_RUNTIME_PATH.match(path)) and not _UNUSED_PATH.match(path)
+    is_unused = _UNUSED_PATH.match(path.removeprefix("Library/"))
+    return bool(_RUNTIME_PATH.match(path)) and not is_unused
 
 
 def _soname_version(name: str) -> tuple[int, ...]:

@@ -35,8 +35,6 @@ class CondaClosure:
 
     def must_be_installed_whole(self) -> bool:
         """Say whether a library among the lacking packages would not work as a single file."""
-        if self.loader.target.platform.system != "linux":
-            return False
         # Its own listing is at hand, and may spare the requests for the others.
         if self._is_tied_to_prefix(self.name, self.contents.read_listing(self.main_file)):
             return True
@@ -64,10 +62,16 @@ class CondaClosure:
     def _needs_prefix(self, name: str, listing: PackageListing) -> bool:
         """Say whether a package's libraries look for files in the folder that they were built in.
 
-        Those files are its own, or those of a dependency that has no libraries.
+        Those files are its own, or those of a dependency that has no libraries. A DLL looks for
+        them from its own folder, so no path in it shows that it does.
         """
         knowledge = self.loader.knowledge
-        if not listing.has_prefix_compiled_in or name in knowledge.conda.work_alone:
+        if name in knowledge.conda.work_alone:
+            return False
+        if self.loader.target.platform.system == "windows":
+            has_files = listing.has_runtime_files and name not in knowledge.conda.dlls_work_alone
+            return has_files and bool(listing.libraries)
+        if not listing.has_prefix_compiled_in:
             return False
         if knowledge.data.rows_for(*listing.libraries):
             return False  # The manifests know how to show it its files.

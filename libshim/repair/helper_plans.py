@@ -14,11 +14,13 @@ from libshim.model.errors import LibshimError
 from libshim.model.need import Consumer, Need
 from libshim.model.package import Download
 from libshim.model.plan import HelperPlan, Objection
+from libshim.model.target import Target
 from libshim.repair.helper_status import find_on_path
 from libshim.repair.system_file_plans import SystemFilePlanner
 from libshim.repair.target_state import TargetState
 from libshim.store import Prefix, prefix_containing
 from libshim.store.prefixes import LIBRARIES_FOLDER
+from libshim.store.program_launch import list_windows_program_folders
 
 if TYPE_CHECKING:
     from libshim.providers.prefix_sources import PrefixSource
@@ -118,13 +120,20 @@ def _find_on_disk(need: Need, consumer: Consumer, target_state: TargetState) -> 
     """Return the plan for a program of the environment's own, or else for one in the store."""
     target = target_state.target
     for name in need.names:
-        program = target.path / "bin" / name
-        if target.interpreter and os.access(program, os.X_OK):
-            return HelperPlan(consumer.name, need, name, program)
+        for program in _list_own_program_paths(name, target):
+            if target.interpreter and os.access(program, os.X_OK):
+                return HelperPlan(consumer.name, need, name, program)
     prefixes = target_state.store.prefixes()
     if not target_state.settings.distribution:
         prefixes = [prefix for prefix in prefixes if not prefix.is_from_distribution]
     return _find_in_prefixes(need, consumer, prefixes, target_state.loader)
+
+
+def _list_own_program_paths(name: str, target: Target) -> list[Path]:
+    """Return the places in which an activated environment would offer a program."""
+    if target.platform.system == "windows":
+        return [folder / f"{name}.exe" for folder in list_windows_program_folders(target.path)]
+    return [target.path / "bin" / name]
 
 
 def _find_in_prefixes(
@@ -144,7 +153,10 @@ def _find_in_prefixes(
 
 def _find_load_error(program: Path, prefix: Prefix, loader: Loader) -> str:
     """Return why the loader would refuse a program, or nothing if it would not or is a script."""
-    loader = loader.after_login().with_folder_first(prefix.entry.directory / LIBRARIES_FOLDER)
+    libraries = prefix.entry.directory / LIBRARIES_FOLDER
+    if loader.target.platform.system == "windows":
+        libraries = prefix.root / "Library/bin"
+    loader = loader.after_login().with_folder_first(libraries)
     first, *others = loader.new_process().start(program).lookups
     if first.attempts and first.attempts[-1].foreign_platform:
         return "is for another processor"

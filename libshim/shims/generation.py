@@ -28,6 +28,7 @@ from libshim.host.folders import list_names, real_path
 from libshim.model.versions import Version
 from libshim.shims import files, layout
 from libshim.shims.hook_files import read_hook_files
+from libshim.shims.launcher import build_launcher_files
 from libshim.shims.loader_library import build_loader_library
 from libshim.shims.placement import Placement
 from libshim.shims.pointer import find_current_or_newest_generation
@@ -84,7 +85,7 @@ class GenerationWriter:
             for name, data in {**self._generated_files(), **receipts}.items():
                 files.write_new_file(scratch / name, data)
             for name, helper in helpers_by_path(self.receipt).items():
-                if helper.wrapper:
+                if helper.wrapper and self.place.target.platform.system == "linux":
                     set_mode(scratch / name, 0o755)
             self._write_links(scratch)
             files.rename(scratch, folder)
@@ -138,6 +139,9 @@ class GenerationWriter:
         if platform.system == "linux":
             for section in self.receipt.sections:
                 contents.update(_generated_section_files(section, platform.machine))
+        else:
+            for path, helper in helpers_by_path(self.receipt).items():
+                contents.update(build_launcher_files(path, helper.wrapper))
         return contents
 
     def _links_by_path(self) -> dict[str, Link]:

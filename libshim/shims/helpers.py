@@ -10,13 +10,14 @@ from libshim.model.need import Consumer
 from libshim.model.plan import HelperPlan
 from libshim.model.programs import ProgramRules
 from libshim.needs.program_names import list_named_programs
+from libshim.shims.launcher import format_launcher_script
 from libshim.shims.placement import Placement
 from libshim.store import Prefix, prefix_containing
-from libshim.store.program_launch import ProgramLaunch, describe_launch
+from libshim.store.program_launch import ProgramLaunch, describe_launch, describe_windows_launch
 
 
 def build_helpers(
-    consumer: Consumer, plans: Iterable[HelperPlan], place: Placement
+    consumer: Consumer, plans: Iterable[HelperPlan], place: Placement, rules: ProgramRules
 ) -> tuple[Helper, ...]:
     """Return a consumer's planned programs, and those others of their packages that it names.
 
@@ -28,7 +29,12 @@ def build_helpers(
             continue
         prefix = prefix_containing(plan.file)
         if not prefix:
-            helpers[plan.name] = Helper(plan.name, place.to_recorded_path(plan.file))
+            helpers[plan.name] = _helper_in_environment(plan.name, plan.file, place)
+            row = rules.find_row(plan.name)
+            for name in list_named_programs(consumer.location, row.names if row else ()):
+                sibling = plan.file.with_name(plan.file.name.replace(plan.name, name))
+                if sibling.is_file():
+                    helpers.setdefault(name, _helper_in_environment(name, sibling, place))
             continue
         if plan.need.is_system_file:
             helpers[plan.name] = Helper(plan.name, str(plan.file), prefix.packages[0])
@@ -50,12 +56,22 @@ def build_home_variables(helpers: Iterable[Helper], rules: ProgramRules) -> list
         if not (row and prefix):
             continue
         folders = []
+        is_windows = helper.source.endswith(".exe")
+        root = prefix.root / "Library" if is_windows else prefix.root
         for pattern in row.folders:
-            folders += [each for each in glob_sorted(prefix.root, pattern) if each.is_dir()]
+            folders += [each for each in glob_sorted(root, pattern) if each.is_dir()]
         if folders:
-            own_program = f"/usr/bin/{helper.name}"
+            own_program = f"{helper.name}.exe" if is_windows else f"/usr/bin/{helper.name}"
             variables.append(Variable(row.variable, str(folders[0]), unless_files=(own_program,)))
     return variables
+
+
+def _helper_in_environment(name: str, program: Path, place: Placement) -> Helper:
+    """Return one of the environment's own programs. On Windows a link would not find its DLLs."""
+    wrapper = ""
+    if program.suffix == ".exe":
+        wrapper = _format_wrapper(describe_windows_launch(program, place.target.path, {}))
+    return Helper(name, place.to_recorded_path(program), wrapper=wrapper)
 
 
 def _helper_in_prefix(name: str, program: Path, prefix: Prefix) -> Helper:
@@ -64,7 +80,9 @@ def _helper_in_prefix(name: str, program: Path, prefix: Prefix) -> Helper:
 
 
 def _format_wrapper(launch: ProgramLaunch) -> str:
-    """Return the lines of a shell script that does what `ProgramLaunch.apply_to` does."""
+    """Return the lines of a script that does what `ProgramLaunch.apply_to` does."""
+    if launch.command[0].endswith(".exe"):
+        return format_launcher_script(launch)
     lines = []
     for name, value in launch.defaults.items():
         lines.append(f'[ -n "${{{name}+set}}" ] || export {name}={shlex.quote(value)}')

@@ -89,9 +89,10 @@ class ReceiptBuilder:
                 previous_shim=self.previous_shim,
                 link_builder=self._link_builder,
             )
-            helpers = build_helpers(consumer, helper_plans, self.place)
+            rules = self.loader.knowledge.programs
+            helpers = build_helpers(consumer, helper_plans, self.place, rules)
             section = builder.build()
-            homes = build_home_variables(helpers, self.loader.knowledge.programs)
+            homes = build_home_variables(helpers, rules)
             variables = (*section.variables, *homes)
             sections.append(msgspec.structs.replace(section, helpers=helpers, variables=variables))
         return tuple(sections)

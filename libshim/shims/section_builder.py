@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
+from pathlib import Path
 
 import msgspec
 
@@ -36,6 +37,7 @@ from libshim.shims.system_files import find_system_files
 from libshim.shims.vendor_files import VendorFiles, build_vendor_files
 from libshim.store import prefix_containing
 from libshim.store.entries import entry_folder_containing
+from libshim.targets.conda import is_conda_prefix
 
 _MAX_SAMPLED_BINARIES = 8  # Only a few, since the hook looks at each on every import.
 
@@ -247,12 +249,9 @@ class SectionBuilder:
         return forwarders
 
     def _build_short_names(self) -> dict[str, ShortName]:
-        """Return what `ctypes.util.find_library` is to answer, by the name that it is given.
-
-        Windows needs none: `find_library` searches `PATH` there, which the hook extends.
-        """
+        """Return what `ctypes.util.find_library` is to answer, by the name that it is given."""
         if not self._is_linux:
-            return {}
+            return self._name_installed_dlls()
         opened = self._opened_names()
 
         def preference(name: str) -> tuple[bool, Version, str]:
@@ -264,6 +263,23 @@ class SectionBuilder:
             if name.startswith("lib") and stem != name:
                 short_name = stem.removeprefix("lib")
                 short_names[short_name] = ShortName(name, is_fallback=name not in opened)
+        return short_names
+
+    def _name_installed_dlls(self) -> dict[str, ShortName]:
+        """Return the short names of the DLLs that the hook loads from where conda installed them.
+
+        Such a DLL looks for its data and plugins from its own folder. `find_library` finds the
+        others on `PATH`, which the hook extends.
+        """
+        opened = self._opened_names()
+        short_names = {}
+        for link in self._requested_candidates():
+            family = self.loader.knowledge.family_of(link.name)
+            is_installed = is_conda_prefix(link.file.parent.parent.parent)  # In `Library/bin`.
+            if is_installed and family.kind == "general" and not family.is_runtime:
+                short_name = ShortName(link.name, is_fallback=link.name not in opened)
+                short_names[link.name] = short_name
+                short_names[Path(link.name).stem] = short_name
         return short_names
 
     def _opened_names(self) -> set[str]:

@@ -5,6 +5,7 @@ import errno
 import os
 import re
 import shutil
+import sys
 from collections.abc import Iterable, Mapping
 from pathlib import Path, PurePath
 
@@ -27,8 +28,14 @@ for libshim_script in "$@"; do . "$libshim_script"; done
 echo
 env | while IFS= read -r line; do printf '@libshim\t%s\n' "$line"; done
 """
-# These expose a whole folder, or belong to the shell or to conda itself.
-_IGNORED_VARIABLES = re.compile(r"PATH|LD_\w+|PYTHON\w+|(OLD)?PWD|_|\w*CONDA_\w+")
+# Reports them for cmd, whose own `set` would write in a code page.
+_REPORT_VARIABLES = r"""
+import os
+for name, value in os.environ.items():
+    print(f"\n@libshim\t{name}={value}")
+"""
+# These expose a whole folder, change whom Python trusts, or belong to the shell or to conda itself.
+_IGNORED_VARIABLES = re.compile(r"PATH|LD_\w+|PYTHON\w+|SSL_CERT_\w+|HOME|(OLD)?PWD|_|\w*CONDA_\w+")
 
 
 def install_conda_packages(
@@ -128,18 +135,43 @@ def _damaged_error(subject: str, cause: str) -> LibshimError:
 
 def _read_activation_variables(folder: Path, final_folder: Path, scratch: Path) -> dict[str, str]:
     """Run the activation scripts in a child, and return the variables that name the prefix."""
+    activate = _activate_in_cmd if os.name == "nt" else _activate_in_shell
+    variables = {}
+    for assignment in activate(folder, scratch):
+        name, _, value = assignment.partition("=")
+        value = value.replace(str(folder), str(final_folder))
+        is_wanted = name.isidentifier() and not _IGNORED_VARIABLES.fullmatch(name)
+        if is_wanted and str(final_folder) in value:
+            variables[name] = value
+    return variables
+
+
+def _activate_in_shell(folder: Path, scratch: Path) -> list[str]:
+    """Return `NAME=VALUE` for each variable that a shell has after the `.sh` scripts."""
     scripts = sorted(folder.glob("etc/conda/activate.d/*.sh"))
     if not scripts:
-        return {}
+        return []
     shell = shutil.which("bash", path=_SYSTEM_PATH) or "/bin/sh"
     given = {"CONDA_PREFIX": str(folder), "HOME": str(scratch), "PATH": _SYSTEM_PATH}
     command = [shell, "-c", _ACTIVATION_SCRIPT, "activate", *map(str, scripts)]
     result = run_child(command, given, scratch, _ACTIVATION_SECONDS)
-    variables = {}
-    for report in result.reports:
-        name, _, value = "\t".join(report).partition("=")
-        value = value.replace(str(folder), str(final_folder))
-        is_wanted = name.isidentifier() and not _IGNORED_VARIABLES.fullmatch(name)
-        if is_wanted and name not in given and str(final_folder) in value:
-            variables[name] = value
-    return variables
+    return ["\t".join(report) for report in result.reports]
+
+
+def _activate_in_cmd(folder: Path, scratch: Path) -> list[str]:
+    """Return `NAME=VALUE` for each variable that cmd has after the `.bat` scripts."""
+    scripts = sorted(folder.glob("etc/conda/activate.d/*.bat"))
+    if not scripts:
+        return []
+    # The paths come from variables, since cmd reads a batch file in a code page too.
+    lines = [f'@call "%CONDA_PREFIX%\\{script.relative_to(folder)}"' for script in scripts]
+    lines.append('@"%PYTHON%" -I -X utf8 report.py')
+    windows = os.environ.get("SYSTEMROOT", "C:\\Windows")
+    system = Path(windows, "System32")
+    given = {"CONDA_PREFIX": str(folder), "SYSTEMROOT": windows, "PATH": str(system)}
+    given["PYTHON"] = sys.executable
+    (scratch / "activate.bat").write_text("\n".join(lines), errors="replace")
+    (scratch / "report.py").write_text(_REPORT_VARIABLES)
+    command = [str(system / "cmd.exe"), "/d", "/c", "activate.bat"]
+    result = run_child(command, given, scratch, _ACTIVATION_SECONDS)
+    return ["\t".join(report) for report in result.reports]

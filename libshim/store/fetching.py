@@ -1,5 +1,6 @@
 """Download several packages at once, and unpack each as it comes."""
 
+import os
 import re
 import shutil
 import threading
@@ -41,7 +42,9 @@ class _Fetch(NamedTuple):
 
     def receive(self, transfer: Transfer) -> None:
         """Unpack or keep the archive that is arriving."""
-        if self.destination:
+        if self.destination and os.name == "nt":  # There an open file cannot be moved.
+            shutil.copyfile(transfer.complete_file(), self.destination)
+        elif self.destination:
             shutil.move(transfer.complete_file(), self.destination)
         else:
             self.job.unpack_missing_families(transfer, hash_is_checked=True)

@@ -35,6 +35,8 @@ from libshim.store.prefixes import (
 # Writes the archive of each of these packages to the path that is given with it.
 ArchiveWriter = Callable[[Mapping[Package, Path]], None]
 
+_CONDA_PROGRAM = re.compile(r"bin/[^/]+|((Library/([\w-]+/)?bin|Scripts)/)?[^/]+\.exe")
+
 
 @dataclass(frozen=True)
 class PrefixInstaller:
@@ -137,7 +139,8 @@ def _read_conda_programs(root: Path) -> dict[str, str]:
     for file in glob_sorted(root, "conda-meta/*.json"):
         record = json.loads(file.read_bytes())
         for path in record["files"]:
-            if re.fullmatch(r"bin/[^/]+", path) and (root / path).is_file():
+            path = path.replace("\\", "/")
+            if _CONDA_PROGRAM.fullmatch(path) and (root / path).is_file():
                 programs[path] = record["name"]
     return programs
 
@@ -173,6 +176,7 @@ def _list_programs_and_libraries(draft: DraftEntry, record: PrefixRecord) -> Non
     if not record.packages[0].is_distro_package:
         paths += glob_sorted(root, "lib/*.so*")
         paths += glob_sorted(root, "lib/*/lib*.so*")  # A public one may link these by `$ORIGIN`.
+        paths += glob_sorted(root, "Library/bin/*.dll")
     for path in paths:
         name = path.relative_to(draft.directory).as_posix()
         is_own_file = path.is_file() and path.resolve().is_relative_to(root.resolve())

@@ -88,7 +88,7 @@ class Prefix:
         names = []
         for path, owner in self.record.programs.items():
             if owner == package.name:
-                names.append(basename(path))
+                names.append(basename(path).removesuffix(".exe"))
         return names
 
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from libshim import overlay
+from libshim.loader.windows import CONDA_FOLDERS
 from libshim.store.prefixes import LIBRARIES_FOLDER, ROOT_FOLDER, Prefix
 
 _DEBIAN_PYTHON_MODULES = "usr/lib/python3/dist-packages"
@@ -34,8 +35,24 @@ def describe_launch(program: Path, prefix: Prefix) -> ProgramLaunch:
     """Return how to start one of a prefix's programs."""
     if prefix.is_from_distribution:
         return describe_distro_launch(program, prefix.entry.directory)
+    if program.suffix == ".exe":
+        return describe_windows_launch(program, prefix.root, prefix.variables)
     appended = {"PATH": str(prefix.root / "bin")}
     return ProgramLaunch((str(program),), defaults=prefix.variables, appended=appended)
+
+
+def describe_windows_launch(program: Path, root: Path, variables: dict[str, str]) -> ProgramLaunch:
+    """Return how to start a program of an environment or a prefix on Windows.
+
+    The folders go first on its `PATH`, since it finds its DLLs there too.
+    """
+    path = os.pathsep.join(map(str, list_windows_program_folders(root)))
+    return ProgramLaunch((str(program),), defaults=variables, prepended={"PATH": path})
+
+
+def list_windows_program_folders(root: Path) -> list[Path]:
+    """Return the folders that the activation of an environment puts on `PATH`."""
+    return [root, *(root / name for name in CONDA_FOLDERS if (root / name).is_dir())]
 
 
 def describe_distro_launch(program: Path, entry: Path) -> ProgramLaunch:

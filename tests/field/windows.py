@@ -1,6 +1,5 @@
 """A case under Wine: Windows' own Python, wheels and libshim, with nothing activated."""
 
-import shutil
 import subprocess
 import threading
 import time
@@ -26,8 +25,8 @@ class WindowsCase:
         if setting.manager == "conda":
             self.pc.conda(source=python)
         else:
-            self.pc.venv(base=_clone_without_conda_parts(python, folder / "base"))
-        subprocess.run(["cp", "-al", f"{job_packages(job)}/.", self.pc.site], check=True)
+            self.pc.venv(base=_clone_without_cxx_runtime(python, folder / "base"))
+        subprocess.run(["cp", "-al", f"{cached_wheels(job.install)}/.", self.pc.site], check=True)
         (self.pc.home / "job.py").write_text(job.job)
         self.environment = self.pc.env
         self.job_command = [self.pc.python, "job.py"]
@@ -60,22 +59,21 @@ def windows_libshim(folder):
     return directory / "python.exe"
 
 
-def job_packages(job):
-    """Return a cached folder with a job's Windows wheels, or raise `InstallError`."""
+def cached_wheels(requirements):
+    """Return a cached folder with these packages for Windows, or raise `InstallError`."""
 
     def build(directory):
         try:
-            wine.install_wheels(directory, CONDA_PYTHON, *job.install)
+            wine.install_wheels(directory, CONDA_PYTHON, *requirements)
         except AssertionError as error:
             raise InstallError(str(error)) from None
 
-    return cache.cached("field-windows", job.install, build)
+    return cache.cached("field-windows", requirements, build)
 
 
-def _clone_without_conda_parts(python, folder):
-    """Return a copy of a conda Python with only the C++ runtime that python.org's has."""
+def _clone_without_cxx_runtime(python, folder):
+    """Return a copy of a conda Python without the Visual C++ DLLs that python.org's lacks."""
     base = wine.clone(python, folder)
-    shutil.rmtree(base / "conda-meta")
     for pattern in _CONDA_ONLY_RUNTIMES:
         for file in list(base.rglob(f"{pattern}.dll")):
             file.unlink()

@@ -24,13 +24,14 @@ def library_for(host, folder, **variables):
 
 
 def builds_in(folder):
-    return {file.name: file.read_bytes() for file in folder.rglob("*.elf")}
+    files = [*folder.rglob("*.elf"), *folder.rglob("*.pe")]
+    return {file.name: file.read_bytes() for file in files}
 
 
 @pytest.mark.slow
 def test_the_committed_files_are_what_the_source_builds(tmp_path):
     subprocess.run([sys.executable, PROJECT / "scripts/build-libraries", tmp_path], check=True)
-    assert len(builds_in(tmp_path)) == 6
+    assert len(builds_in(tmp_path)) == 7
     committed = builds_in(PROJECT / "libshim")
     assert builds_in(tmp_path) == committed, "run `scripts/dev scripts/build-libraries`"
 

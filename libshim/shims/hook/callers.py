@@ -4,7 +4,7 @@ import os
 import sys
 
 from libshim.shims.hook.generation_files import ANY_SCRIPT, load_hook_module, private_folder
-from libshim.shims.hook.loading import is_loaded, overlay_to_preload
+from libshim.shims.hook.loading import find_installed_dlls, is_loaded, overlay_to_preload
 from libshim.shims.hook.variables import resolve_variable_value
 
 MYPY = False
@@ -56,9 +56,22 @@ def install_find_library_patch(
     generation: str, section: "Record", provide: "Callable[[str], bool]"
 ) -> None:
     """Have `ctypes.util.find_library` answer a section's short names, if it has any."""
-    if section["short_names"]:
+    short_names = section["short_names"]
+    if sys.platform == "win32":
+        short_names = _answer_with_paths(short_names, find_installed_dlls(generation, section))
+        provide = os.path.exists
+    if short_names:
         register = load_hook_module(generation, "finding")["register_short_names"]
-        register(section["short_names"], lambda: _classify_caller(section), provide)
+        register(short_names, lambda: _classify_caller(section), provide)
+
+
+def _answer_with_paths(short_names: "Record", paths: "dict[str, str]") -> "Record":
+    """Return short names that lead to full paths, as `find_library` gives on Windows."""
+    answers = {}
+    for name, known in short_names.items():
+        if known["library"] in paths and not known["is_fallback"]:
+            answers[name] = dict(known, library=paths[known["library"]])
+    return answers
 
 
 def _classify_caller(section: "Record") -> str:

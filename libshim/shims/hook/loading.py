@@ -20,6 +20,9 @@ def load_groups(
     """Load the groups that have to be in place before the import. Return the first problem."""
     folder = private_folder(generation, section)
     if sys.platform == "win32":
+        for name, path in find_installed_dlls(generation, section).items():
+            if name in list_names(groups):
+                _load_dll(path)  # If that fails, its link still serves.
         names = list_names(list(filter(_is_shadowed, groups)))
         errors = [_load_dll(os.path.join(folder, name)) for name in names]
     else:
@@ -36,6 +39,17 @@ def load_groups(
         if error:
             return f"a library did not load ({error})"
     return None
+
+
+def find_installed_dlls(generation: str, section: "Record") -> "dict[str, str]":
+    """Return, by name, the originals of the DLLs that need the files around them."""
+    names = {short_name["library"] for short_name in section["short_names"].values()}
+    originals = {}
+    for link in section["links"]:
+        source = resolve_recorded_path(generation, link["source"])
+        if link["path"] in names and os.path.exists(source):
+            originals[link["path"]] = source
+    return originals
 
 
 def find_environment_copies(generation: str, section: "Record") -> "list[str]":

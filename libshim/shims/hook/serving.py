@@ -56,8 +56,8 @@ def serve(generation: str, module: str) -> None:
         if groups is not None and module == ANY_SCRIPT and sys.platform != "win32":
             _set_up_deferred_loading(generation, receipt, section, groups)
         elif groups is not None:
+            set_variables(generation, section)  # A library may read them as it is loaded.
             problem = load_groups(generation, section, groups, receipt["driver"]) or problem
-            set_variables(generation, section)
             set_child_policy(generation, section)
             install_preload_finder(preload_files)
             install_find_library_patch(generation, section, is_loaded)

@@ -21,7 +21,8 @@ def set_variables(generation: str, section: "Record") -> None:
     for variable in section["variables"]:
         name = variable["name"]
         value = resolve_variable_value(variable, folder)
-        if value is None or variable["library"] or not is_for_this_machine(variable, folder):
+        waits_for_library = variable["library"] and sys.platform != "win32"
+        if value is None or waits_for_library or not is_for_this_machine(variable, folder):
             continue
         if variable["flag"]:
             _add_flag(name, variable["flag"], value)
@@ -34,18 +35,24 @@ def set_variables(generation: str, section: "Record") -> None:
 def is_for_this_machine(variable: "Record", folder: str) -> bool:
     """Say whether this machine has any library that a variable is for, and needs the variable."""
     name = variable["system_library"]
-    if name and not (_is_on_library_path(name) or system_has_libraries(folder, [name])):
+    if name and not (
+        _is_on_path(name, "LD_LIBRARY_PATH", folder) or system_has_libraries(folder, [name])
+    ):
         return False
     if not variable["unless_files"]:
         return True
+    if sys.platform == "win32":  # There they are programs, which may be anywhere on `PATH`.
+        return not any(_is_on_path(file, "PATH", folder) for file in variable["unless_files"])
     import glob
 
     return not any(map(glob.glob, variable["unless_files"]))
 
 
-def _is_on_library_path(name: str) -> bool:
-    folders = filter(None, os.environ.get("LD_LIBRARY_PATH", "").split(os.pathsep))
-    return any(os.path.exists(os.path.join(folder, name)) for folder in folders)
+def _is_on_path(name: str, variable: str, folder: str) -> bool:
+    """Say whether a search path leads to a file, other than through a section's own programs."""
+    entries = set(os.environ.get(variable, "").split(os.pathsep))
+    entries -= {"", os.path.join(folder, "programs")}
+    return any(os.path.exists(os.path.join(entry, name)) for entry in entries)
 
 
 def offer_helper_programs(generation: str, section: "Record") -> None:

@@ -62,7 +62,7 @@ def start() -> None:
     sys.modules["_frozen_importlib"].ModuleSpec._initializing = _ImportFinishedDescriptor()
     for name in list(_PATCHES):
         _patch_if_imported(name)
-    if hasattr(sys, "addaudithook") and os.name != "nt":  # New in Python 3.8.
+    if hasattr(sys, "addaudithook"):  # New in Python 3.8.
         sys.addaudithook(_log_program_start)
 
 
@@ -207,9 +207,10 @@ def _log_popen_search(popen: object) -> None:
         frame = frame.f_back
     given = frame.f_locals
     words = given["args"]
+    is_command_line = given["shell"] or (os.name == "nt" and isinstance(words, str))
     if not isinstance(words, (list, tuple)):  # An iterator must not be used up, and fails below.
         words = [words]
-    if given["shell"]:
+    if is_command_line:
         words = ["sh", "-c", words[0]]
     elif given["executable"]:
         words = [given["executable"], *words[1:]]
@@ -224,6 +225,8 @@ def _note_file_tried(file: str) -> None:
     folder, _, name = file.rpartition(os.sep)
     path = os.environ.get("PATH", "")
     if not folder or folder not in path:
+        return
+    if os.name == "nt" and not name.lower().endswith(".exe"):  # Each of `PATHEXT` is tried.
         return
     folders = [entry.rstrip(os.sep) for entry in path.split(os.pathsep) if entry]
     if folder == folders[0]:
@@ -293,7 +296,7 @@ def _owner_of_extension(loader: "Any") -> str:
 
     Each of Python's own, such as `_tkinter`, counts as a package.
     """
-    if _is_installed(loader.path) or "lib-dynload" in loader.path:
+    if _is_installed(loader.path) or "lib-dynload" in loader.path or "\\DLLs\\" in loader.path:
         return str(loader.name.partition(".")[0])
     return _find_requester()
 
@@ -388,13 +391,12 @@ def _patch_find_library(util: object) -> None:
 def _patch_subprocess(subprocess: "Any") -> None:
     if os.name != "nt":  # There nothing shows what a child lacks.
         subprocess.Popen._child_created = _ChildCreatedDescriptor()
-        execute = subprocess.Popen._execute_child
-        subprocess.Popen._execute_child = _LoggingMethod(execute, _log_popen_search)
+    execute = subprocess.Popen._execute_child
+    subprocess.Popen._execute_child = _LoggingMethod(execute, _log_popen_search)
 
 
 def _patch_path_tests(genericpath: "Any") -> None:
-    if os.name != "nt":
-        genericpath.os = _OsForPathTests()
+    genericpath.os = _OsForPathTests()
 
 
 _PATCHES = {

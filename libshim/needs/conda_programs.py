@@ -22,7 +22,6 @@ _MODULES = {
     "lib/R/bin/exec/R": ("lib/R/library/*/libs/*.so", "lib/R/modules/*.so"),
     "bin/perl": ("lib/perl5/**/auto/**/*.so",),
     "bin/ruby": ("lib/ruby/**/*.so",),
-    "bin/postgres": ("lib/postgresql/*.so",),
 }
 
 

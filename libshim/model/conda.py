@@ -10,6 +10,8 @@ class CondaRules(ManifestTable, frozen=True):
     # Packages that have their folder compiled in, and are still not worth installing whole.
     work_alone: tuple[str, ...]
     dlls_work_alone: tuple[str, ...]  # More of those, for Windows.
+    # By the path of an interpreter in an environment: patterns for the modules that it opens.
+    modules: dict[str, tuple[str, ...]]
     # By package: the libraries whose names give no clue to it, without `.so` or `.dll`.
     libraries: dict[str, tuple[str, ...]]
 

@@ -17,13 +17,6 @@ from libshim.model.target import CONDA_PROGRAMS, Target
 from libshim.needs.package_files import list_linked_names, read_valid_binaries
 from libshim.targets.conda import find_packages_holding, list_package_files, list_requested_packages
 
-# By interpreter: the patterns of the compiled modules that it opens.
-_MODULES = {
-    "lib/R/bin/exec/R": ("lib/R/library/*/libs/*.so", "lib/R/modules/*.so"),
-    "bin/perl": ("lib/perl5/**/auto/**/*.so",),
-    "bin/ruby": ("lib/ruby/**/*.so",),
-}
-
 
 @dataclass(frozen=True)
 class _Program:
@@ -72,7 +65,7 @@ def _iter_programs(loader: Loader) -> Iterator[_Program]:
 def _iter_interpreters(loader: Loader) -> Iterator[_Program]:
     """Yield each interpreter that the environment has, with its compiled modules."""
     prefix = loader.target.path
-    for interpreter, patterns in _MODULES.items():
+    for interpreter, patterns in loader.knowledge.conda.modules.items():
         if not (prefix / interpreter).is_file():
             continue
         modules: list[Path] = []

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from itertools import starmap
 
+from libshim.loader.copies import find_copies
 from libshim.loader.target_loader import Loader
 from libshim.net.conda_contents import CondaPackageContents, PackageListing
 from libshim.net.distributions.package_names import main_library
@@ -84,8 +85,7 @@ class CondaClosure:
         """Say whether the target lacks a package's main library, without this shell's variables."""
         if not listing.libraries:
             return True  # Its own dependencies will tell.
-        process = self.loader.after_login().new_process()
-        return not process.find(main_library(name, listing.libraries))
+        return not find_copies(main_library(name, listing.libraries), self.loader)
 
     def _walk(
         self, start: str, is_wanted: Callable[[str, PackageListing], bool]

@@ -5,6 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from libshim.diagnosis.absent_data import absent_data_findings, vendor_file_findings
+from libshim.diagnosis.activation import describe_activation, explain_withheld_links
 from libshim.diagnosis.conflicts import bundled_conflict_findings, toolkit_conflict_findings
 from libshim.diagnosis.driver import CUDA, hardware_findings
 from libshim.diagnosis.fonts import font_findings
@@ -22,6 +23,7 @@ from libshim.model.names import normalize_package_name
 from libshim.model.need import Consumer
 from libshim.model.plan import Plan
 from libshim.model.report import NeedStatus, Report
+from libshim.model.target import CONDA_PROGRAMS
 from libshim.model.versions import Version
 from libshim.repair.cases import has_blocking_fault
 from libshim.repair.helper_status import locate_helpers, missing_program_findings
@@ -91,6 +93,8 @@ def _diagnose_consumer(
         answers[name] = replace(answers[name], need=replace(answers[name].need, is_offered=False))
     hints = _make_hint_builder(consumer, target_state, plan, setbacks)
     causes = diagnose_unmet_needs(answers, hints)
+    if consumer.name == CONDA_PROGRAMS and target_state.shim:
+        causes = explain_withheld_links(causes, target_state.shim)
     findings = list(consumer.notes)
     findings += library_findings(answers, causes, target_state.options.features, hints)
     findings += _linker_name_findings(consumer, target_state)
@@ -329,10 +333,8 @@ def _usage_remarks(target_state: TargetState) -> Iterator[str]:
     if not (shim and shim.receipt and shim.receipt.sections):
         return
     target = target_state.target
-    if not target.interpreter:
+    if target.kind == "binary":
         program = quote_for_shell(str(target.path)) if target.path.is_file() else "PROGRAM"
         yield f"Start it with `libshim run -- {program}`."
-    for need in target_state.scan.needs:
-        package, name = need.key
-        if package and target_state.loader.knowledge.family_of(name).id == "libstdcxx":
-            yield f"Import `{package}` before other compiled packages, which load the old `{name}`."
+    elif remark := describe_activation(shim):
+        yield remark

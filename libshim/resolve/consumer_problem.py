@@ -30,6 +30,7 @@ from libshim.resolve.preference import (
 from libshim.resolve.rules import CandidateRules
 from libshim.resolve.solver import ChosenCandidates
 from libshim.store import Store, entry_containing, is_in_prefix
+from libshim.store.entries import entry_folder_containing
 from libshim.store.prefixes import list_main_package_filenames
 
 # What has been tried to no avail: a family's file or archive or, with no path, all its downloads.
@@ -54,6 +55,7 @@ class ConsumerProblem:
     seen_candidates: dict[str, dict[Candidate, None]] = field(default_factory=dict)
     provider_objections: dict[str, dict[Objection, None]] = field(default_factory=dict)
     _offers: dict[tuple[object, ...], list[Candidate]] = field(default_factory=dict)
+    _main_filenames: dict[Path, set[str]] = field(default_factory=dict)  # By a prefix's entry.
 
     def find_family_leader(self, need: Need, chosen: ChosenCandidates) -> Candidate | None:
         """Return the chosen file that a need has to be met beside, if its family is taken whole."""
@@ -382,10 +384,12 @@ class ConsumerProblem:
         To take it would tie the fix, and its lock and bundle, to all of that prefix.
         """
         is_from_store = candidate.rank == Rank.DISK and candidate.origin == STORE_ORIGIN
-        if not (is_from_store and is_in_prefix(candidate.file)):
+        folder = entry_folder_containing(candidate.file) if is_from_store else None
+        if not (folder and is_in_prefix(candidate.file)):
             return False
-        main_files = list_main_package_filenames(candidate.file)
-        return main_files.isdisjoint(self.spellings.values())
+        if folder not in self._main_filenames:
+            self._main_filenames[folder] = list_main_package_filenames(folder)
+        return self._main_filenames[folder].isdisjoint(self.spellings.values())
 
     def _was_stored_without_data(self, library: Candidate) -> bool:
         """Say whether the consumer opens a library that an earlier libshim unpacked by itself."""

@@ -1,6 +1,5 @@
 """Install packages whole, as one new entry of the store."""
 
-import json
 import os
 import re
 import shutil
@@ -31,6 +30,7 @@ from libshim.store.prefixes import (
     find_stored_archive,
     read_prefix,
 )
+from libshim.targets.conda import read_conda_records
 
 # Writes the archive of each of these packages to the path that is given with it.
 ArchiveWriter = Callable[[Mapping[Package, Path]], None]
@@ -136,12 +136,11 @@ def list_prefixes(layout: StoreLayout) -> list[Prefix]:
 def _read_conda_programs(root: Path) -> dict[str, str]:
     """Return the path of each program in a conda prefix, with its package's name."""
     programs = {}
-    for file in glob_sorted(root, "conda-meta/*.json"):
-        record = json.loads(file.read_bytes())
-        for path in record["files"]:
+    for record in read_conda_records(root):
+        for path in record.files:
             path = path.replace("\\", "/")
             if _CONDA_PROGRAM.fullmatch(path) and (root / path).is_file():
-                programs[path] = record["name"]
+                programs[path] = record.name
     return programs
 
 

@@ -10,7 +10,7 @@ import shutil
 from pathlib import Path
 
 from libshim.host.folders import glob_sorted
-from libshim.store.prefixes import read_installed_conda_package
+from libshim.targets.conda import read_conda_records
 
 _OPENSSL_NAME = re.compile(r"lib(ssl|crypto)\.so(\.\d+)+")
 _LIBRARY_PATH = re.compile(r"lib/.*\.so(\.\d+)*")
@@ -43,8 +43,7 @@ def _private_name(name: str) -> str:
 def _list_libraries_of_dependents(root: Path) -> list[Path]:
     """Return the libraries of the installed packages that depend on OpenSSL."""
     libraries = []
-    for file in glob_sorted(root, "conda-meta/*.json"):
-        package = read_installed_conda_package(file)
+    for package in read_conda_records(root):
         if any(dependency.split()[0] == "openssl" for dependency in package.depends):
             libraries += [root / path for path in package.files if _LIBRARY_PATH.fullmatch(path)]
     return [path for path in libraries if _is_own_file(path, root)]

@@ -16,26 +16,18 @@ from dataclasses import dataclass
 from pathlib import Path
 from posixpath import basename
 
-import msgspec
-
 from libshim.formats.prefix import PREFIX_RECORD_FILENAME, PrefixRecord, read_prefix_record
-from libshim.host.folders import glob_sorted, real_path
+from libshim.host.folders import real_path
 from libshim.model.package import Package
 from libshim.model.pins import LockedPackage
 from libshim.store.entries import StoreEntry, entry_folder_containing, read_entry
+from libshim.targets.conda import conda_packages, list_package_files
 
 ROOT_FOLDER = "root"
 ARCHIVES_FOLDER = "packages"
 LIBRARIES_FOLDER = "libraries"
 PROGRAM_FOLDERS = ("bin", "usr/bin", "usr/sbin", "usr/games")
 _VARIANT_SUFFIX = r"[-.](im)?\d.*|-(free|nonfree|nox|real|bin)|\.[\w-]+"
-
-
-class InstalledCondaPackage(msgspec.Struct):
-    """The fields that we use of a file in `conda-meta`."""
-
-    depends: list[str] = []
-    files: list[str] = []
 
 
 @dataclass(frozen=True)
@@ -143,22 +135,14 @@ def is_in_prefix(file: Path) -> bool:
     return bool(folder and os.path.isfile(folder / PREFIX_RECORD_FILENAME))
 
 
-def list_main_package_filenames(file: Path) -> set[str]:
-    """Return the names of the main package's files, in the conda prefix that holds a file."""
-    folder = entry_folder_containing(file)
-    record = read_prefix_record(folder) if folder else None
-    if not (folder and record):
+def list_main_package_filenames(entry_folder: Path) -> set[str]:
+    """Return the names of the main package's files, in the conda prefix of a store entry."""
+    record = read_prefix_record(entry_folder)
+    if not record:
         return set()
-    main = record.packages[0]
-    names: set[str] = set()
-    for path in glob_sorted(folder / ROOT_FOLDER, f"conda-meta/{main.name}-{main.version}-*.json"):
-        names.update(map(basename, read_installed_conda_package(path).files))
-    return names
-
-
-def read_installed_conda_package(path: Path) -> InstalledCondaPackage:
-    """Return what a file in a prefix's `conda-meta` says."""
-    return msgspec.json.decode(path.read_bytes(), type=InstalledCondaPackage)
+    root = entry_folder / ROOT_FOLDER
+    main = [package for package in conda_packages(root) if package.name == record.packages[0].name]
+    return {file.name for file in list_package_files(main, root)}
 
 
 def prefix_containing(file: Path) -> Prefix | None:

@@ -42,6 +42,12 @@ def read_conda_record(path: Path) -> CondaRecord | None:
         return None
 
 
+def read_conda_records(prefix: Path) -> list[CondaRecord]:
+    """Return the sound records of all the packages in an environment."""
+    records = (read_conda_record(package.record) for package in conda_packages(prefix))
+    return list(filter(None, records))
+
+
 def read_conda_history(prefix: Path) -> str:
     """Return conda's log of the commands that have changed an environment."""
     return read_text_or_empty(prefix / "conda-meta/history", _MAX_HISTORY_BYTES)

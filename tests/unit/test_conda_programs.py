@@ -9,7 +9,7 @@ import pytest
 from libshim.commands.lock import lock
 from libshim.repair.watch.target import infer_target
 from tests.support import toys
-from tests.support.toy_conda import conda_world
+from tests.support.toy_conda import conda_world, newer_runtime
 from tests.support.world import World, codes, cudnn, put, snapshot, toy
 
 pytestmark = pytest.mark.slow
@@ -114,6 +114,18 @@ def test_a_fix_drops_a_library_that_conda_has_since_installed(r):
     report = r.fix()
 
     assert (report.ok, report.links) == (True, ())
+
+
+def test_a_name_that_the_system_has_too_is_left_to_run(r):
+    newer = newer_runtime(r.home / "compiler")
+    toys.library(r.env / MODULE, needs=[newer], source="void modern(void); void *use = modern;")
+
+    (finding,) = r.fix().findings
+
+    assert (finding.severity, "libshim run --target" in finding.hint) == ("error", True)
+    assert in_shell(r, "echo ${LD_LIBRARY_PATH-unset}") == "unset\n"
+    done = r.cli("run", "--target", r.env, "--", r.env / "lib/R/bin/exec/R", r.env / MODULE)
+    assert done.stdout == "loaded\n"
 
 
 def test_a_lock_names_none_of_the_environments_own_libraries(r):

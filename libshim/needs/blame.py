@@ -11,12 +11,12 @@ from libshim.needs.observed import MissedLibrary
 _TRACEBACK = "Traceback (most recent call last):"
 _CHAINED = re.compile(r"(another exception occurred|the following exception):\s+Traceback")
 _PYTEST_ERROR_LINE = re.compile(r"(?m)^E  .*\n")
-_PACKAGE_IN_FRAME = re.compile(r'(?m)^  File ".*-packages/(\w+)')
+_PACKAGE_IN_FRAME = re.compile(r'(?m)^  File ".*-packages[/\\](\w+)')
 _NO_REASON = re.compile(r"AssertionError|IndexError|NoneType|not None|StopIteration|\A\s*\Z")
 # A program's name may be any word, so an error counts only if it says that something is absent.
 _ABSENCE = re.compile(
     r"not ?(found|exist|available|present|in\b|on\b)|no such file|install|missing|unavailable"
-    r"|(n't|not|to) (find|locate|run|exec)|\brequire|\bneed"
+    r"|(n't|not|to) (find|locate|run|exec)|\brequire|\bneed|not recognized"
     r"|\bno \S+ (\w+ )?found|ENOENT|\b127\b|\bPATH\b",
     re.IGNORECASE,
 )

@@ -35,6 +35,7 @@ class PackageParts(ManifestTable, frozen=True):
     vital_libraries: tuple[str, ...]  # Code that names one of these cannot do without it.
     dotnet_drawing_libraries: tuple[str, ...]  # Code that uses one lists the font folders itself.
     started_from_c: tuple[str, ...]  # The programs in wheels that no Python code starts.
+    not_packages: frozenset[str]  # Folders in site-packages that no program imports by that name.
     # By distribution: the wheel in which its makers ship its libraries. `{version}` is its own.
     makers_wheels: dict[str, str]
 

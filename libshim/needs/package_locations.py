@@ -25,8 +25,9 @@ def find_package_locations(target: Target, knowledge: Knowledge) -> dict[str, li
     its parts.
     """
     locations: dict[str, list[Path]] = {}
+    ignored = _NOT_PACKAGES | knowledge.parts.not_packages
     for name, path in _iter_candidates(target, knowledge):
-        if not name.isidentifier() or name.startswith(("__", "_libshim_")) or name in _NOT_PACKAGES:
+        if not name.isidentifier() or name.startswith(("__", "_libshim_")) or name in ignored:
             continue
         earlier = locations.setdefault(name, [])
         if path in earlier or not all(map(_is_namespace, earlier)):

@@ -56,3 +56,8 @@ def test_the_environments_own_libraries_and_programs_are_found(pc):
     for name in ("cairocffi", "pdf2image"):
         done = pc.run(pc.python, "-c", JOBS[name])
         assert done.returncode == 0, done.stderr
+
+
+def test_pywin32_is_healthy(pc):
+    wine.install_wheels(pc.conda(source=wine.python("3.11").parent).site, "3.11", "pywin32==312")
+    assert findings(pc.report("fix", "--offline")) == {}

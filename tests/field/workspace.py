@@ -11,7 +11,7 @@ from pathlib import Path
 
 from tests.field.display import x_server
 from tests.field.settings import job_environment
-from tests.support import cache
+from tests.support import cache, wine
 from tests.support.minimal_root import MinimalRoot
 
 JOB_SECONDS = 180
@@ -67,6 +67,8 @@ class Workspace:
 
     def case_folder(self, job, setting):
         """Return a context manager that yields an empty folder for one case."""
+        if setting.is_windows:  # Its path is then about as long as a real profile's.
+            return self._folder_in(wine.prefix() / "drive_c/users", job.name)
         return self._folder_in(self.folder, f"{job.name}-{setting.name}")
 
     @contextmanager

@@ -49,7 +49,7 @@ def absent_data_findings(
         )
         hint = "ask an administrator to install its package, or tell it where those files are."
         entry = entry_containing(answer.file)
-        if entry and entry.package and entry.package.is_distro_package and not entry.has_all_data:
+        if entry and entry.was_stored_without_data:
             hint = f"`{hints.fix_command}` fetches its package again, with those files."
         yield Finding("missing-data", "warning", message, hint, (need.name,))
 

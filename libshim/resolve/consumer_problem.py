@@ -394,12 +394,12 @@ class ConsumerProblem:
     def _was_stored_without_data(self, library: Candidate) -> bool:
         """Say whether the consumer opens a library that an earlier libshim unpacked by itself."""
         rules = self.rules
-        if rules.pins or library.is_packed or not library.is_distro_package:
+        if rules.pins or library.is_packed:
             return False
         if not any(library.name in need.names for need in rules.consumer.needs):
             return False
         entry = entry_containing(library.file)
-        if not entry or entry.has_all_data:
+        if not (entry and entry.was_stored_without_data):
             return False
         return bool(list_absent_folders(library.name, library.file, rules.loader))
 

@@ -52,6 +52,11 @@ class StoreEntry:
         """Whether it was unpacked with all of its package's data, and not only chosen files."""
         return self.loose_links is not None
 
+    @property
+    def was_stored_without_data(self) -> bool:
+        """Whether it is a distribution's package, of which an earlier libshim kept chosen files."""
+        return bool(self.package and self.package.is_distro_package and not self.has_all_data)
+
     @cached_property
     def paths_by_name(self) -> dict[str, Path]:
         """Each file's path by its bare name. Of two files with one name, the shallower wins."""

@@ -92,7 +92,7 @@ class ShortName(msgspec.Struct, frozen=True):
 class Helper(msgspec.Struct, frozen=True):
     """A program that the consumer finds on `PATH`, after all of the machine's own.
 
-    If its name is a full path, it is a file that the overlay shows there, and is among the `data`.
+    If its name is a full path, the overlay shows it there: as its wrapper, or among the `data`.
     """
 
     name: str

@@ -61,6 +61,7 @@ class RuntimeDataRules(ManifestTable, frozen=True):
     not_data: tuple[str, ...]  # Patterns for packages that no library is taken to need.
     plugin_packages: tuple[str, ...]  # Patterns for the names of packages of plugins.
     comes_with: dict[str, tuple[str, ...]]  # By package: others that hold its plugins.
+    least_versions: dict[str, tuple[int, ...]]  # By package. An older release gives wrong results.
     in_package: dict[str, tuple[str, ...]]  # By file: its packages, in one distribution or another.
     fonts: FontRules
     system_files: SystemFileRules

@@ -9,11 +9,13 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from libshim.loader.target_loader import Loader
-from libshim.model.system_files import MIN_LONG_WORD, list_telling_words
+from libshim.model.system_files import MIN_LONG_WORD, list_telling_words, program_at
 from libshim.needs.observed import MissedLibrary, find_absent_system_path
 from libshim.needs.scripts import ANY_SCRIPT
 
-_PRINTED_PATH = re.compile(r"(?<![\w/.-])/(?:usr/(?:share|lib\w*)|etc|var/lib)/[\w./+-]*[\w+]")
+_PRINTED_PATH = re.compile(
+    r"(?<![\w/.-])/(?:usr/(?:share|lib\w*|s?bin|games)|etc|var/lib)/[\w./+-]*[\w+]"
+)
 _ABSENCE = re.compile(
     r"(?i)no such|not (found|exist)|(n't|not|to) (find|open|access|read|load)|failed|should have"
 )
@@ -47,8 +49,10 @@ def split_files_by_blame(
     for miss in misses:
         in_error = _count_shared_words(miss.name, final_error)
         in_output = _count_shared_words(miss.name, output)
-        if miss not in blamed and (in_output or gives_no_reason):
-            ranked.append(((miss.name in printed, in_error, in_output), miss))
+        may_be_unspoken = gives_no_reason and not program_at(miss.name)
+        if miss not in blamed and (in_output or may_be_unspoken):
+            unshared = len(list_telling_words(miss.name)) - in_output
+            ranked.append(((miss.name in printed, in_error, in_output, -unshared), miss))
     ranked.sort(key=lambda pair: pair[0], reverse=True)
     return list(dict.fromkeys(blamed)), [miss for _, miss in ranked[:_MAX_GUESSES]]
 
@@ -65,6 +69,12 @@ def list_unlogged_files(
         if path and path not in logged_names:
             misses.append(MissedLibrary(owner, path, is_file=True, script=owner))
     return misses
+
+
+def drop_searches_of_path(misses: Sequence[MissedLibrary]) -> list[MissedLibrary]:
+    """Return the misses, less each `/usr/bin/NAME` that was only one try in a search of `PATH`."""
+    programs = {miss.name for miss in misses if miss.is_program}
+    return [miss for miss in misses if program_at(miss.name) not in programs]
 
 
 def assign_to_package(misses: Sequence[MissedLibrary], package: str) -> list[MissedLibrary]:

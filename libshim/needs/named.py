@@ -11,6 +11,7 @@ from libshim.model.formatting import format_name_list
 from libshim.model.names import compile_globs, is_name_for_library, library_filename, library_stem
 from libshim.model.need import Consumer, Need
 from libshim.model.options import Options
+from libshim.model.system_files import program_at
 from libshim.needs.program_names import PROGRAM_NAME
 
 
@@ -50,6 +51,8 @@ def require_program_name(name: str, knowledge: Knowledge) -> None:
 
 def require_system_path(path: str, knowledge: Knowledge) -> None:
     """Raise `InputError` unless `--need` has named a full path that may be provided."""
+    if program := program_at(path):
+        require_program_name(program, knowledge)
     if compile_globs(knowledge.data.system_files.never_provided).match(path):
         raise InputError(
             "bad-usage",

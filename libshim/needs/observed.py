@@ -3,6 +3,7 @@
 import os
 import posixpath
 import re
+import shutil
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -11,7 +12,7 @@ from libshim.loader.graphics import has_own_driver, lacks_nvidia_vendor_file
 from libshim.loader.target_loader import Loader
 from libshim.model.names import compile_globs, is_dll_of_another_system
 from libshim.model.need import Need, helper_program_need, system_file_need
-from libshim.model.system_files import SYSTEM_PATH
+from libshim.model.system_files import SYSTEM_PATH, program_at
 from libshim.needs.loads import LoadRequest, LoadTracker
 from libshim.needs.package_locations import find_package_locations
 from libshim.needs.process_tree import ProcessTree, WatchedProcess
@@ -102,7 +103,9 @@ def read_misses(log: Path, loader: Loader) -> list[MissedLibrary]:
             programs = dict.fromkeys(miss.programs + process.program_chain())
             misses[miss] = replace(miss, programs=tuple(programs))
     programs_missed = _list_missed_programs(searches, loader, packages)
-    return [*misses.values(), *programs_missed, *_list_missed_files(absent_files, loader, packages)]
+    by_full_path = [pair for pair in unmet_requests if not pair[0].linked_by]
+    files_missed = _list_missed_files([*absent_files, *by_full_path], loader, packages)
+    return [*misses.values(), *programs_missed, *files_missed]
 
 
 def can_be_provided(name: str, loader: Loader) -> bool:
@@ -125,7 +128,8 @@ def find_absent_system_path(seen: str, loader: Loader) -> str | None:
     is_ruled_out = compile_globs(loader.knowledge.data.system_files.never_provided).match(path)
     if is_ruled_out or not SYSTEM_PATH.fullmatch(path) or os.path.lexists(path):
         return None
-    return path
+    program = program_at(path)
+    return None if program and not can_provide_program(program, loader.knowledge) else path
 
 
 def _list_missed_programs(
@@ -148,7 +152,8 @@ def _list_missed_files(
     misses = []
     for request, process in absent:
         path = find_absent_system_path(request.name, loader)
-        if not path:
+        program = program_at(path) if path else None
+        if not path or (program and shutil.which(program, path=loader.variables.get("PATH"))):
             continue
         owner, in_child = _find_request_owner(request, process, loader, packages)
         miss = MissedLibrary(

@@ -47,6 +47,11 @@ class DistroProvider(Provider):
             return
         records = self._packages_providing(need)
         for record in records:
+            least = knowledge.data.least_versions.get(record.name, ())
+            if _version_numbers(record.version) < list(least):
+                text = f"`{record.name} {record.version}` is known to give wrong results"
+                yield Objection("missing-library", f"{self.manager.title}'s {text}")
+                return
             if not self.is_glibc_or_driver(record):
                 candidate = self._make_candidate(need, record)
                 self._records_by_source[candidate.source] = record

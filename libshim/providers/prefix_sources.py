@@ -14,6 +14,7 @@ from libshim.model.package import Download, Package
 from libshim.model.pins import LockedPackage
 from libshim.model.plan import Objection
 from libshim.model.progress import Progress
+from libshim.model.system_files import program_at
 from libshim.net.distributions.catalogue import DistroPackage
 from libshim.net.distributions.file_owners import guess_file_owners, rank_file_owner
 from libshim.net.distributions.manager import PackageManagerFailed
@@ -78,13 +79,17 @@ class DistroPrefixSource(PrefixSource):
     def find_files(self, paths: Sequence[str]) -> dict[str, list[list[Download]] | Objection]:
         title = self.provider.manager.title
         try:
-            owners = self._find_file_packages(paths)
+            owners = self._find_file_packages([path for path in paths if not program_at(path)])
         except PackageManagerFailed as failure:
             return dict.fromkeys(paths, Objection("download-failed", f"{title}: {failure}"))
         miss = Objection("missing-data", f"no package of {title} is known to have it")
         if problems := self.provider.catalogue.problems:
             miss = Objection("download-failed", f"{title}: {problems[0]}")
         offers: dict[str, list[list[Download]] | Objection] = {}
+        for path in paths:
+            if program := program_at(path):
+                offer = self.find_program(program)
+                offers[path] = offer if isinstance(offer, Objection) else [offer]
         for path, records in owners.items():
             usable = [record for record in records if not self.provider.is_glibc_or_driver(record)]
             choices = [self._list_data_downloads(path, each) for each in usable[:_MAX_FILE_OWNERS]]

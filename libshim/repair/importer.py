@@ -19,6 +19,7 @@ from libshim.diagnosis.import_test import (
 )
 from libshim.formats.receipt import Receipt
 from libshim.model.need import Consumer
+from libshim.needs.absent_files import drop_searches_of_path
 from libshim.needs.blame import split_misses_by_blame
 from libshim.needs.import_plan import ImportPlan
 from libshim.needs.import_record import FailedImport, ImportRecord
@@ -130,7 +131,7 @@ def _with_owner(miss: MissedLibrary, package: str) -> MissedLibrary:
 def _blame_failure(failure: StepFailure, misses: Sequence[MissedLibrary]) -> FailedImport:
     """Return a failure with the libraries that its step missed, and the programs that it blames."""
     own_misses = [miss for miss in misses if miss.step == failure.step]
-    blamed, unblamed = split_misses_by_blame(own_misses, failure.output, "")
+    blamed, unblamed = split_misses_by_blame(drop_searches_of_path(own_misses), failure.output, "")
     return FailedImport(
         step=failure.step,
         error=failure.error,

@@ -13,6 +13,7 @@ from libshim.model.errors import LibshimError
 from libshim.model.need import Need
 from libshim.model.package import Download
 from libshim.model.plan import HelperPlan, Objection
+from libshim.model.system_files import program_at
 from libshim.repair.target_state import TargetState
 from libshim.store import Prefix, prefix_containing
 
@@ -115,11 +116,12 @@ def _find_in_prefixes(
 ) -> Path | None:
     """Return the file that the first of some prefixes to have one would install at a path."""
     row = target_state.loader.knowledge.data.system_files.find_row(path)
+    program = program_at(path)
     for prefix in prefixes:
-        files = [prefix.root / path.lstrip("/")]
+        files = [prefix.find_program(program) if program else prefix.root / path.lstrip("/")]
         if row and row.source:
             files += sorted(prefix.root.glob(row.source))
-        for file in files:
+        for file in filter(None, files):
             if prefix.is_from_distribution and os.path.exists(file):
                 return file
     return None

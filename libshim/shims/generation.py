@@ -301,6 +301,8 @@ def helpers_by_path(receipt: Receipt) -> dict[str, Helper]:
 
 
 def _helper_path(section: Section, helper: Helper) -> str:
+    if helper.is_system_file:
+        return _private_path(section.folder, overlay.ROOT_FOLDER + helper.name)
     return _private_path(section.folder, f"{layout.HELPERS_FOLDER}/{helper.name}")
 
 

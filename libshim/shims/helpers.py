@@ -9,6 +9,7 @@ from libshim.host.folders import glob_sorted
 from libshim.model.need import Consumer
 from libshim.model.plan import HelperPlan
 from libshim.model.programs import ProgramRules
+from libshim.model.system_files import program_at
 from libshim.needs.program_names import list_named_programs
 from libshim.shims.launcher import format_launcher_script
 from libshim.shims.placement import Placement
@@ -35,6 +36,9 @@ def build_helpers(
                 sibling = plan.file.with_name(plan.file.name.replace(plan.name, name))
                 if sibling.is_file():
                     helpers.setdefault(name, _helper_in_environment(name, sibling, place))
+            continue
+        if program_at(plan.name):
+            helpers[plan.name] = _helper_in_prefix(plan.name, plan.file, prefix)
             continue
         if plan.need.is_system_file:
             helpers[plan.name] = Helper(plan.name, str(plan.file), prefix.packages[0])

@@ -89,7 +89,7 @@ class SectionBuilder:
             guests=self._find_conflicting_packages(),
             short_names=self._build_short_names(),
             data=data_files.build_links(self.link_builder),
-            has_overlay=bool(data_files.overlaid),
+            has_overlay=bool(data_files.overlaid) or any(each.file for each in self.file_plans),
             overlay_serves_python=not data_files.overlaid.isdisjoint(self._opened_names()),
             texts=data_files.texts | linker_scripts | self._vendor_files.texts,
             glibc=self._required_glibc(),

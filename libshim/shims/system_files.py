@@ -7,6 +7,7 @@ from pathlib import Path
 from libshim.model.names import compile_globs
 from libshim.model.plan import HelperPlan
 from libshim.model.runtime_data import RuntimeDataRules
+from libshim.model.system_files import program_at
 from libshim.providers.data_files import LibraryData
 from libshim.store import prefix_containing
 
@@ -21,7 +22,7 @@ def find_system_files(
     found = {}
     for plan in plans:
         prefix = prefix_containing(plan.file) if plan.file else None
-        if not (plan.file and prefix):
+        if not (plan.file and prefix) or program_at(plan.name):  # A program has a wrapper.
             continue
         files = {}
         for folder in ("etc", "usr", "var"):

@@ -45,7 +45,7 @@ class PrefixInstaller:
     layout: StoreLayout
     packages: Sequence[Package]
     write_archives: ArchiveWriter
-    setup_commands: Sequence[Sequence[str]]  # Each is run once, if the packages have its program.
+    setup_commands: Sequence[Sequence[str]]  # Each is a pattern for a file, and its script.
     progress: Progress
 
     def install(self) -> Prefix:

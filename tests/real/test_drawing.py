@@ -10,7 +10,7 @@ from tests.field.workspace import Case, Workspace
 from tests.support import toys
 from tests.support.accounts import installed_libshim
 
-JOBS = {job.name: job for batch in ("whole", "listed") for job in load_batch(batch)}
+JOBS = {job.name: job for batch in ("eighth", "whole", "listed") for job in load_batch(batch)}
 # A dispatcher calls a driver's first function, and passes over one that declines.
 NVIDIA = """
 #include <unistd.h>
@@ -104,3 +104,24 @@ def test_a_watched_run_that_finds_no_font_is_given_one(make_case):
     assert "fonts-dejavu-core" in fix(case, "--", *command)
 
     assert case.user.run(*command).returncode == 0
+
+
+@pytest.mark.parametrize(("name", "is_cured"), [("trixie-venv", True), ("bookworm-venv", False)])
+def test_opencl_gets_mesas_driver_unless_that_is_one_that_computes_wrongly(
+    workspace, name, is_cured
+):
+    setting = SETTINGS[name]
+    with workspace.case_folder(JOBS["pyopencl"], setting) as folder:
+        user = workspace.root(setting.release).user_in(folder)
+        case = Case(workspace, JOBS["pyopencl"], setting, user)
+
+        done = user.run(installed_libshim(), "fix", "--yes", case.environment)
+
+        assert (case.run_job().returncode == 0) == is_cured
+        assert ("known to give wrong results" in done.stdout + done.stderr) != is_cured
+        if is_cured:  # A driver that the environment lists later must not be hidden.
+            show = "import os, pyopencl; print(os.environ.get('OCL_ICD_VENDORS'))"
+            listed = case.environment / "etc/OpenCL/vendors"
+            listed.mkdir(parents=True)
+            (listed / "own.icd").touch()
+            assert user.run(case.environment / "bin/python", "-c", show).stdout == "None\n"

@@ -176,3 +176,27 @@ def test_a_lock_and_a_bundle_carry_the_file(world, repository, tmp_path):
 def test_a_file_that_describes_the_machine_is_refused(world, repository):
     with pytest.raises(InputError, match="never provides `/etc/ssl/openssl"):
         world.fix(needs=["user:/etc/ssl/openssl.cnf"], offline=False)
+
+
+@pytest.mark.parametrize("words", ["'/usr/bin/toyecho'", "'sh', '-c', '/usr/bin/toyecho'"])
+def test_a_program_is_provided_at_the_full_path_that_starts_it(world, repository, words):
+    files = {"usr/bin/toyecho": b"#!/bin/sh\ncat /usr/share/toyecho/text\n"}
+    repository.add("toyecho", {**files, "usr/share/toyecho/text": b"echo"})
+    repository.publish()
+
+    report, errors = fix_with_job(world, f"user.start({words})")
+
+    assert report.ok, errors
+    assert show(world, f"user.start({words})") == "echo"
+    assert not world.fix().changed
+
+
+def test_a_library_that_is_opened_at_a_full_path_is_provided_there(world, repository, tmp_path):
+    plugin = toys.library(tmp_path / "plugin.so", source="int play(void) { return 7; }")
+    repository.add("toy-plugin", {PLUGIN[1:]: plugin})
+    repository.publish()
+
+    report, errors = fix_with_job(world, "user.play()")
+
+    assert report.ok, errors
+    assert show(world, "user.play()") == "7"

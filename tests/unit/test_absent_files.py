@@ -72,6 +72,11 @@ def test_a_file_is_a_guess_only_if_the_failure_hints_at_it_or_gives_no_reason():
     assert blame("AssertionError", *paths) == ([], paths)
 
 
+def test_of_many_folders_for_fonts_the_one_that_holds_them_all_is_tried_first():
+    paths = ["/usr/share/fonts/type1", "/usr/share/fonts/X11/misc", "/usr/share/fonts"]
+    assert blame("TTFontError: unknown url type", *paths)[1][0] == "/usr/share/fonts"
+
+
 @pytest.mark.parametrize(
     ("path", "expected"),
     [

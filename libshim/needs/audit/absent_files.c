@@ -14,7 +14,7 @@
     X(fopen, a) X(fopen64, a) X(opendir, a) X(scandir, a) X(scandir64, a) \
     X(stat, a) X(stat64, a) X(lstat, a) X(lstat64, a) X(fstatat, b) X(fstatat64, b) X(statx, b) \
     X(__xstat, b) X(__xstat64, b) X(__lxstat, b) X(__lxstat64, b) \
-    X(access, a) X(faccessat, b)
+    X(access, a) X(faccessat, b) X(execv, a) X(execve, a) X(posix_spawn, b)
 
 enum { LA_FLG_BINDTO = 1, LA_FLG_BINDFROM = 2, LA_SYMB_DLSYM = 8 };
 enum { MAX_ABSENT_FILES = 1024 };
@@ -61,7 +61,7 @@ static int is_new(const char *path)
 /* Says whether a path is among a package's files, on the machine or in a copy of its tree. */
 static int is_packages_path(const char *path)
 {
-    if (!path || *path != '/' || contains(path, "/python") || contains(path, "/usr/bin/"))
+    if (!path || *path != '/' || contains(path, "/python") || contains(path, "/usr/local/"))
         return 0;
     return contains(path, "/usr/") || contains(path, "/etc/") || contains(path, "/var/lib/");
 }

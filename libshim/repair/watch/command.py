@@ -19,7 +19,12 @@ from libshim.model.formatting import quote_for_shell
 from libshim.model.names import library_stem
 from libshim.model.progress import NULL_PROGRESS
 from libshim.model.target import Target
-from libshim.needs.absent_files import assign_to_package, list_printed_paths, list_unlogged_files
+from libshim.needs.absent_files import (
+    assign_to_package,
+    drop_searches_of_path,
+    list_printed_paths,
+    list_unlogged_files,
+)
 from libshim.needs.blame import list_packages_in_traceback, split_misses_by_blame
 from libshim.needs.observed import MissedLibrary, can_be_provided, read_misses
 from libshim.needs.package_locations import find_package_locations
@@ -62,6 +67,7 @@ class CommandRun:
     was_under_run: bool  # The command was started as `libshim run` would start it.
     sees_all_loads: bool  # False where loads from C and in child programs go unseen.
     stop_signal: int | None  # The signal with which somebody asked the command to stop.
+    probed_files: Sequence[MissedLibrary] = ()  # All that were absent, likely to matter or not.
 
     @property
     def ok(self) -> bool:
@@ -123,7 +129,7 @@ def _with_blame(
     misses = run.misses
     logged_names: set[str] = set()
     for miss in misses:
-        logged_names |= {miss.name, Path(miss.linked_by).name}
+        logged_names |= {Path(miss.name).name, Path(miss.linked_by).name}
     printed_names = _list_absent_libraries(explanation.causes, loader)
     # A process that drops our variables keeps no log, but may say what it lacked.
     if set(map(library_stem, logged_names)).isdisjoint(map(library_stem, printed_names)):
@@ -138,13 +144,15 @@ def _with_blame(
     other_causes += printed_data_findings(paths)
     misses += list_printed_misses(output + errors, misses, loader)
     misses += list_unlogged_files(paths, misses, loader)
+    misses = drop_searches_of_path(misses)
     installed = find_package_locations(loader.target, loader.knowledge)
     called = [name for name in list_packages_in_traceback(errors or output) if name in installed]
     if called:  # The outermost was imported before the others.
         misses = assign_to_package(misses, called[0])
     blamed, unblamed = split_misses_by_blame(misses, output, errors)
     unblamed = [*list_printed_fonts(output + errors, loader), *unblamed]
-    return replace(run, blamed=blamed, unblamed=unblamed, causes=other_causes)
+    files = [miss for miss in misses if miss.is_file]
+    return replace(run, blamed=blamed, unblamed=unblamed, causes=other_causes, probed_files=files)
 
 
 def _list_absent_libraries(causes: Sequence[Finding], loader: Loader) -> list[str]:

@@ -162,7 +162,8 @@ class CommandCheck:
             )
 
         has_failed = not (run.ok or run.stop_signal)
-        if has_failed and self._is_guessing and set(run.misses) <= set(self.last_run.misses):
+        known = {*self.last_run.misses, *self.last_run.probed_files}
+        if has_failed and self._is_guessing and known.issuperset(run.misses):
             self._guesses.record_no_progress(self._added)
             return self.start_round()
         self._guesses.record_progress()

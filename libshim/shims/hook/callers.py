@@ -5,7 +5,7 @@ import sys
 
 from libshim.shims.hook.generation_files import ANY_SCRIPT, load_hook_module, private_folder
 from libshim.shims.hook.loading import find_installed_dlls, is_loaded, overlay_to_preload
-from libshim.shims.hook.variables import resolve_variable_value
+from libshim.shims.hook.variables import is_for_this_machine, resolve_variable_value
 
 MYPY = False
 if MYPY:
@@ -42,7 +42,7 @@ def set_data_variables(generation: str, section: "Record", policy: "Any") -> Non
     """Tell each library where its data is, if the copy that is loaded is ours."""
     folder = private_folder(generation, section)
     for variable in section["variables"]:
-        if policy and variable["library"]:
+        if policy and variable["library"] and is_for_this_machine(variable, folder):
             value = resolve_variable_value(variable, folder)
             if value is None or not is_loaded(os.path.join(folder, variable["library"])):
                 continue

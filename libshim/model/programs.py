@@ -14,7 +14,6 @@ class ProgramRow(ManifestTable, frozen=True):
     rpm: tuple[str, ...] = ()
     conda: tuple[str, ...] | None = None  # If it is empty, no conda package will do.
     called: tuple[str, ...] = ()  # Other words for the software, as descriptions have them.
-    complaint: str = ""  # What code prints that lacks it, and is seen in no other way to look.
     variable: str = ""  # Code that loads the software into its own process finds it by this.
     folders: tuple[str, ...] = ()  # Patterns for that variable's value, in a prefix.
 

@@ -53,7 +53,7 @@ def list_printed_misses(
     for word in _find_names(_VAGUE_MESSAGES, output):  # Prose may give a name a capital.
         names += [name for name in dict.fromkeys([word, word.lower()]) if name in known][:1]
     for row in loader.knowledge.programs.row:
-        if any(words and words in output for words in (row.variable, row.complaint)):
+        if row.variable and row.variable in output:
             names.append(row.names[0])
     logged_names = {miss.name for miss in logged}
     path = loader.variables.get("PATH", os.defpath)

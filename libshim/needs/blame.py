@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from pathlib import PureWindowsPath
 
 from libshim.model.names import library_stem
+from libshim.model.system_files import MIN_LONG_WORD
 from libshim.needs.absent_files import split_files_by_blame
 from libshim.needs.observed import MissedLibrary
 
@@ -55,6 +56,7 @@ def split_misses_by_blame(
     suspects = [miss for miss in programs if miss.owner in failed_packages]
     if _ABSENCE.search(final_error):
         blamed += [miss for miss in programs if _is_mentioned_in(final_error, miss)]
+        blamed += _find_similar_programs(blamed, programs)
         is_unexplained = not (blamed or named_files)
         if is_unexplained and len(suspects) == 1 and _ABOUT_A_PROGRAM.search(final_error):
             blamed += suspects
@@ -93,6 +95,15 @@ def _find_other_spellings(
         if miss not in blamed and not miss.linked_by and miss.name.startswith(prefixes):
             spellings.append(miss)
     return spellings
+
+
+def _find_similar_programs(
+    blamed: Sequence[MissedLibrary], programs: Sequence[MissedLibrary]
+) -> list[MissedLibrary]:
+    """Return the programs that were tried in place of a blamed one, as `chromium` for `chrome`."""
+    starts = {(miss.owner, miss.name[:MIN_LONG_WORD]) for miss in blamed if miss.is_program}
+    similar = [miss for miss in programs if (miss.owner, miss.name[:MIN_LONG_WORD]) in starts]
+    return [miss for miss in similar if miss not in blamed]
 
 
 def _extract_final_error(text: str) -> str:

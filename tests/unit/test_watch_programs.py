@@ -142,3 +142,9 @@ def test_the_programs_of_the_package_that_failed_are_the_likeliest_guesses():
     _, guesses = split_misses_by_blame([library, first, second, probe], "", TRACEBACK + "KeyError")
 
     assert guesses == [first, second, library, probe]
+
+
+def test_a_program_that_was_tried_in_place_of_a_blamed_one_is_blamed_after_it():
+    misses = [program("pkg", name) for name in ("chromium", "chrome", "msedge")]
+    blamed, _ = split_misses_by_blame(misses, "", TRACEBACK + "Error: Chrome must be installed")
+    assert [miss.name for miss in blamed] == ["chrome", "chromium"]

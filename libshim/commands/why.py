@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from posixpath import basename
 
 from libshim.loader.need_result import NeedResult
 from libshim.model.errors import InputError
@@ -165,6 +166,11 @@ def _reason_for_passing_over(candidate: Candidate, choice: Candidate | None) -> 
 
 def _unknown_name_error(name: str, target_state: TargetState) -> InputError:
     """Return the error for a name that nothing needs, which suggests names that are needed."""
+    for consumer in target_state.scan.consumers:
+        if any(name in (*need.names, basename(need.name)) for need in consumer.helpers):
+            message = f"{consumer.title} asks for `{name}`, but `why` explains only libraries"
+            hint = "`libshim check` shows where it is found."
+            return InputError("unknown-name", message, hint=hint)
     suggestions = []
     for answers in target_state.answers.values():
         for answer in answers.values():

@@ -87,7 +87,7 @@ def _build_hint(plan: HelperPlan | None, fix_command: str, offline_hint: str | N
     if plan and plan.file:
         return f"`{fix_command}` repairs this without root."
     if not (plan and plan.misses):
-        return offline_hint or f"`{fix_command}` downloads it, without root."
+        return offline_hint or f"`{fix_command}` downloads it, if a package source has it."
     reasons = ", and ".join(miss.text.rstrip(".") for miss in plan.misses)
     if any(miss.code == "download-failed" for miss in plan.misses):
         return f"{reasons}. Check the network and your package sources, and try again."

@@ -9,6 +9,7 @@ from libshim.commands.export import export
 from libshim.commands.fix import fix_from_file
 from libshim.commands.fix_by_running import fix_by_running
 from libshim.commands.lock import lock
+from libshim.commands.why import why
 from libshim.model.errors import InputError
 from libshim.model.progress import NULL_PROGRESS
 from libshim.repair.mode import RepairMode
@@ -90,6 +91,8 @@ def test_a_named_file_appears_for_its_package_alone(world, repository):
     unimported = world.run(world.python, "-c", f"import os; print(os.path.exists({WORDS!r}))")
     assert unimported.stdout == "False\n"
     assert codes(world.check()) == []
+    with pytest.raises(InputError, match="user asks for `english"):
+        why("english.words", world.request())
     assert not world.fix().changed
     world.undo()
     assert snapshot(world.env) == before

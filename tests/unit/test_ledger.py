@@ -56,6 +56,7 @@ def link_the_prefix_too(world):
         link_the_prefix_too,
     ],
 )
+@pytest.mark.slow
 def test_a_hook_that_has_two_paths_is_kept(world, link):
     gadget(world.as_conda())
     link(world)

@@ -214,6 +214,7 @@ def test_aliases_options_and_an_empty_path_do_not_interfere(terminal, shim):
 
 
 @pytest.mark.parametrize("locale", ["C", "C.UTF-8"])
+@pytest.mark.slow
 def test_random_paths_stay_text(terminal, tmp_path, locale):
     shims = [
         Shim(tmp_path / str(number) / name)

@@ -63,3 +63,11 @@ def pytest_runtest_makereport(item, call):
     if report.skipped:
         report.outcome = "failed"
     return report
+
+
+@pytest.fixture(scope="module")
+def workspace():
+    from tests.field.workspace import Workspace  # Not on Windows, where this file is read too.
+
+    with Workspace() as shared:
+        yield shared

@@ -41,8 +41,7 @@ def split_misses_by_blame(
     misses = [
         miss for miss in misses if not miss.is_long_shot or _is_mentioned_in(all_output, miss)
     ]
-    misses = [miss for miss in misses if not miss.is_file]
-    libraries = [miss for miss in misses if not miss.is_program]
+    libraries = [miss for miss in misses if miss.is_library]
     blamed = [miss for miss in libraries if miss.is_fatal or _is_mentioned_in(final_error, miss)]
     blamed += _find_other_spellings(blamed, libraries)
 

@@ -103,8 +103,8 @@ def read_misses(log: Path, loader: Loader) -> list[MissedLibrary]:
             programs = dict.fromkeys(miss.programs + process.program_chain())
             misses[miss] = replace(miss, programs=tuple(programs))
     programs_missed = _list_missed_programs(searches, loader, packages)
-    by_full_path = [pair for pair in unmet_requests if not pair[0].linked_by]
-    files_missed = _list_missed_files([*absent_files, *by_full_path], loader, packages)
+    failed_opens = [pair for pair in unmet_requests if not pair[0].linked_by]
+    files_missed = _list_missed_files([*absent_files, *failed_opens], loader, packages)
     return [*misses.values(), *programs_missed, *files_missed]
 
 
@@ -120,7 +120,10 @@ def can_be_provided(name: str, loader: Loader) -> bool:
 
 
 def find_absent_system_path(seen: str, loader: Loader) -> str | None:
-    """Return the path on the machine that one stands for, if that is absent and may be supplied."""
+    """Return the system path that a command sought, if it is absent and libshim may supply it.
+
+    A path inside the store, or inside a fix, counts as the same path under `/`.
+    """
     platform = loader.target.platform
     if platform.system != "linux" or not overlay_library(platform.machine):
         return None

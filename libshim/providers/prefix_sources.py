@@ -50,6 +50,15 @@ class PrefixSource(ABC):
     def install(self, downloads: Sequence[Download], store: Store) -> Prefix:
         """Download packages that this source has offered, and install them as one prefix."""
 
+    def try_install(self, downloads: Sequence[Download], store: Store) -> Prefix | Objection:
+        """Install packages, or return why they failed. A fault of the store is still raised."""
+        try:
+            return self.install(downloads, store)
+        except LibshimError as error:
+            if error.code in ("disk-full", "store-unusable"):
+                raise
+            return Objection("download-failed", str(error))
+
 
 @dataclass(eq=False)
 class DistroPrefixSource(PrefixSource):

@@ -10,7 +10,6 @@ from typing import TYPE_CHECKING
 
 from libshim.formats.receipt import Helper
 from libshim.loader.target_loader import Loader
-from libshim.model.errors import LibshimError
 from libshim.model.need import Consumer, Need
 from libshim.model.package import Download
 from libshim.model.plan import HelperPlan, Objection
@@ -67,12 +66,9 @@ class HelperPlanner:
             if self._offers.get((source, plan.name)) == list(plan.downloads)
         )
         main = plan.downloads[0].package
-        try:
-            prefix = source.install(plan.downloads, target_state.store)
-        except LibshimError as error:
-            if error.code in ("disk-full", "store-unusable"):
-                raise
-            self._offers[source, plan.name] = Objection("download-failed", str(error))
+        prefix = source.try_install(plan.downloads, target_state.store)
+        if isinstance(prefix, Objection):
+            self._offers[source, plan.name] = prefix
             return
         program = prefix.find_program(plan.name)
         if not program:

@@ -9,7 +9,6 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from libshim.model.errors import LibshimError
 from libshim.model.need import Need
 from libshim.model.package import Download
 from libshim.model.plan import HelperPlan, Objection
@@ -62,12 +61,9 @@ class SystemFilePlanner:
         """Install a plan's packages. If they lack the file, the next plan takes others."""
         search = self._searches[plan.name]
         source, downloads = search.offers.pop(0)
-        try:
-            prefix = source.install(downloads, target_state.store)
-        except LibshimError as error:
-            if error.code in ("disk-full", "store-unusable"):
-                raise
-            search.misses.append(Objection("download-failed", str(error)))
+        prefix = source.try_install(downloads, target_state.store)
+        if isinstance(prefix, Objection):
+            search.misses.append(prefix)
             return
         if file := _find_in_prefixes(plan.name, [prefix], target_state):
             self._installed[plan.name] = file
@@ -114,7 +110,7 @@ def _list_previous_prefixes(need: Need, target_state: TargetState) -> list[Prefi
 def _find_in_prefixes(
     path: str, prefixes: Sequence[Prefix], target_state: TargetState
 ) -> Path | None:
-    """Return the file that the first of some prefixes to have one would install at a path."""
+    """Return the file to show at a full path, from the first of the prefixes that has it."""
     row = target_state.loader.knowledge.data.system_files.find_row(path)
     program = program_at(path)
     for prefix in prefixes:

@@ -8,19 +8,13 @@ from tests.field.jobs import Job, load_batch
 from tests.field.outcomes import Verdict
 from tests.field.repair import repair
 from tests.field.settings import SETTINGS
-from tests.field.workspace import Case, Workspace
+from tests.field.workspace import Case
 from tests.support.accounts import installed_libshim
 
 JOBS = {job.name: job for job in load_batch("listed")}
 ONLY_A_RUN_SHOWS = ["geodjango", "spatialite"]  # The job itself turns the feature on.
 CASES = [("bookworm-venv", name) for name in JOBS if name not in ONLY_A_RUN_SHOWS]
 CASES += [("trixie-conda", name) for name in ("pyzbar", "weasyprint", "graphviz")]
-
-
-@pytest.fixture(scope="module")
-def workspace():
-    with Workspace() as shared:
-        yield shared
 
 
 @pytest.mark.parametrize(("setting", "name"), CASES)

@@ -8,7 +8,6 @@ import pytest
 from tests.field.jobs import WINDOWS_BATCH, load_batch
 from tests.field.settings import SETTINGS
 from tests.field.windows import WindowsCase, cached_wheels, windows_libshim
-from tests.field.workspace import Workspace
 from tests.support import wine
 from tests.support.indexes import serve
 from tests.support.toy_dlls import dll, returns
@@ -41,12 +40,6 @@ const char *magic_error(void *magic) { return "could not find any valid magic fi
 UNUSED(close) UNUSED(errno) UNUSED(file) UNUSED(descriptor) UNUSED(setflags) UNUSED(check)
 UNUSED(compile) UNUSED(list)
 """
-
-
-@pytest.fixture(scope="module")
-def workspace():
-    with Workspace() as shared:
-        yield shared
 
 
 @pytest.fixture

@@ -6,7 +6,7 @@ import pytest
 
 from tests.field.jobs import load_batch
 from tests.field.settings import SETTINGS
-from tests.field.workspace import Case, Workspace
+from tests.field.workspace import Case
 from tests.support import toys
 from tests.support.accounts import installed_libshim
 
@@ -16,12 +16,6 @@ NVIDIA = """
 #include <unistd.h>
 int __egl_Main(void) { return write(2, "asked NVIDIA\\n", 13) < 0; }
 """
-
-
-@pytest.fixture(scope="module")
-def workspace():
-    with Workspace() as shared:
-        yield shared
 
 
 @pytest.fixture

@@ -1,21 +1,21 @@
 """Install conda packages that are on disk into a prefix, with py-rattler."""
 
-import asyncio
 import errno
+import json
 import os
 import re
 import shutil
+import subprocess
 import sys
 from collections.abc import Iterable, Mapping
 from pathlib import Path, PurePath
 
 import rattler
-from rattler.exceptions import ExtractError, InstallerError, IoError
+from rattler.exceptions import ExtractError, IoError
 
-from libshim.host.child import run_child
+from libshim.host.child import describe_exit_status, run_child
 from libshim.model.errors import LibshimError
 from libshim.model.package import Package
-from libshim.net.parallel import run_coroutine
 from libshim.store.prefix_openssl import give_own_openssl
 
 _DISK_ERRORS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS, errno.EACCES, errno.EIO)
@@ -49,10 +49,7 @@ def install_conda_packages(
     """
     for package, archive in archives.items():
         _check_paths(package, archive, final_folder)
-    try:
-        run_coroutine(_install(archives.values(), folder, final_folder, scratch))
-    except (ExtractError, InstallerError, IoError) as error:
-        raise _convert_error(error, folder) from None
+    _run_rattler(archives.values(), folder, final_folder, scratch)
     give_own_openssl(folder)
     _link_system_drivers(folder)
     return _read_activation_variables(folder, final_folder, scratch)
@@ -66,7 +63,7 @@ def _check_paths(package: Package, archive: Path, final_folder: Path) -> None:
     try:
         listed = rattler.PathsJson.from_package_archive(archive).paths
     except (ExtractError, IoError, OSError) as error:
-        raise _damaged_error(f"`{package}`", _last_cause(error)) from None
+        raise _damaged_error(f"`{package}`", _last_cause(str(error))) from None
     length = len(os.fsencode(final_folder))
     for item in listed:
         path = PurePath(item.relative_path)
@@ -85,18 +82,27 @@ def _check_paths(package: Package, archive: Path, final_folder: Path) -> None:
             )
 
 
-async def _install(
-    archives: Iterable[Path], folder: Path, final_folder: Path, scratch: Path
-) -> None:
-    """Unpack the archives under `scratch`, and link their files into `folder`."""
-    reading = map(rattler.RepoDataRecord.from_package_archive, archives)
-    await rattler.install(
-        await asyncio.gather(*reading),
-        folder,
-        cache_dir=scratch / "packages",
-        execute_link_scripts=False,
-        show_progress=False,
-        alternative_target_prefix=final_folder,
+def _run_rattler(archives: Iterable[Path], folder: Path, final_folder: Path, scratch: Path) -> None:
+    """Unpack the archives under `scratch`, and link their files into `folder`, in a child."""
+    request = {
+        "import_path": sys.path,
+        "archives": [str(archive) for archive in archives],
+        "folder": str(folder),
+        "final_folder": str(final_folder),
+        "cache": str(scratch / "packages"),
+    }
+    command = [sys.executable, "-I", "-S", str(Path(__file__).with_name("rattler_child.py"))]
+    encoded = json.dumps(request).encode()
+    done = subprocess.run(command, input=encoded, capture_output=True, check=False)
+    if done.returncode == 0:
+        return
+    if done.stdout:
+        raise _convert_error(done.stdout.decode(errors="replace"), folder)
+    raise LibshimError(
+        "download-failed",
+        f"the process that unpacks conda packages {describe_exit_status(done.returncode)}",
+        cause=done.stderr.decode(errors="replace").strip().rpartition("\n")[2],
+        hint="nothing was changed. If this machine limits memory, try on one that allows more.",
     )
 
 
@@ -109,19 +115,19 @@ def _link_system_drivers(folder: Path) -> None:
         link.symlink_to(f"/{_OPENCL_VENDORS}")
 
 
-def _convert_error(error: Exception, folder: Path) -> OSError | LibshimError:
+def _convert_error(text: str, folder: Path) -> OSError | LibshimError:
     """Return the disk's error if py-rattler's text names one, and else blame the package."""
-    match = re.search(r"\(os error (\d+)\)", str(error))
+    match = re.search(r"\(os error (\d+)\)", text)
     if match and int(match[1]) in _DISK_ERRORS:
         number = int(match[1])
         return OSError(number, os.strerror(number), str(folder))
-    filename = re.search(r"\S+(\.conda|\.tar\.bz2)", str(error))
+    filename = re.search(r"\S+(\.conda|\.tar\.bz2)", text)
     subject = f"`{filename[0]}`" if filename else "a conda package"
-    return _damaged_error(subject, _last_cause(error))
+    return _damaged_error(subject, _last_cause(text))
 
 
-def _last_cause(error: Exception) -> str:
-    return str(error).rpartition("Caused by: ")[2]
+def _last_cause(text: str) -> str:
+    return text.rpartition("Caused by: ")[2]
 
 
 def _damaged_error(subject: str, cause: str) -> LibshimError:

@@ -248,9 +248,12 @@ def test_a_store_path_that_is_too_long_changes_nothing(world, channel, tmp_path)
     assert (snapshot(world.env), list_folders(store)) == (before, [])
 
 
+@pytest.mark.slow
 def test_a_disk_that_fills_up_changes_nothing(world, channel):
     channel.add_conda("large", "1", {"share/large": bytes(8 << 20)})
-    add_toy(channel, "2", depends=["base", "large"])
+    # This one is still being unpacked when the other fails.
+    channel.add_conda("many", "1", {f"share/{number}/file": b"" for number in range(4000)})
+    add_toy(channel, "2", depends=["base", "large", "many"])
     before = snapshot(world.env)
     command = [sys.executable, "-m", "libshim", "fix", "--yes", world.env, "--need", NEED]
     done = world.run("sh", "-c", 'ulimit -f 2048; exec "$@"', "sh", *command, **channel.variables)

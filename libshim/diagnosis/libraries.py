@@ -39,6 +39,10 @@ _EXECUTABLE_STACK_HINT = (
     "`patchelf --clear-execstack` on that file."
 )
 _OLD_GLIBC_HINT = "use a build made for this system, or a container with a newer one."
+_ABSENT_LOADER_HINT = (
+    "use a build made for this system, or give the program this machine's loader with "
+    "`patchelf --set-interpreter`."
+)
 
 
 @dataclass(frozen=True)
@@ -189,6 +193,10 @@ def _alias_finding(candidate: Candidate, knowledge: Knowledge) -> Finding:
 
 def _diagnose_unmet_need(name: str, answer: NeedResult, hints: HintBuilder) -> UnmetNeedCause:
     """Return why one need is unmet, and its hint."""
+    lookup = answer.lookup
+    if lookup and lookup.is_for_loader:
+        note = f"that is the loader that it names, which {lookup.attempts[-1].outcome}"
+        return UnmetNeedCause("missing-library", note, _ABSENT_LOADER_HINT)
     considered = _list_candidates_to_mention(name, hints.consumer_plan)
     choice = _find_choice(answer, hints.consumer_plan)
     nearest = _most_relevant_rejected_candidate(considered)
@@ -203,6 +211,8 @@ def _diagnose_unmet_need(name: str, answer: NeedResult, hints: HintBuilder) -> U
         if choice and choice.name in answer.need.names:  # Any of a need's names will do.
             name = choice.name
         code, note = _explain_search_result(name, choice, nearest, considered, hints)
+        if code == "lib-not-on-path" and lookup and lookup.own_loader:
+            note = f"{note} (it has a loader of its own, `{lookup.own_loader}`)"
         if answer.wanted_by:
             code = "missing-dependency"
             note = f"needed by `{answer.wanted_by}`, and {note}"

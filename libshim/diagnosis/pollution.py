@@ -54,16 +54,16 @@ def pollution_findings(host: Host, loader: Loader) -> list[Finding]:
 
 def _list_system_libraries(search: GlibcSearch) -> set[str]:
     """Return the names in the loader's cache and in its default folders."""
-    names = set(search.ld_cache)
-    for folder in search.default_directories:
+    names = set(search.paths.ld_cache)
+    for folder in search.paths.default_directories:
         names.update(_list_versioned_libraries(folder))
     return names
 
 
 def _list_added_folders(host: Host, search: GlibcSearch) -> list[Path]:
     """Return each folder on `LD_LIBRARY_PATH` once, leaving out the system's own."""
-    system_folders = set(search.default_directories)
-    for paths in search.ld_cache.values():
+    system_folders = set(search.paths.default_directories)
+    for paths in search.paths.ld_cache.values():
         system_folders.update(path.parent for path in paths)
 
     seen = set(map(real_path, system_folders))
@@ -91,8 +91,8 @@ def _find_overriding_libraries(
     for name in names:
         if knowledge.family_of(name).kind not in ("general", "system") or is_for_gpu(name):
             continue
-        system_files = list(search.ld_cache.get(name, ()))
-        system_files += [directory / name for directory in search.default_directories]
+        system_files = list(search.paths.ld_cache.get(name, ()))
+        system_files += [directory / name for directory in search.paths.default_directories]
         if not any(is_same_file(folder / name, path) for path in system_files):
             overriding.append(name)
     return overriding

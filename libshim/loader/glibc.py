@@ -7,12 +7,18 @@ Left out: preloaded and auditing libraries, subfolders for some processors (`gli
 import errno
 import os
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from libshim.binaries.record import Binary
 from libshim.host import Host
-from libshim.loader.ld_cache import read_ld_cache
+from libshim.loader.built_in_paths import (
+    BuiltInPaths,
+    find_own_loader,
+    find_system_paths,
+    read_built_in_paths,
+)
 from libshim.loader.model import (
     VIA_IMPORT_HOOK,
     LoadedFile,
@@ -35,39 +41,38 @@ class _RelativeLocation(SearchLocation):
 
 @dataclass(frozen=True)
 class GlibcSearch:
-    """glibc's search rules on one machine, in one shell."""
+    """One glibc loader's search rules on one machine, in one shell."""
 
     platform: Platform
     library_path: tuple[str, ...]
-    ld_cache: Mapping[str, list[Path]]
-    default_directories: tuple[Path, ...]
-    lib_token: str
     cwd: Path
+    system_paths: BuiltInPaths
+    own_loader: Path | None = None  # What the program names, if that is not the machine's loader.
+    own_paths: BuiltInPaths | None = None
 
     @classmethod
     def for_host(cls, host: Host, platform: Platform) -> "GlibcSearch":
-        """Return the rules that a program for `platform` runs under on this host."""
-        if platform.machine == "x86":
-            triplet = "i386-linux-gnu"
-        else:
-            triplet = f"{platform.machine.replace('ppc', 'powerpc')}-linux-gnu"
-        # The default folders are fixed when glibc is built, in one of two styles.
-        if (host.root / "usr/lib" / triplet).is_dir():
-            lib_token = f"lib/{triplet}"
-            defaults = [f"lib/{triplet}", f"usr/lib/{triplet}", "lib", "usr/lib"]
-        else:
-            lib_token = "lib" if platform.machine == "x86" else "lib64"
-            defaults = [lib_token, f"usr/{lib_token}"]
+        """Return the rules of this host's own loader for `platform`."""
         value = host.variables.get(_LIBRARY_PATH_VARIABLE)
         library_path = re.split("[:;]", value) if value else []
-        return cls(
-            platform=platform,
-            library_path=tuple(library_path),
-            ld_cache=read_ld_cache(host.root / "etc/ld.so.cache", platform.machine),
-            default_directories=tuple(host.root / directory for directory in defaults),
-            lib_token=lib_token,
-            cwd=host.cwd,
-        )
+        system_paths = find_system_paths(host, platform.machine)
+        return cls(platform, tuple(library_path), host.cwd, system_paths)
+
+    @property
+    def paths(self) -> BuiltInPaths:
+        """The cache and the default folders of the loader in use."""
+        return self.own_paths or self.system_paths
+
+    def for_program(self, program: Binary) -> "GlibcSearch":
+        """Return the rules of the loader that a program names. A library names none."""
+        loader = find_own_loader(program)
+        if not program.interpreter or loader == self.own_loader:
+            return self
+        paths = read_built_in_paths(loader, self.platform.machine) if loader else None
+        return replace(self, own_loader=loader, own_paths=paths)
+
+    def for_system_programs(self) -> "GlibcSearch":
+        return replace(self, own_loader=None, own_paths=None)
 
     def name_key(self, name: str) -> str:
         return name
@@ -113,12 +118,13 @@ class GlibcSearch:
             yield from self._locations_in_path_list(name, runpath, requester, via)
 
         defaults_allowed = not (requester and requester.binary.no_default_paths)
-        if cached_files := self.ld_cache.get(name):
+        default_directories = self.paths.default_directories
+        if cached_files := self.paths.ld_cache.get(name):
             best = cached_files[0]  # If the best entry is gone, no other is tried.
-            if defaults_allowed or not any(map(best.is_relative_to, self.default_directories)):
+            if defaults_allowed or not any(map(best.is_relative_to, default_directories)):
                 yield SearchLocation(best, "ld.so.cache")
         if defaults_allowed:
-            for directory in self.default_directories:
+            for directory in default_directories:
                 yield SearchLocation(directory / name, "the default folders")
 
     def action_after(self, attempt: SearchAttempt) -> SearchAction:
@@ -153,7 +159,7 @@ class GlibcSearch:
         origin = owner.place.path.parent if owner else self.cwd
         values = {
             "ORIGIN": str(origin),
-            "LIB": self.lib_token,
+            "LIB": self.paths.lib_token,
             "PLATFORM": self.platform.machine,
         }
         return DYNAMIC_STRING_TOKEN.sub(lambda token: values[token[1] or token[2]], text)

@@ -69,6 +69,7 @@ class Lookup:
     requester: LoadedFile | None
     attempts: list[SearchAttempt] = field(default_factory=list)
     found: LoadedFile | None = None
+    own_loader: Path | None = None  # The loader that is asked, if that is not the machine's.
     is_blocked: bool = False  # The last attempt was a bad file that ends the search.
     absent_versions: tuple[str, ...] = ()
     absent_symbols: tuple[str, ...] = ()
@@ -76,6 +77,11 @@ class Lookup:
     undefined_symbols: tuple[str, ...] = ()
     # The file asks for an executable stack, and it is too late for that.
     is_exec_stack_refused: bool = False
+
+    @property
+    def is_for_loader(self) -> bool:
+        """Whether the request is a program's for its own loader."""
+        return bool(self.own_loader) and self.name == str(self.own_loader)
 
     @property
     def ok(self) -> bool:
@@ -101,6 +107,16 @@ class SearchRules(Protocol):
 
     @property
     def platform(self) -> Platform: ...
+
+    @property
+    def own_loader(self) -> Path | None:
+        """The loader whose rules these are, if it is not the machine's own."""
+
+    def for_program(self, program: Binary) -> "SearchRules":
+        """Return the rules that a program runs under, in the same shell."""
+
+    def for_system_programs(self) -> "SearchRules":
+        """Return the rules that the machine's own programs run under, in the same shell."""
 
     def name_key(self, name: str) -> str:
         """Return a name in the form in which the loader compares names."""

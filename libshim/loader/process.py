@@ -118,6 +118,7 @@ class SimulatedProcess:
         lookups = [self._look_up(name, caller, load_method, queue)]
         if is_program:
             self._program = lookups[0].found
+            lookups += self._switch_to_programs_loader()
         while queue:
             requester = queue.popleft()
             for needed in requester.binary.needed:
@@ -137,6 +138,16 @@ class SimulatedProcess:
             self._unload_all_but(loaded_before)
         return load
 
+    def _switch_to_programs_loader(self) -> list[Lookup]:
+        """Adopt the rules of the program's loader. Return the lookup of its file, if that fails."""
+        if not (self._program and self._program.binary.interpreter):
+            return []
+        self.search = self.search.for_program(self._program.binary)
+        if not self.search.own_loader:
+            return []
+        lookup = self._look_up(str(self.search.own_loader), self._program, "link", deque())
+        return [] if lookup.ok else [lookup]
+
     def _unload_all_but(self, kept: dict[Path, LoadedFile]) -> None:
         """Forget every loaded file that is not in `kept`, with the names that it answers to."""
         self._loaded_by_path = kept
@@ -152,7 +163,7 @@ class SimulatedProcess:
         queue: deque[LoadedFile],
     ) -> Lookup:
         """Find one name among the loaded files or on disk. A new file is loaded and queued."""
-        lookup = Lookup(name, requester)
+        lookup = Lookup(name, requester, own_loader=self.search.own_loader)
         # What a linked `$ORIGIN/name` means depends on who links it.
         is_linked_path = load_method == "link" and "/" in name
         if not is_linked_path:

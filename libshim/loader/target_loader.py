@@ -2,18 +2,22 @@
 
 import os
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from itertools import chain
 from pathlib import Path
 
 from libshim.binaries.inspector import Inspector
+from libshim.binaries.record import BadBinary, Binary
 from libshim.host import Host
 from libshim.knowledge import Knowledge
+from libshim.loader.built_in_paths import BuiltInPaths, find_own_loader
 from libshim.loader.glibc import GlibcSearch
 from libshim.loader.model import LoadedFile, LoadResult, SearchRules
 from libshim.loader.process import SimulatedProcess
 from libshim.loader.windows import WindowsSearch
 from libshim.model.target import Target
+from libshim.model.versions import Version, newest_glibc_version
 from libshim.targets.conda import is_conda_prefix
 
 
@@ -37,7 +41,7 @@ class Loader:
         """Return the loader that a target runs under in the host's shell."""
         search: SearchRules
         if target.platform.system == "linux":
-            search = GlibcSearch.for_host(host, target.platform)
+            search = _glibc_search(target, host, inspector)
         else:
             search = _windows_search(target, host, knowledge)
         if host.system != target.platform.system:
@@ -56,6 +60,10 @@ class Loader:
             search = search.without_current_folder()
             variables["PATH"] = os.pathsep.join(map(str, self.login_path))
         return replace(self, search=search, variables=variables, path=self.login_path)
+
+    def for_system_programs(self) -> "Loader":
+        """Return the machine's own loader, which is the target's unless that brings one."""
+        return replace(self, search=self.search.for_system_programs())
 
     def for_run_command(self, directory: Path) -> "Loader":
         """Return the loader under which `libshim run` starts a program, whatever the shell."""
@@ -89,7 +97,8 @@ class Loader:
     def expand_versioned_names(self, names: Sequence[str]) -> list[str]:
         """Return `names`, and the versions that `find_library` would give for those with none."""
         prefixes = tuple(f"{name}." for name in names if name.endswith(".so"))
-        versioned = [name for name in self._ld_cache() if name.startswith(prefixes)]
+        cached_names = chain.from_iterable(paths.ld_cache for paths in self._built_in_paths())
+        versioned = [name for name in cached_names if name.startswith(prefixes)]
         return list(dict.fromkeys([*names, *versioned]))
 
     def new_process(self, *, checks_all_symbols: bool = False) -> SimulatedProcess:
@@ -115,13 +124,38 @@ class Loader:
         """Return the file that a program with no search paths of its own would get."""
         return self._empty_process().find(name)
 
-    def ld_cache_folders(self) -> list[Path]:
-        """Return the folders that `ld.so.cache` leads to."""
-        files = chain.from_iterable(self._ld_cache().values())
-        return list(dict.fromkeys(file.parent for file in files))
+    def find_glibc_version(self) -> Version:
+        """Return the newest symbol version of the target's glibc, or () if it has no glibc.
 
-    def _ld_cache(self) -> Mapping[str, list[Path]]:
-        return self.search.ld_cache if isinstance(self.search, GlibcSearch) else {}
+        A program may lead a loader of its own to the matching glibc by its RPATH.
+        """
+        process = self.after_login()._empty_process()
+        if program := _find_program_with_own_loader(self.target, self.inspector):
+            process.start(program.path)
+        libc = process.find("libc.so.6")
+        return newest_glibc_version(libc.binary.defined_versions) if libc else ()
+
+    def has_own_ld_cache(self) -> bool:
+        """Say whether the target's loader ignores the machine's `ld.so.cache`."""
+        return len(self.ld_cache_files()) > 1
+
+    def ld_cache_files(self) -> list[Path]:
+        """Return the `ld.so.cache` of the target's loader, and the machine's if that is another."""
+        return list(dict.fromkeys(paths.cache_file for paths in self._built_in_paths()))
+
+    def ld_cache_folders(self) -> list[Path]:
+        """Return the folders that those caches lead to."""
+        folders: dict[Path, None] = {}
+        for paths in self._built_in_paths():
+            for file in chain.from_iterable(paths.ld_cache.values()):
+                folders[file.parent] = None
+        return list(folders)
+
+    def _built_in_paths(self) -> list[BuiltInPaths]:
+        """Return the paths of the target's own glibc loader if it has one, then the machine's."""
+        if not isinstance(self.search, GlibcSearch):
+            return []
+        return list(filter(None, [self.search.own_paths, self.search.system_paths]))
 
     def _may_lack_symbols(self, name: str) -> bool:
         """Say whether a library gains functions under one name, and has no versions to show it."""
@@ -141,6 +175,24 @@ class Loader:
 
 def library_path_variable(target: Target) -> str:
     return "LD_LIBRARY_PATH" if target.platform.system == "linux" else "PATH"
+
+
+def _glibc_search(target: Target, host: Host, inspector: Inspector) -> GlibcSearch:
+    """Return the search rules of the loader that a target's Python or programs name."""
+    search = GlibcSearch.for_host(host, target.platform)
+    program = _find_program_with_own_loader(target, inspector)
+    return search.for_program(program) if program else search
+
+
+def _find_program_with_own_loader(target: Target, inspector: Inspector) -> Binary | None:
+    """Return the target's Python, or the first of its programs, if it brings a loader."""
+    paths = [target.interpreter.program] if target.interpreter else target.binaries
+    for path in paths:
+        with suppress(BadBinary):
+            program = inspector.read(path)
+            if find_own_loader(program):
+                return program
+    return None
 
 
 def _windows_search(target: Target, host: Host, knowledge: Knowledge) -> WindowsSearch:

@@ -11,6 +11,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from libshim.binaries.record import Binary
 from libshim.host import Host
 from libshim.loader.model import (
     VIA_IMPORT_HOOK,
@@ -106,6 +107,16 @@ class WindowsSearch:
         From another system they cannot, and System32 and PATH may hold what seems to be missing.
         """
         return bool(self.system_folders)
+
+    @property
+    def own_loader(self) -> None:
+        """Nothing, since every Windows program has the system's loader."""
+
+    def for_program(self, program: Binary) -> "WindowsSearch":
+        return self
+
+    def for_system_programs(self) -> "WindowsSearch":
+        return self
 
     def name_key(self, name: str) -> str:
         """Return a name in lower case, with `.dll` added where Windows would add it."""

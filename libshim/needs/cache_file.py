@@ -43,12 +43,12 @@ class CacheFile(Generic[_Entry]):
                 file.write(json.dumps(document).encode())
 
 
-def machine_fingerprint(loader: Loader, host: Host) -> str:
+def machine_fingerprint(loader: Loader) -> str:
     """Return a text that changes with the system's libraries, the target's Python and libshim.
 
     One of libshim's files would not do for all, since uv keeps those that an upgrade leaves alike.
     """
-    files = [host.root / "etc/ld.so.cache", *glob_sorted(loader.knowledge.directory, "*.toml")]
+    files = [*loader.ld_cache_files(), *glob_sorted(loader.knowledge.directory, "*.toml")]
     for folder in ("needs", "loader"):
         files += glob_sorted(Path(__file__).parent.with_name(folder), "*.py")
     return digest_of(list(map(file_fingerprint, files)), loader.target.interpreter)

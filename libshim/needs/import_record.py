@@ -84,7 +84,7 @@ class ImportCache:
     def __init__(self, loader: Loader, host: Host) -> None:
         self._file = CacheFile("imports", loader, host, _CacheEntry)
         self._entries = self._file.read()
-        self._machine = machine_fingerprint(loader, host)
+        self._machine = machine_fingerprint(loader)
         self._file_fingerprint = cache(file_fingerprint)
 
     def get(self, package: PythonPackage, fix: FixInEffect) -> ImportRecord | None:

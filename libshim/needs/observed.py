@@ -261,7 +261,7 @@ def _predict_misses(request: LoadRequest, process: WatchedProcess, loader: Loade
         return []
     path = Path(os.path.abspath(request.linked_by))
     if request.is_at_startup:
-        load = loader.new_process().start(path)
+        load = loader.start_child(path)
     else:
         load = loader.new_process().import_module(path)
     loaded = set(map(os.path.basename, process.loads.loaded_files))

@@ -36,7 +36,7 @@ class ScanCache:
         self._file = CacheFile("packages", loader, host, InspectionResult)
         self._file_fingerprint = cache(file_fingerprint)
         self._environment_fingerprint = digest_of(
-            machine_fingerprint(loader, host),
+            machine_fingerprint(loader),
             [distribution.metadata for distribution in loader.target.distributions],
         )
         self._saved_results = self._file.read()

@@ -43,7 +43,7 @@ class DistroProvider(Provider):
         if knowledge.family_of(need.name).kind != "general" and not is_listed:
             return
         # If the system's copy will not do, then neither will the same one again.
-        if self.loader.after_login().find_system_library(need.name):
+        if self.loader.for_system_programs().after_login().find_system_library(need.name):
             return
         records = self._packages_providing(need)
         for record in records:

@@ -153,7 +153,7 @@ def _find_load_error(program: Path, prefix: Prefix, loader: Loader) -> str:
     if loader.target.platform.system == "windows":
         libraries = prefix.root / "Library/bin"
     loader = loader.after_login().with_folder_first(libraries)
-    first, *others = loader.new_process().start(program).lookups
+    first, *others = loader.start_child(program).lookups
     if first.attempts and first.attempts[-1].foreign_platform:
         return "is for another processor"
     for lookup in others:

@@ -16,7 +16,6 @@ from libshim.model.need import Consumer, Need
 from libshim.model.options import Options
 from libshim.model.package import MachineLimits
 from libshim.model.target import CONDA_PROGRAMS, Target
-from libshim.model.versions import Version, newest_glibc_version
 from libshim.needs.consumer_scan import ConsumerScan, ScanRequest, scan_consumers
 from libshim.needs.import_record import ImportRecord
 from libshim.needs.named import remove_forgotten_needs
@@ -132,7 +131,7 @@ def read_target_state(
         scan=scan,
         driver=driver,
         limits=MachineLimits(
-            _glibc_version(loader), {CUDA: driver.max_cuda_version}, driver.capabilities
+            loader.find_glibc_version(), {CUDA: driver.max_cuda_version}, driver.capabilities
         ),
         answers={},
     )
@@ -186,14 +185,6 @@ def _require_need_owners(needs: Sequence[Need], scan: ConsumerScan, target: Targ
                 f"`{target.path}` has no package that is imported as `{need.owner}`",
                 hint="write `--need PACKAGE:NAME` with the name that follows `import`.",
             )
-
-
-def _glibc_version(loader: Loader) -> Version:
-    """Return the newest symbol version of the system's glibc, or () if there is no glibc."""
-    libc = loader.after_login().find_system_library("libc.so.6")
-    if not libc:
-        return ()
-    return newest_glibc_version(libc.binary.defined_versions)
 
 
 def _with_answers(target_state: TargetState) -> TargetState:

@@ -77,6 +77,8 @@ def is_working(answers: Mapping[str, NeedResult]) -> bool:
 
 def is_unfixable(answer: NeedResult, consumer: Consumer) -> bool:
     """Say whether a required need fails by a fault in the C library or in the consumer's files."""
+    if answer.lookup and answer.lookup.is_for_loader:
+        return answer.need.required
     if not (answer.need.required and answer.candidate and answer.objection):
         return False
     kind = answer.family.kind

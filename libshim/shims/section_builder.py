@@ -175,7 +175,12 @@ class SectionBuilder:
         return {self.place.to_recorded_path(file): file.stat().st_size for file in sample}
 
     def _required_glibc(self) -> Version:
-        """Return the oldest glibc that can load the links, but for what a process has anyway."""
+        """Return the oldest glibc that can load the links, but for what a process has anyway.
+
+        A target with a loader of its own has the same glibc on every machine.
+        """
+        if self.loader.search.own_loader:
+            return ()
         files = [link.file for link in self._candidates.values() if link.rank != Rank.RUNTIME]
         return glibc_needed_by(files, self.loader.inspector)
 
@@ -298,6 +303,8 @@ class SectionBuilder:
     @property
     def _can_system_replace_links(self) -> bool:
         """Whether a system's own libraries of the same names would do in place of the links."""
+        if self.loader.has_own_ld_cache():
+            return False
         return self._is_linux and not (self.consumer.stack or self.consumer_plan.replaces_a_file)
 
     def _requested_candidates(self) -> list[Candidate]:

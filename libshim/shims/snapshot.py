@@ -49,7 +49,7 @@ def is_snapshot_current(shim: Shim) -> bool:
 def _installation_paths(loader: Loader) -> list[Path]:
     """Return what changes when a package, a library or Python itself is installed or removed."""
     target = loader.target
-    paths = [Path("/etc/ld.so.cache"), *target.binaries]
+    paths = [*loader.ld_cache_files(), *target.binaries]
     if target.kind != "binary":
         paths.append(target.path / "conda-meta")
     if python := target.interpreter:

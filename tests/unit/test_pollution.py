@@ -53,9 +53,9 @@ def test_this_machines_own_cache_counts(tmp_path, binary):
         tmp_path, LD_LIBRARY_PATH=str(fill(tmp_path / "lib", ["libm.so.6"], binary))
     )
     loader = loader_for(host)
-    (finding,) = pollution_findings(
-        host, replace(loader, search=replace(loader.search, default_directories=()))
-    )
+    paths = replace(loader.search.system_paths, default_directories=())
+    search = replace(loader.search, system_paths=paths)
+    (finding,) = pollution_findings(host, replace(loader, search=search))
     assert finding.names == ("libm.so.6",)
 
 

@@ -32,6 +32,8 @@ def check_libraries_load(
     target = staged.place.target
     if not target.interpreter and target.platform.machine != host.machine:
         return None  # libshim's own Python cannot load a 32-bit program's libraries.
+    if not target.interpreter and state.target_state.loader.search.own_loader:
+        return None  # Nor does it have the glibc of a program that brings one.
     for section in staged.receipt.sections:
         failure = _load_section(section, staged, host)
         if failure:

@@ -26,6 +26,9 @@ def register_short_names(
     """
     import ctypes.util
 
+    if not hasattr(ctypes, "util"):  # Its own import has led to the package, as it does to `_bz2`.
+        return
+
     def answer(name: str, original: "FindLibrary") -> "str | None":
         """Return our library or the system's answer, whichever this caller is to get."""
         known = short_names.get(name)

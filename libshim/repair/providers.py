@@ -100,7 +100,7 @@ def order_remote_providers(
     distribution = []
     is_native = host.system == "linux" and loader.target.platform == Platform("linux", host.machine)
     if uses_distribution and is_native:
-        for manager in find_package_managers(host):
+        for manager in find_package_managers(host, progress):
             distribution.append(DistroProvider(manager, loader, progress))
 
     if loader.target.kind == "conda":

@@ -90,8 +90,9 @@ class AptRepository(_Repository):
         return file
 
     def publish(
-        self, signer=SIGNER, contents_in="main", folder="main/binary-amd64", valid_for=86400
+        self, signer=SIGNER, contents_in="main", folder="main/binary-amd64", valid_for=86400, **more
     ):
+        """`more` holds other fields of the release, such as `Label`."""
         suite = self.served / "dists/toy"
         shutil.rmtree(suite, ignore_errors=True)
         (suite / folder).mkdir(parents=True)
@@ -102,7 +103,7 @@ class AptRepository(_Repository):
             (suite / contents_in / "Contents-amd64.gz").write_bytes(gzip.compress(listing))
         self._clock += 1
         fields = {"Date": formatdate(self._clock, usegmt=True)}
-        fields |= {"Suite": "toy", "Components": "main", "Architectures": "amd64"}
+        fields |= {"Suite": "toy", "Components": "main", "Architectures": "amd64", **more}
         options = [f"-oAPT::FTPArchive::Release::{name}={value}" for name, value in fields.items()]
         expiry = f"Valid-Until: {formatdate(time.time() + valid_for, usegmt=True)}\n".encode()
         release = self._run("apt-ftparchive", *options, "release", suite)
@@ -111,15 +112,15 @@ class AptRepository(_Repository):
             signed = self._run("gpg", "-u", signer, "--clearsign", "-o-", suite / "Release")
             (suite / "InRelease").write_bytes(signed)
 
-    def configure(self, root, seen_as=None):
+    def configure(self, root, seen_as=None, name="toy"):
         """`seen_as` is the root's path for apt, if that runs inside it."""
         etc = root / "etc/apt"
-        key = self._write_key(etc / "keyrings/toy.asc")
+        key = self._write_key(etc / f"keyrings/{name}.asc")
         for folder in ("sources.list.d", "apt.conf.d", "preferences.d", "auth.conf.d"):
             (etc / folder).mkdir(exist_ok=True)
         key = (seen_as or root) / key.relative_to(root)
         source = f"deb [signed-by={key}] {self.server.url()} toy main\n"
-        (etc / "sources.list.d/toy.list").write_text(source)
+        (etc / f"sources.list.d/{name}.list").write_text(source)
         (etc / "apt.conf.d/toy").write_text('Acquire::Retries "0";\n')
 
 

@@ -11,16 +11,27 @@ from typing import IO
 from urllib.parse import unquote
 
 from libshim.host.folders import glob_sorted
+from libshim.host.hashing import sha256_of_file
+from libshim.host.text import read_text_or_empty
 from libshim.net.distributions import debian_index
 from libshim.net.distributions.catalogue import DistroPackage
 from libshim.net.distributions.debian_index import Stanza, parse_stanzas
-from libshim.net.distributions.manager import PackageManager, PackageManagerFailed
+from libshim.net.distributions.manager import (
+    COMMAND_TIMEOUT_SECONDS,
+    MirrorStalled,
+    PackageManager,
+    PackageManagerFailed,
+)
+from libshim.net.distributions.stalls import StallWatch
 from libshim.net.distributions.whole_packages import AvailablePackage
 
 _APT_HELPER = "/usr/lib/apt/apt-helper"
 # Read after the machine's own settings: no hooks, and no index but that of the packages.
+# A signed release may change its label and the like, since an empty cache would accept it too.
 _APT_CONFIG = """
 #clear APT::Update;
+#clear Acquire::AllowReleaseInfoChange;
+Acquire::AllowReleaseInfoChange "true";
 #clear Acquire::IndexTargets;
 Acquire::IndexTargets::deb::Packages {
   MetaKey "$(COMPONENT)/binary-$(ARCHITECTURE)/Packages";
@@ -38,6 +49,13 @@ Debug::NoLocking "true";
 """
 # Ubuntu's lists of the files in its updates are several times its main one, and add few sonames.
 _MAX_UPDATES_CONTENTS_BYTES = 20 * 10**6
+_DEFAULT_TIMEOUT_SECONDS = 30  # apt's own. It waits eight times that for each file in turn.
+_RECONNECT_SECONDS = 10  # How long apt's second try at a silent mirror is given.
+_IMPATIENT_OPTIONS = (
+    "-oAcquire::Retries=0",
+    "-oAcquire::http::Timeout=5",
+    "-oAcquire::https::Timeout=5",
+)
 _SOURCE_ERROR = re.compile(r"(?m)^Err:\d+ (.*\n.*)")
 _OTHER_ERROR = re.compile(r"(?m)^E: (?!Failed to fetch|Some index|Download Failed)(.*)")
 
@@ -71,10 +89,11 @@ class Apt(PackageManager):
             for sha256, urls in self._iter_remote_contents(architecture):
                 wanted[self._state_directory / f"files-{sha256}.gz"] = (sha256, urls)
         cached = set(glob_sorted(self._state_directory, "files-*.gz"))
-        for file in cached - wanted.keys():
+        sound = {file for file in cached & wanted.keys() if sha256_of_file(file) == wanted[file][0]}
+        for file in cached - sound:
             file.unlink()
         try:
-            for file in wanted.keys() - cached:
+            for file in wanted.keys() - sound:
                 with self._download_contents(*wanted[file]) as archive:
                     archive.replace(file)
         except PackageManagerFailed:
@@ -90,11 +109,38 @@ class Apt(PackageManager):
         (self._state_directory / "lists/partial").mkdir(parents=True, exist_ok=True)
         (self._state_directory / "apt.conf").write_text(_APT_CONFIG)
         (self._state_directory / "root.conf").write_text(f'Dir "{self._host.root}";\n', "utf-8")
-        problems = _parse_errors(self._run_apt("apt-get", "update"))
-        if problems:
-            self._delete_failed_lists(problems)
-        self._update_contents()
+        with self._discarding_damaged_files():
+            problems = _parse_errors(self._update_lists())
+            if problems:
+                self._delete_failed_lists(problems)
+            self._update_contents()
         return problems
+
+    @contextmanager
+    def _discarding_damaged_files(self) -> Iterator[None]:
+        """Delete each cached index that is not as the last such block left it.
+
+        apt checks a list only as it arrives, and never fetches one again that has been cut short.
+        """
+        record = self._state_directory / "hashes.txt"
+        recorded = read_text_or_empty(record).split()
+        for file, sha256 in self._hash_indexes().items():
+            if sha256 not in recorded:
+                file.unlink()
+        yield
+        record.write_text("\n".join(self._hash_indexes().values()))
+
+    def _hash_indexes(self) -> dict[Path, str]:
+        files = [*(self._state_directory / "lists").rglob("*"), *self._list_cached_contents()]
+        return {file: sha256_of_file(file) for file in files if file.is_file()}
+
+    def _update_lists(self) -> subprocess.CompletedProcess[str]:
+        """Run `apt-get update`. If it stalls, run it with little patience, to learn on what."""
+        try:
+            return self._run_apt("apt-get", "update", max_silence=self._max_silence)
+        except MirrorStalled:
+            arguments = (*_IMPATIENT_OPTIONS, "update")
+            return self._run_apt("apt-get", *arguments, max_silence=COMMAND_TIMEOUT_SECONDS)
 
     def _delete_failed_lists(self, problems: Sequence[str]) -> None:
         """Delete the package list of each source that a problem names.
@@ -138,7 +184,10 @@ class Apt(PackageManager):
     def _download(self, records: Sequence[DistroPackage], folder: Path) -> list[Path]:
         """Download packages with `apt-get download`, which verifies them."""
         wanted = [f"{record.name}={record.version}" for record in records]
-        self._check_output("apt-get", "download", "--", *wanted, cwd=folder)
+        arguments = ("download", "--", *wanted)
+        process = self._run_apt("apt-get", *arguments, cwd=folder, max_silence=self._max_silence)
+        if process.returncode:
+            raise _error_from_process(process)
         by_name = {unquote(file.name).partition("_")[0]: file for file in folder.iterdir()}
         return [by_name[record.name] for record in records]
 
@@ -170,6 +219,8 @@ class Apt(PackageManager):
                     draft.replace(file)
             except PackageManagerFailed as failure:
                 self._file_list_problem = f"`Contents-{self._architecture}.gz` from {failure}"
+                if isinstance(failure, MirrorStalled):  # Each of the others would take as long.
+                    return
 
     @contextmanager
     def _download_contents(self, sha256: str, urls: Sequence[str]) -> Iterator[Path]:
@@ -178,7 +229,7 @@ class Apt(PackageManager):
             for number, url in enumerate(urls):
                 archive = Path(folder, f"{number}.gz")
                 arguments = ("download-file", url, archive, f"SHA256:{sha256}")
-                process = self._run_apt(_APT_HELPER, *arguments)
+                process = self._run_apt(_APT_HELPER, *arguments, max_silence=self._max_silence)
                 if process.returncode == 0:
                     yield archive
                     return
@@ -211,11 +262,17 @@ class Apt(PackageManager):
     def _architecture(self) -> str:
         return self._check_output("apt-config", "dump", "--format", "%v", "APT::Architecture")
 
-    def _check_output(
-        self, *command: str, cwd: Path | None = None, stdout: IO[str] | None = None
-    ) -> str:
+    @cached_property
+    def _max_silence(self) -> int:
+        """How many seconds a mirror may send nothing: a little over the machine's own timeout."""
+        names = ("Acquire::http::Timeout", "Acquire::https::Timeout")
+        values = self._check_output("apt-config", "dump", "--format", "%v%n", *names)
+        timeouts = map(int, re.findall(r"\d+", values))
+        return max(timeouts, default=_DEFAULT_TIMEOUT_SECONDS) + _RECONNECT_SECONDS
+
+    def _check_output(self, *command: str, stdout: IO[str] | None = None) -> str:
         """Run one of apt's programs, and return its output or raise `PackageManagerFailed`."""
-        process = self._run_apt(*command, cwd=cwd, stdout=stdout)
+        process = self._run_apt(*command, stdout=stdout)
         if process.returncode:
             raise _error_from_process(process)
         return process.stdout
@@ -226,15 +283,21 @@ class Apt(PackageManager):
         *arguments: str | Path,
         cwd: Path | None = None,
         stdout: IO[str] | None = None,
+        max_silence: int | None = None,
     ) -> subprocess.CompletedProcess[str]:
-        """Run one of apt's programs with our settings, and its state in our folder."""
+        """Run one of apt's programs with our settings, and its state in our folder.
+
+        Raise `MirrorStalled` if it receives nothing for `max_silence` seconds.
+        """
         state = self._state_directory
         options = ["-c", str(state / "apt.conf")]
         options += ["-o", f"Dir::State::Lists={state}/lists", "-o", f"Dir::Cache={state}"]
         variables = {}
         if self._host.root != Path("/"):
             variables["APT_CONFIG"] = str(state / "root.conf")
-        return self._run(program, *options, *arguments, cwd=cwd, stdout=stdout, **variables)
+        watch = StallWatch(state, max_silence, self._progress) if max_silence else None
+        command = (program, *options, *arguments)
+        return self._run(*command, cwd=cwd, stdout=stdout, watch=watch, **variables)
 
 
 def _read_release_files(target: Stanza) -> str:

@@ -19,10 +19,12 @@ from libshim.host.locks import file_lock
 from libshim.host.privacy import redact_in_text
 from libshim.host.text import read_text_or_empty
 from libshim.model.errors import describe_os_error
+from libshim.model.progress import NULL_PROGRESS, Progress
 from libshim.net.distributions.catalogue import Catalogue, DistroPackage
+from libshim.net.distributions.stalls import StallWatch
 from libshim.net.distributions.whole_packages import AvailablePackage, DependencyGraph
 
-# The manager has its own, shorter limits for a server that is silent.
+# For a tool that no `StallWatch` waits for. dnf has its own, shorter limits for a silent server.
 COMMAND_TIMEOUT_SECONDS = 900
 _CACHE_FORMAT = 5
 # An activated environment's libraries and modules would break the system's tools.
@@ -34,6 +36,10 @@ class PackageManagerFailed(Exception):
 
     def __init__(self, message: str) -> None:
         super().__init__(redact_in_text(message))
+
+
+class MirrorStalled(PackageManagerFailed):
+    """A tool was stopped because nothing more arrived."""
 
 
 class _CatalogueCache(msgspec.Struct):
@@ -50,8 +56,9 @@ class PackageManager(ABC):
     program: str
     _file_list_problem = ""  # Set by `_update_index`, for the catalogue.
 
-    def __init__(self, host: Host) -> None:
+    def __init__(self, host: Host, progress: Progress = NULL_PROGRESS) -> None:
         self._host = host
+        self._progress = progress
         self.title = _read_distribution_title(host)
         # Machines of different releases often share one home.
         system = re.sub(r"[^\w.]+", "-", f"{self.title} {host.machine}").lower()
@@ -164,26 +171,34 @@ class PackageManager(ABC):
         *command: str | Path,
         cwd: Path | None = None,
         stdout: IO[str] | None = None,
+        watch: StallWatch | None = None,
         **variables: str,
     ) -> subprocess.CompletedProcess[str]:
         """Run a tool of the system, and capture its output unless `stdout` is a file for it."""
-        try:
-            return subprocess.run(
-                command,
-                env=self._tool_variables() | variables,
-                cwd=cwd or self._state_directory,
-                stdin=subprocess.DEVNULL,
-                stdout=stdout or subprocess.PIPE,
-                stderr=subprocess.PIPE,
-                encoding="utf-8",
-                errors="replace",
-                timeout=COMMAND_TIMEOUT_SECONDS,
-                check=False,
-            )
-        except subprocess.TimeoutExpired:
-            raise PackageManagerFailed(
-                f"`{command[0]}` did not finish in {COMMAND_TIMEOUT_SECONDS} s"
-            ) from None
+        with subprocess.Popen(
+            command,
+            env=self._tool_variables() | variables,
+            cwd=cwd or self._state_directory,
+            stdin=subprocess.DEVNULL,
+            stdout=stdout or subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            encoding="utf-8",
+            errors="replace",
+        ) as process:
+            try:
+                if watch:
+                    output = watch.communicate(process)
+                else:
+                    output = process.communicate(timeout=COMMAND_TIMEOUT_SECONDS)
+            except TimeoutError as error:
+                raise MirrorStalled(str(error)) from None
+            except subprocess.TimeoutExpired:
+                raise PackageManagerFailed(
+                    f"`{command[0]}` did not finish in {COMMAND_TIMEOUT_SECONDS} s"
+                ) from None
+            finally:
+                process.kill()
+        return subprocess.CompletedProcess(command, process.returncode, *output)
 
     def _tool_variables(self) -> dict[str, str]:
         """Return the user's variables, changed so that a tool speaks English and stays private."""

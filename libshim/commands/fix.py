@@ -9,25 +9,31 @@ from libshim.repair.engine import check_target, repair
 from libshim.repair.mode import RepairMode
 from libshim.repair.opening import open_target
 from libshim.repair.outcome import Outcome
+from libshim.repair.pins import PinnedPackageReplaced
 from libshim.repair.pins.lock import (
     add_lock_options,
     pins_from_lock,
     require_lock_fits,
     unpinned_link_findings,
 )
-from libshim.repair.pins.project import find_project_lock
+from libshim.repair.pins.project import find_project_lock, replaced_package_finding
 from libshim.repair.request import Request
 
 
 def fix(request: Request, mode: RepairMode) -> Outcome:
-    """Fix a target, with the files of its project's lock if it has one."""
+    """Fix a target, with the files of its project's lock if it has one that can be met."""
     request = request.with_located_target()
     lock_path, findings = find_project_lock(request)
     if lock_path:
-        outcome = fix_from_lock(request, lock_path, mode)
-    else:
-        with open_target(request, mode) as target_state:
-            outcome = repair(target_state, mode)
+        try:
+            return fix_from_lock(request, lock_path, mode).with_findings(findings)
+        except PinnedPackageReplaced as error:
+            findings.append(replaced_package_finding(lock_path, error.package))
+            # Without the lock's flags, a clone would lack what only they ask for.
+            request = add_lock_options(request, read_lock(lock_path), lock_path)
+            request = replace(request, lock=None)
+    with open_target(request, mode) as target_state:
+        outcome = repair(target_state, mode)
     return outcome.with_findings(findings)
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 
+from libshim.model.findings import Finding
 from libshim.model.need import Need
 from libshim.model.package import Download, Package
 from libshim.model.plan import Candidate, Objection, Rank
@@ -40,3 +41,10 @@ class Provider:
     def has_replacement_for(self, package: Package) -> bool:
         """Say whether this provider has another version, which should replace `package`."""
         return False
+
+    def forget_index(self) -> None:
+        """Read the index again when it is next needed, since a source has been left out of it."""
+
+    def list_warnings(self) -> list[Finding]:
+        """Return a warning for each source that this provider has had to do without so far."""
+        return []

@@ -11,6 +11,7 @@ from msgspec.structs import replace
 
 from libshim.loader.target_loader import Loader
 from libshim.model.errors import LibshimError
+from libshim.model.findings import Finding
 from libshim.model.formatting import format_size
 from libshim.model.names import compile_globs, library_stem
 from libshim.model.need import Need
@@ -35,6 +36,7 @@ class DistroProvider(Provider):
     is_distribution = True
     # By `Candidate.source`.
     _records_by_source: dict[str, DistroPackage] = field(default_factory=dict)
+    _catalogue: Catalogue | None = None
 
     def offer(self, need: Need) -> Iterator[Candidate | Objection]:
         """Yield the best package that has the library, or why none can be used."""
@@ -77,7 +79,7 @@ class DistroProvider(Provider):
         record = self.catalogue.packages.get(package.name)
         if not record or record.version == package.version:
             return False
-        if not self.catalogue.problems:
+        if not (self.catalogue.problems or self.manager.list_refusals()):
             return True
         return _version_numbers(record.version) > _version_numbers(package.version)
 
@@ -108,16 +110,39 @@ class DistroProvider(Provider):
             ) from None
         return entries
 
-    @cached_property
+    def forget_index(self) -> None:
+        self._catalogue = None
+
+    def list_warnings(self) -> list[Finding]:
+        problems = self._catalogue.problems if self._catalogue else ()
+        hints = dict.fromkeys(problems, "check the network and your package sources.")
+        for refusal in self.manager.list_refusals():
+            hints[refusal] = "it may need a login that only root can read, as Ubuntu Pro's does."
+        warnings = []
+        for cause, hint in hints.items():
+            message = f"A source of {self.manager.title} was left out, with its updates: {cause}."
+            warnings.append(Finding("download-failed", "warning", message, hint))
+        return warnings
+
+    @property
     def catalogue(self) -> Catalogue:
         """The distribution's index. If it cannot be read, it is empty and says why."""
+        if not self._catalogue:
+            self._catalogue = self._load_catalogue()
+        return self._catalogue
+
+    def _load_catalogue(self) -> Catalogue:
+        """Read the index, and note what it lacks."""
         self.progress.note(f"Reading the index of {self.manager.title}")
         try:
             catalogue = self.manager.load_catalogue(self.loader.knowledge.data.list_packages())
         except PackageManagerFailed as failure:
             catalogue = Catalogue((), [str(failure)])
-        for problem in catalogue.problems:
+        for problem in (*catalogue.problems, *self.manager.list_refusals()):
             self.progress.note(f"Passing over a source: {problem}")
+        if catalogue.file_list_problem:
+            title = self.manager.title
+            self.progress.note(f"{title} gave no list of files, so packages are chosen by name")
         return catalogue
 
     @cached_property

@@ -1,13 +1,14 @@
 """The command line with the real apt, when a mirror refuses, changes, stalls or moves on."""
 
 import json
+import shutil
 
 import pytest
 
 from tests.real.test_distribution import Site
 from tests.support.indexes import serve
 from tests.support.repositories import AptRepository
-from tests.support.servers import Stall
+from tests.support.servers import Stall, Status
 
 pytestmark = pytest.mark.slow
 
@@ -30,6 +31,34 @@ class Machine(Site):
     def plan(self):
         return versions(self.fix_json("--dry-run", status=1))
 
+    def move_into_project(self):
+        """Put the targets beside a lock that plain `fix` follows, and return that lock's path."""
+        project = self.directory / "project"
+        project.mkdir()
+        self.app = self.app.rename(project / "app")
+        self.env = self.env.rename(project / "env")
+        self.python = self.env / "bin/python"
+        return project / "libshim.lock"
+
+    def forget_fix(self):
+        shutil.rmtree(self.host.data_directory)
+
+    def add_package_that_runs(self, program):
+        (self.site / "user").mkdir()
+        (self.site / "user/__init__.py").touch()
+        self.repository.add(program, {f"usr/bin/{program}": self.script("1.0")})
+        self.repository.publish()
+        return ["--need", f"user:bin/{program}"]
+
+    def script(self, text):
+        path = self.directory / "script"
+        path.write_text(f"#!/bin/sh\nprintf {text}\n")
+        path.chmod(0o755)
+        return path
+
+    def program_prints(self, program):
+        return self.run(self.python, "-c", f"import subprocess, user; subprocess.run('{program}')")
+
 
 @pytest.fixture
 def machine(tmp_path):
@@ -45,6 +74,7 @@ def esm(machine, tmp_path):
         pin = "Package: *\nPin: release o=UbuntuESMApps\nPin-Priority: 510\n"
         (machine.root / "etc/apt/preferences.d/esm").write_text(pin)
         esm.add("libtoy1", {f"{esm.LIB}/libtoy.so.1": machine.toy}, "1.0+esm1", ["foundation"])
+        esm.add("toyrun", {"usr/bin/toyrun": machine.script("esm")}, "1.0+esm1")
         esm.publish(Origin="UbuntuESMApps")
         yield esm
 
@@ -56,6 +86,18 @@ def fail_pool(repository, *faults):
 
 def versions(report):
     return {each["package"]: each["version"] for each in report["downloads"]}
+
+
+def only_warning(report, code):
+    (finding,) = report["findings"]
+    assert (finding["code"], finding["severity"]) == (code, "warning")
+    return finding
+
+
+def test_one_forbidden_package_does_not_cost_the_whole_source(machine):
+    machine.repository.server.fail(f"pool/{machine.package.name}", Status(403), forever=True)
+    assert "403" in machine.fix_json("--yes", status=1)["error"]["message"]
+    assert "foundation" in machine.plan()
 
 
 @pytest.mark.parametrize("field", ["Label", "Origin", "Codename", "NotAutomatic"])
@@ -105,3 +147,52 @@ def test_a_stalled_download_is_given_up(machine):
     keep_apt_trying(machine)
     fail_pool(machine.repository, Stall())
     assert "sent nothing for" in machine.fix_json("--yes", status=1)["error"]["message"]
+
+
+def test_plain_fix_goes_on_when_a_locked_package_has_been_replaced(machine):
+    lock = machine.move_into_project()
+    machine.fix_json("--yes")
+    assert machine.cli("lock", machine.app, "--output", lock).returncode == 0
+    locked = lock.read_bytes()
+    machine.forget_fix()
+    machine.package.unlink()
+    machine.release("1.1")
+    assert machine.fix_json("--from", lock, "--yes", status=1)["error"]["code"] == "lock-unmet"
+    assert machine.fix_json("--offline", status=1)["error"]["code"] == "lock-unmet"
+
+    finding = only_warning(machine.fix_json("--yes"), "stale-lock")
+
+    assert "libtoy1_1.0" in finding["message"]
+    assert machine.prints() == "1.1"
+    assert lock.read_bytes() == locked
+
+
+def test_plain_fix_goes_on_when_a_locked_program_has_been_replaced(machine):
+    flags = machine.add_package_that_runs("toyrun")
+    lock = machine.move_into_project()
+    assert machine.cli("fix", machine.env, *flags, "--yes").returncode == 0
+    assert machine.cli("lock", machine.env, "--output", lock).returncode == 0
+    assert machine.cli("undo", machine.env).returncode == 0
+    machine.forget_fix()
+    machine.repository.add("toyrun", {"usr/bin/toyrun": machine.script("1.1")}, "1.1")
+    machine.repository.publish()
+
+    machine.repository.server.fail("dists/toy/InRelease", Status(503), forever=True)
+    assert "was not used" not in machine.cli("fix", machine.env, "--yes").stdout
+    machine.repository.server.fail("dists/toy/InRelease")
+    done = machine.cli("fix", machine.env, "--yes", "--json")
+
+    assert "toyrun_1.0" in only_warning(json.loads(done.stdout), "stale-lock")["message"]
+    assert machine.program_prints("toyrun").stdout == "1.1"
+
+
+@pytest.mark.parametrize("is_listed", [True, False])
+def test_a_mirror_with_no_list_of_files_is_not_said_to_lack_a_library(machine, esm, is_listed):
+    machine.repository.add("filler", {"usr/share/filler": b""})  # It is the larger source.
+    machine.repository.publish(contents_in="main" if is_listed else None)
+    (machine.repository.served / "dists/toy/main/Contents-amd64.gz").unlink(missing_ok=True)
+
+    report = machine.fix_json("--yes", "--need", "libunheard.so.3", status=1)
+
+    assert any("gave no list of files" in each["hint"] for each in report["findings"])
+    assert "gave no list of files" in machine.stderr

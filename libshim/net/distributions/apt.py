@@ -3,7 +3,7 @@
 import re
 import subprocess
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cached_property
 from pathlib import Path
 from tempfile import TemporaryDirectory, TemporaryFile
@@ -57,6 +57,7 @@ _IMPATIENT_OPTIONS = (
     "-oAcquire::https::Timeout=5",
 )
 _SOURCE_ERROR = re.compile(r"(?m)^Err:\d+ (.*\n.*)")
+_REFUSAL = re.compile(r": (40[13]\b[\w ]*)")
 _OTHER_ERROR = re.compile(r"(?m)^E: (?!Failed to fetch|Some index|Download Failed)(.*)")
 
 
@@ -86,7 +87,7 @@ class Apt(PackageManager):
             return None
         wanted = {}
         for architecture in (self._architecture, "all"):
-            for sha256, urls in self._iter_remote_contents(architecture):
+            for sha256, urls in self._list_remote_contents(architecture).items():
                 wanted[self._state_directory / f"files-{sha256}.gz"] = (sha256, urls)
         cached = set(glob_sorted(self._state_directory, "files-*.gz"))
         sound = {file for file in cached & wanted.keys() if sha256_of_file(file) == wanted[file][0]}
@@ -113,6 +114,7 @@ class Apt(PackageManager):
             problems = _parse_errors(self._update_lists())
             if problems:
                 self._delete_failed_lists(problems)
+            self._leave_out_refusing_sources()
             self._update_contents()
         return problems
 
@@ -149,9 +151,49 @@ class Apt(PackageManager):
         """
         for target in self._list_index_targets():
             base_url = target["Base-URI"]
-            url_and_release = f"{target['Repo-URI'].rstrip('/')} {target['Release']} "
+            url_and_release = _describe_source(target) + " "
             if any(base_url in problem or url_and_release in problem for problem in problems):
                 Path(target["Filename"]).unlink(missing_ok=True)
+
+    def _leave_out_refusing_sources(self) -> None:
+        """Delete the lists of each source that shows its index to all, and its packages to few.
+
+        Ubuntu Pro's are such, with a login that only root can read. Sources are asked only once
+        a download has been refused, and from then on for as long as one of them refuses.
+        """
+        if not self._refusal_marker.exists():
+            return
+        asked = set()
+        for target in self._list_index_targets():
+            url = target["Repo-URI"]
+            if url not in asked and (filename := self._find_any_package_file(target)):
+                asked.add(url)
+                if refusal := self._find_refusal(url + filename):
+                    self._refusals[url] = f"{url.rstrip('/')} answers a download with {refusal}"
+            if url in self._refusals:
+                Path(target["Filename"]).unlink()
+        if not self._refusals:
+            self._refusal_marker.unlink()
+
+    def _find_any_package_file(self, target: Stanza) -> str | None:
+        """Return the path on the mirror of a list's first package, unless the list is empty."""
+        stanzas = self._iter_printed_stanzas(_APT_HELPER, "cat-file", target["Filename"])
+        return next(stanzas, {}).get("Filename")
+
+    def _find_refusal(self, url: str) -> str | None:
+        """Return the status with which a mirror refuses a file, if it does.
+
+        Told to expect one byte, apt hangs up after the headers.
+        """
+        with TemporaryDirectory(dir=self._state_directory) as folder, suppress(MirrorStalled):
+            arguments = ("download-file", url, Path(folder, "file"), "Checksum-FileSize:1")
+            process = self._run_apt(_APT_HELPER, *arguments, max_silence=self._max_silence)
+            return _parse_refusal(process)
+        return None
+
+    @property
+    def _refusal_marker(self) -> Path:
+        return self._state_directory / "refused"
 
     def _index_fingerprint(self) -> object:
         """Return the lists' times and sizes, the Contents indexes, and apt's policy and pins."""
@@ -171,12 +213,18 @@ class Apt(PackageManager):
 
     def _iter_stanzas(self) -> Iterator[Stanza]:
         """Yield the stanza of each package that apt would install on this machine."""
+        return filter(
+            self._is_for_this_machine, self._iter_printed_stanzas("apt-cache", "dumpavail")
+        )
+
+    def _iter_printed_stanzas(self, *command: str) -> Iterator[Stanza]:
+        """Yield the stanzas of the packages that one of apt's programs prints."""
         with TemporaryFile(
             "w+", encoding="utf-8", errors="replace", dir=self._state_directory
         ) as index:
-            self._check_output("apt-cache", "dumpavail", stdout=index)
+            self._check_output(*command, stdout=index)
             index.seek(0)
-            yield from filter(self._is_for_this_machine, debian_index.read_package_stanzas(index))
+            yield from debian_index.read_package_stanzas(index)
 
     def _is_for_this_machine(self, stanza: Stanza) -> bool:
         return stanza.get("Architecture") in (self._architecture, "all")
@@ -187,6 +235,8 @@ class Apt(PackageManager):
         arguments = ("download", "--", *wanted)
         process = self._run_apt("apt-get", *arguments, cwd=folder, max_silence=self._max_silence)
         if process.returncode:
+            if _parse_refusal(process):
+                self._refusal_marker.touch()
             raise _error_from_process(process)
         by_name = {unquote(file.name).partition("_")[0]: file for file in folder.iterdir()}
         return [by_name[record.name] for record in records]
@@ -204,8 +254,11 @@ class Apt(PackageManager):
 
         apt itself would fetch those of every suite and of `all`, which are many times the size.
         """
+        main = max(self._list_index_targets(), key=_rank_as_main_list, default=None)
+        if main and not _find_contents(main, self._architecture):
+            self._file_list_problem = f"{_describe_source(main)} has no `Contents` index"
         wanted = {}
-        for sha256, urls in self._iter_remote_contents(self._architecture):
+        for sha256, urls in self._list_remote_contents(self._architecture).items():
             name = f"contents-{debian_index.CONTENTS_FORMAT}-{sha256}.txt"
             wanted[self._state_directory / name] = (sha256, urls)
         cached = set(self._list_cached_contents())
@@ -235,24 +288,10 @@ class Apt(PackageManager):
                     return
         raise _error_from_process(process)
 
-    def _iter_remote_contents(self, architecture: str) -> Iterator[tuple[str, list[str]]]:
-        """Yield the hash and the addresses of each Contents index that a verified release names."""
-        for target in self._list_index_targets():
-            release = _read_release_files(target)
-            filename = f"Contents-{architecture}.gz"
-            component = re.escape(target.get("Component", ""))
-            entry = re.search(rf"(?m)^ (\w{{64}}) +(\d+) ({component}/)?{filename}$", release)
-            if not entry:
-                continue
-            sha256, size, folder = entry.groups(default="")
-            is_updates_suite = "-" in target["Release"]
-            if is_updates_suite and int(size) >= _MAX_UPDATES_CONTENTS_BYTES:
-                continue
-            base_url = target["Base-URI"] + folder
-            urls = [base_url + filename]
-            if "By-Hash: yes" in release:  # By its plain name, a cache may serve an older one.
-                urls.insert(0, f"{base_url}by-hash/SHA256/{sha256}")
-            yield sha256, urls
+    def _list_remote_contents(self, architecture: str) -> dict[str, list[str]]:
+        """Return the addresses of each Contents index that a verified release names, by hash."""
+        found = (_find_contents(target, architecture) for target in self._list_index_targets())
+        return dict(filter(None, found))
 
     def _list_index_targets(self) -> list[Stanza]:
         """Return apt's description of each package list that it has."""
@@ -300,6 +339,38 @@ class Apt(PackageManager):
         return self._run(*command, cwd=cwd, stdout=stdout, watch=watch, **variables)
 
 
+def _describe_source(target: Stanza) -> str:
+    """Return the address and the suite of a package list, as apt's errors give them."""
+    return f"{target['Repo-URI'].rstrip('/')} {target['Release']}"
+
+
+def _is_updates_suite(target: Stanza) -> bool:
+    return "-" in target["Release"]
+
+
+def _rank_as_main_list(target: Stanza) -> tuple[bool, int]:
+    """Return a key that is highest for the list with most of the distribution's packages."""
+    return not _is_updates_suite(target), Path(target["Filename"]).stat().st_size
+
+
+def _find_contents(target: Stanza, architecture: str) -> tuple[str, list[str]] | None:
+    """Return the hash and the addresses of a package list's Contents index, if it has one."""
+    release = _read_release_files(target)
+    filename = f"Contents-{architecture}.gz"
+    component = re.escape(target.get("Component", ""))
+    entry = re.search(rf"(?m)^ (\w{{64}}) +(\d+) ({component}/)?{filename}$", release)
+    if not entry:
+        return None
+    sha256, size, folder = entry.groups(default="")
+    if _is_updates_suite(target) and int(size) >= _MAX_UPDATES_CONTENTS_BYTES:
+        return None
+    base_url = target["Base-URI"] + folder
+    urls = [base_url + filename]
+    if "By-Hash: yes" in release:  # By its plain name, a cache may serve an older one.
+        urls.insert(0, f"{base_url}by-hash/SHA256/{sha256}")
+    return sha256, urls
+
+
 def _read_release_files(target: Stanza) -> str:
     """Return the text of the release files that apt has verified for a package list."""
     prefix = target["Filename"].rpartition(target["MetaKey"].replace("/", "_"))[0]
@@ -320,6 +391,12 @@ def _parse_errors(process: subprocess.CompletedProcess[str]) -> list[str]:
         errors.append(re.sub(r"\s*\n\s*", ": ", two_lines))
     errors += _OTHER_ERROR.findall(process.stderr)
     return [_redact_list_names(" ".join(error.split())) for error in errors]
+
+
+def _parse_refusal(process: subprocess.CompletedProcess[str]) -> str | None:
+    """Return the status, such as `401 Unauthorized`, with which apt was refused a file."""
+    match = _REFUSAL.search("\n".join(_parse_errors(process)))
+    return match[1].strip() if match else None
 
 
 def _redact_list_names(text: str) -> str:

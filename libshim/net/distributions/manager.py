@@ -59,6 +59,7 @@ class PackageManager(ABC):
     def __init__(self, host: Host, progress: Progress = NULL_PROGRESS) -> None:
         self._host = host
         self._progress = progress
+        self._refusals: dict[str, str] = {}  # By the address of the source.
         self.title = _read_distribution_title(host)
         # Machines of different releases often share one home.
         system = re.sub(r"[^\w.]+", "-", f"{self.title} {host.machine}").lower()
@@ -76,7 +77,12 @@ class PackageManager(ABC):
         """
         with self._lock_state_directory():
             problems = [redact_in_text(problem) for problem in self._update_index()]
-            return Catalogue(self._load_records(also), problems, self._file_list_problem)
+            gap = redact_in_text(self._file_list_problem)
+            return Catalogue(self._load_records(also), problems, gap)
+
+    def list_refusals(self) -> list[str]:
+        """Return the answer of each source that is left out because it refuses downloads."""
+        return [redact_in_text(refusal) for refusal in self._refusals.values()]
 
     def load_dependency_graph(self) -> DependencyGraph:
         """Return all the packages in the index, as `load_catalogue` has left it.

@@ -10,6 +10,14 @@ from libshim.model.plan import ConsumerPlan
 from libshim.providers import Provider
 
 
+class PinnedPackageReplaced(LibshimError):
+    """The distribution no longer offers the release that a lock names."""
+
+    def __init__(self, error: LibshimError, package: LockedPackage) -> None:
+        super().__init__(error.code, error.message, hint=error.hint, cause=error.cause)
+        self.package = package
+
+
 @dataclass(frozen=True)
 class PinSet:
     """The only files that will do for some names. A pinned fix is all or nothing."""

@@ -13,6 +13,7 @@ from libshim.model.pins import LockedPackage, LockedPrefix, Pin
 from libshim.model.plan import Rank
 from libshim.providers.folder import FolderProvider, SearchFolder
 from libshim.repair.consent import require_consent
+from libshim.repair.pins import PinnedPackageReplaced
 from libshim.repair.state import RepairState, SearchStage
 from libshim.store import Prefix
 
@@ -80,7 +81,11 @@ def _find_downloads(
         if all(downloads.values()):
             return source, list(filter(None, downloads.values()))
         lacking = next(package for package, download in downloads.items() if not download)
-    raise _unmet_error(lacking, "none of your mirrors offers that release", state)
+    error = _unmet_error(lacking, "none of your mirrors offers that release", state)
+    has_read_all_sources = not any(provider.list_warnings() for provider in state.providers)
+    if lacking.kind in ("deb", "rpm") and has_read_all_sources:
+        raise PinnedPackageReplaced(error, lacking)
+    raise error
 
 
 def _find_libraries(locked: LockedPrefix, prefix: Prefix) -> dict[str, Path]:

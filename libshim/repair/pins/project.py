@@ -8,6 +8,7 @@ from libshim.formats.lock import LOCKFILE_NAME, read_lock
 from libshim.host.trust import find_distrust_reason
 from libshim.model.findings import Finding
 from libshim.model.formatting import quote_for_shell
+from libshim.model.pins import LockedPackage
 from libshim.repair.pins.lock import describe_mismatch
 from libshim.repair.request import Request
 from libshim.targets.project import containing_project, enclosing_projects, is_in_project
@@ -33,6 +34,12 @@ def find_project_lock(request: Request) -> tuple[Path | None, list[Finding]]:
         hint = "if this environment is now the project's own, `libshim lock` writes a new one."
         return None, [*findings, Finding("stale-lock", "warning", message, hint)]
     return path, findings
+
+
+def replaced_package_finding(path: Path, package: LockedPackage) -> Finding:
+    """Return the warning for a lock that names a release which the distribution has replaced."""
+    message = f"The lock `{path}` was not used: the distribution has replaced `{package.filename}`."
+    return Finding("stale-lock", "warning", message, "`libshim lock` writes a new one.")
 
 
 def _locate_lock(request: Request) -> Path | None:

@@ -57,9 +57,7 @@ def _read_containers(stream: BinaryIO, offset: int, end: int) -> Iterator[Kernel
 
 def _read_images(stream: BinaryIO, offset: int, end: int) -> Kernels:
     """Return the GPUs that the images of one container are for."""
-    machine_code: set[Version] = set()
-    ptx: set[Version] = set()
-    exact: set[Version] = set()
+    found: dict[str, set[Version]] = {field: set() for field in Kernels._fields}
     for _ in range(_MAX_IMAGES):
         if offset >= end:
             break
@@ -67,13 +65,15 @@ def _read_images(stream: BinaryIO, offset: int, end: int) -> Kernels:
         header = stream.read(_IMAGE_HEADER.size)
         kind, header_size, code_size, sm_number, flags = _IMAGE_HEADER.unpack(header)
         offset += header_size + code_size
-        if kind not in (_PTX, _MACHINE_CODE):
-            continue
-        capability = divmod(sm_number, 10)
-        if flags & _ARCH_SPECIFIC_FLAG:
-            exact.add(capability)
-        elif kind == _PTX and not flags & _FAMILY_SPECIFIC_FLAG:
-            ptx.add(capability)
-        else:
-            machine_code.add(capability)
-    return Kernels(tuple(sorted(machine_code)), tuple(sorted(ptx)), tuple(sorted(exact)))
+        if kind in (_PTX, _MACHINE_CODE):
+            found[_classify_image(kind, flags)].add(divmod(sm_number, 10))
+    return Kernels(*(tuple(sorted(capabilities)) for capabilities in found.values()))
+
+
+def _classify_image(kind: int, flags: int) -> str:
+    """Return the field of `Kernels` that an image belongs in."""
+    if flags & _ARCH_SPECIFIC_FLAG:
+        return "exact_ptx" if kind == _PTX else "exact"
+    if kind == _MACHINE_CODE:
+        return "machine_code"
+    return "family_ptx" if flags & _FAMILY_SPECIFIC_FLAG else "ptx"

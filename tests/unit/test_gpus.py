@@ -18,7 +18,13 @@ def kernels_of(file):
 def test_the_kernels_that_most_source_files_have_are_the_builds(tmp_path):
     usual = "sm_80 sm_90a compute_90a compute_100f compute_120"
     file = put(tmp_path, "libk.so", source=packages.kernels("sm_121a", usual, usual))
-    assert kernels_of(file) == Kernels(((8, 0), (10, 0)), ((12, 0),), ((9, 0),))
+    assert kernels_of(file) == Kernels(
+        machine_code=((8, 0),),
+        ptx=((12, 0),),
+        exact=((9, 0),),
+        exact_ptx=((9, 0),),
+        family_ptx=((10, 0),),
+    )
     assert kernels_of(put(tmp_path, "libnone.so")) == Kernels()
 
 
@@ -32,6 +38,11 @@ def test_the_kernels_that_most_source_files_have_are_the_builds(tmp_path):
         ("12.8", "sm_120a", "580", "12.1", "error", "is PyTorch 2.15:"),
         ("12.4", "sm_80 compute_90", "570", "12.0", "warning", "JIT cache"),
         ("12.4", "sm_80 compute_90a", "570", "12.0", "error", "is PyTorch 2.10:"),
+        ("12.4", "sm_80 compute_90a", "570", "9.0", "warning", "JIT cache"),
+        ("12.4", "sm_80 sm_90a", "570", "9.0", None, ""),
+        ("12.9", "sm_80 compute_100f", "580", "10.3", "warning", "JIT cache"),
+        ("12.9", "sm_80 compute_100f", "580", "12.0", "error", "is PyTorch 2.15:"),
+        ("12.9", "sm_80 sm_100f", "580", "10.3", None, ""),
     ],
 )
 def test_pytorchs_kernels_against_a_gpu(world, cuda, gpus, driver, gpu, severity, hint):

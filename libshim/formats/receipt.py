@@ -11,6 +11,7 @@ from libshim.formats.options import StoredOptions
 from libshim.formats.receipt_migration import migrate_receipt
 from libshim.formats.version import require_known_format
 from libshim.host.text import read_text
+from libshim.model.forward_compatibility import ForwardRelease
 from libshim.model.package import Package
 
 FORMAT = 3
@@ -105,6 +106,14 @@ class Helper(msgspec.Struct, frozen=True):
         return self.name.startswith("/")
 
 
+class ForwardDriver(msgspec.Struct, frozen=True):
+    """NVIDIA's forward-compatibility package, for the nodes whose own driver is too old."""
+
+    release: ForwardRelease
+    least_version: tuple[int, ...]  # A node whose own driver is this new keeps it.
+    links: tuple[Link, ...]  # `libcuda.so.1`, `libcuda.so`, and then what that opens by name.
+
+
 class Section(msgspec.Struct, frozen=True):
     """All that a generation provides for one consumer."""
 
@@ -137,6 +146,7 @@ class Section(msgspec.Struct, frozen=True):
     helpers: tuple[Helper, ...] = ()
     # Where conda would install the libraries that were lacking. A file there is used instead.
     gives_way_to: tuple[str, ...] = ()
+    forward_driver: ForwardDriver | None = None
 
 
 class Receipt(msgspec.Struct, frozen=True):

@@ -1,5 +1,6 @@
 """What is known about machines: their drivers, their usual folders, and Windows' own DLLs."""
 
+from libshim.model.forward_compatibility import ForwardCompatibilityFacts
 from libshim.model.manifest_table import ManifestTable
 from libshim.model.names import compile_globs
 from libshim.model.versions import Version, parse_version
@@ -14,6 +15,10 @@ class DriverFacts(ManifestTable, frozen=True):
     container_variables: tuple[str, ...]
     other_gpu_libraries: tuple[str, ...]  # Come with a driver or a toolkit, and are in no family.
     series: dict[str, str]  # The newest CUDA that each runs, oldest first. Holds until the next.
+    forward_compatibility: ForwardCompatibilityFacts
+    jetson_files: tuple[str, ...]
+    jetson_capabilities: tuple[str, ...]  # No other GPU has these.
+    jetson_runs_sbsa_from: str  # The first CUDA whose builds for Arm servers suit a Jetson too.
 
     def newest_cuda_for(self, driver: Version) -> Version:
         """Return the newest CUDA that a driver runs, or `()` if it is older than any series."""

@@ -44,6 +44,7 @@ class MachineLimits:
     # The newest version of each that the driver runs.
     toolkits: Mapping[str, Version] = field(default_factory=dict)
     capabilities: tuple[Version, ...] = ()
+    is_jetson: bool = False
 
 
 @dataclass(frozen=True)

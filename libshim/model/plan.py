@@ -9,6 +9,7 @@ import msgspec
 
 from libshim.model.family import NeedKind
 from libshim.model.findings import FindingCode
+from libshim.model.forward_compatibility import DRIVER_LIBRARY, ForwardRelease
 from libshim.model.need import Need
 from libshim.model.package import Download, Package
 from libshim.model.versions import Version
@@ -160,7 +161,10 @@ class ConsumerPlan(msgspec.Struct, frozen=True):
 
 
 class HelperPlan(msgspec.Struct, frozen=True):
-    """The plan for one program that a consumer starts: a file, a download, or neither."""
+    """The plan for a need that is met apart from the libraries: a file, a download, or neither.
+
+    That is a program, a file at a full path, or a newer library for the GPU's driver.
+    """
 
     consumer: str
     need: Need
@@ -168,6 +172,11 @@ class HelperPlan(msgspec.Struct, frozen=True):
     file: Path | None = None
     downloads: tuple[Download, ...] = ()  # Its package, and then all that this needs.
     misses: tuple[Objection, ...] = ()  # Why each index has nothing.
+    driver: ForwardRelease | None = None  # The release, if it is for the driver and has found one.
+
+    @property
+    def is_for_driver(self) -> bool:
+        return self.need.name == DRIVER_LIBRARY
 
     @property
     def is_unmet(self) -> bool:

@@ -15,11 +15,13 @@ from libshim.model.pins import LockedPackage
 from libshim.model.plan import Objection
 from libshim.model.progress import Progress
 from libshim.model.system_files import program_at
+from libshim.model.versions import format_version
 from libshim.net.distributions.catalogue import DistroPackage
 from libshim.net.distributions.file_owners import guess_file_owners, rank_file_owner
 from libshim.net.distributions.manager import PackageManagerFailed
 from libshim.net.distributions.whole_packages import DependencyGraph
 from libshim.net.index_reader import IndexFailure
+from libshim.net.listing import IndexFile
 from libshim.net.session import Network
 from libshim.providers.distribution import DistroProvider
 from libshim.providers.indexes import IndexProvider
@@ -41,6 +43,10 @@ class PrefixSource(ABC):
         Only a distribution has files at such paths.
         """
         return {}
+
+    def list_releases(self, name: str) -> list[Download] | Objection:
+        """Return each release of a conda package that suits this machine, without what it needs."""
+        return []
 
     @abstractmethod
     def find_release(self, locked: LockedPackage) -> Download | None:
@@ -230,6 +236,26 @@ class CondaPrefixSource(PrefixSource):
                 "missing-program", f"conda cannot give {format_name_list(specs)}: {failure}"
             )
         return sorted(downloads, key=lambda download: download.package.name != specs[0])
+
+    def list_releases(self, name: str) -> list[Download] | Objection:
+        from libshim.net.conda_solve import conda_download
+
+        glibc = self.provider.glibc
+        files: list[IndexFile] = []
+        failures = []
+        for channel in self.provider.indexes:
+            try:
+                files += [file for file in reversed(channel.list_files(name)) if file.sha256]
+            except IndexFailure as failure:
+                failures.append(Objection("download-failed", str(failure)))
+        usable = [file for file in files if not glibc or file.glibc <= glibc]
+        if files and not usable:
+            required = format_version(min(file.glibc for file in files))
+            text = f"`{name}` needs glibc {required}, and this is {format_version(glibc)}"
+            return Objection("glibc-too-old", text)
+        if failures and not usable:
+            return failures[0]
+        return [conda_download(name, file) for file in usable]
 
     def find_release(self, locked: LockedPackage) -> Download | None:
         from libshim.net.conda_solve import conda_download

@@ -42,8 +42,19 @@ class BundleBuilder:
         groups = _group_by_package(self._list_libraries(consumer))
         evidence = _record_evidence(consumer)
         packages = tuple(map(self._add_package, groups))
-        prefixes = tuple(starmap(self._add_prefix, list_used_prefixes(self.shim, consumer.name)))
+        used = list_used_prefixes(self.shim, consumer.name)
+        if prefix := self._find_driver_prefix(consumer):
+            used.append((prefix, {}))
+        prefixes = tuple(starmap(self._add_prefix, used))
         return BundledConsumer(consumer.name, consumer.title, evidence, packages, prefixes)
+
+    def _find_driver_prefix(self, consumer: Consumer) -> Prefix | None:
+        """Return a consumer's forward-compatibility package, if that was downloaded."""
+        section = self.shim.find_section(consumer.name)
+        if not (section and section.forward_driver):
+            return None
+        source = section.forward_driver.links[0].source
+        return prefix_containing(self.shim.place.from_recorded_path(source))
 
     def _add_prefix(self, prefix: Prefix, libraries: dict[str, str]) -> BundledPrefix:
         """Add the archives of a prefix's packages, and return its entry."""

@@ -1,13 +1,15 @@
 """Turns a target's state into the resolver's input: one case for each consumer."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from libshim.diagnosis.driver import CUDA, hardware_findings
+from libshim.diagnosis.driver import CUDA, Driver, hardware_findings
 from libshim.model.need import Consumer, Need
 from libshim.model.pins import Pin
+from libshim.model.plan import HelperPlan
 from libshim.needs.named import is_forgotten
+from libshim.repair.driver_plans import planned_driver
 from libshim.repair.pins import PinSet
 from libshim.repair.target_state import TargetState
 from libshim.resolve import ConsumerCase
@@ -33,6 +35,7 @@ def build_cases(
         for name, file in linked_files.get(consumer.name, {}).items():
             if not is_forgotten(Need(name, owner=consumer.name), target_state.request.forget):
                 previous_links[name] = file
+        driver = target_state.driver_for(consumer)
         case = ConsumerCase(
             rules=replace(target_state.rules(consumer), is_thorough=is_thorough),
             answers=target_state.answers[consumer.name],
@@ -40,7 +43,7 @@ def build_cases(
             earlier_fix=_describe_earlier_fix(shim, consumer, previous_links),
             features=target_state.options.features,
             has_search_paths=bool(target_state.request.search),
-            may_download=not has_blocking_fault(target_state, consumer),
+            may_download=not has_blocking_fault(target_state, consumer, driver),
         )
         if pins:
             case = _pin_case(case, pins.for_consumer(consumer.name))
@@ -50,9 +53,19 @@ def build_cases(
     return cases
 
 
-def has_blocking_fault(target_state: TargetState, consumer: Consumer) -> bool:
+def on_planned_driver(
+    case: ConsumerCase, driver_plans: Sequence[HelperPlan], target_state: TargetState
+) -> ConsumerCase:
+    """Return a case whose limits are those of the driver that these plans give its consumer."""
+    consumer = case.rules.consumer
+    driver = planned_driver(driver_plans, consumer, target_state)
+    rules = replace(case.rules, limits=target_state.limits_on(driver))
+    may_download = not has_blocking_fault(target_state, consumer, driver)
+    return replace(case, rules=rules, may_download=may_download)
+
+
+def has_blocking_fault(target_state: TargetState, consumer: Consumer, driver: Driver) -> bool:
     """Say whether the driver, the GPU, glibc or its own damage defeats any download for it."""
-    driver = target_state.driver
     if CUDA in consumer.built_with:
         hardware = hardware_findings(driver, consumer, target_state.target.platform, ())
         if any(finding.severity == "error" for finding in (*driver.problems, *hardware)):

@@ -9,6 +9,7 @@ from libshim.formats.receipt import Receipt
 from libshim.model.errors import LibshimError
 from libshim.model.findings import Finding
 from libshim.model.formatting import format_name_list
+from libshim.model.forward_compatibility import DRIVER_LIBRARY
 from libshim.model.package import Download, distro_install_command
 from libshim.model.plan import Plan
 from libshim.model.report import ARCHIVE_ORIGIN, PlannedDownload, PlannedLink
@@ -83,7 +84,10 @@ def installed_links(place: Placement, receipt: Receipt) -> list[PlannedLink]:
             links.append(PlannedLink(name, source, link.origin, link.alias_of, (section.consumer,)))
         for helper in section.helpers:
             program = place.from_recorded_path(helper.source)
-            links.append(_link_to_program(helper.name, program, section.consumer))
+            links.append(_link_to_helper(helper.name, program, section.consumer))
+        if section.forward_driver:
+            library = place.from_recorded_path(section.forward_driver.links[0].source)
+            links.append(_link_to_helper(DRIVER_LIBRARY, library, section.consumer))
     return links
 
 
@@ -181,13 +185,16 @@ def _planned_links(plan: Plan) -> list[PlannedLink]:
                 links.append(link)
     for helper_plan in plan.helper_plans:
         if helper_plan.file:
-            links.append(_link_to_program(helper_plan.name, helper_plan.file, helper_plan.consumer))
+            links.append(_link_to_helper(helper_plan.name, helper_plan.file, helper_plan.consumer))
     return links
 
 
-def _link_to_program(name: str, program: Path, consumer: str) -> PlannedLink:
-    origin = "libshim's store" if Store.root_containing(program) else "the environment"
-    return PlannedLink(name, str(program), origin, None, (consumer,))
+def _link_to_helper(name: str, file: Path, consumer: str) -> PlannedLink:
+    """Return the link to a program, a file at a full path or a driver, as a report gives it."""
+    origin = "libshim's store" if Store.root_containing(file) else "the environment"
+    if name == DRIVER_LIBRARY:
+        origin = "NVIDIA's forward-compatibility package"
+    return PlannedLink(name, str(file), origin, None, (consumer,))
 
 
 def _links_to_remove(plan: Plan, shim: Shim, links: Sequence[PlannedLink]) -> list[PlannedLink]:

@@ -187,7 +187,8 @@ class _Repair:
         # with nobody to ask, the consumers that need no download are still fixed.
         if refusal := ask_consent(plan, downloads, state):
             return refusal
-        install_helpers(plan, state)  # If one fails, the next plan has another index's.
+        if feedback := install_helpers(plan, state):  # If one fails, the next plan has another.
+            return feedback
         # If this fails, no other package is tried. Optional downloads are dropped. A consumer that
         # requires one is left as it is, and it is an error if no other has anything to gain.
         return download_packages(plan, library_downloads, state)

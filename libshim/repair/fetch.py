@@ -49,12 +49,19 @@ def list_helper_downloads(plan: Plan, state: RepairState) -> list[Download]:
     return state.target_state.store.without_stored_archives(dict.fromkeys(downloads))
 
 
-def install_helpers(plan: Plan, state: RepairState) -> None:
-    """Install the packages of each program that a plan downloads."""
-    state.fetched += list_helper_downloads(plan, state)
+def install_helpers(plan: Plan, state: RepairState) -> Feedback | None:
+    """Install the packages of the driver, and then of each program, that a plan downloads.
+
+    If the driver's does not suit this node, nothing more is worth fetching for this plan.
+    """
     by_name = {each.name: each for each in plan.helper_plans if each.downloads}
     for helper_plan in by_name.values():
-        state.helpers.install(helper_plan, state.target_state)
+        state.fetched += state.target_state.store.without_stored_archives(helper_plan.downloads)
+        if not helper_plan.is_for_driver:
+            state.helpers.install(helper_plan, state.target_state)
+        elif not state.drivers.install(helper_plan, state.target_state):
+            return Feedback()
+    return None
 
 
 def download_packages(plan: Plan, downloads: Sequence[Download], state: RepairState) -> Feedback:

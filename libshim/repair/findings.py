@@ -7,7 +7,7 @@ from pathlib import Path
 from libshim.diagnosis.absent_data import absent_data_findings, vendor_file_findings
 from libshim.diagnosis.activation import describe_activation, explain_withheld_links
 from libshim.diagnosis.conflicts import bundled_conflict_findings, toolkit_conflict_findings
-from libshim.diagnosis.driver import CUDA, hardware_findings
+from libshim.diagnosis.driver import CUDA
 from libshim.diagnosis.fonts import font_findings
 from libshim.diagnosis.hints import HintBuilder
 from libshim.diagnosis.installers import wheel_installer
@@ -26,6 +26,8 @@ from libshim.model.report import NeedStatus, Report
 from libshim.model.target import CONDA_PROGRAMS
 from libshim.model.versions import Version
 from libshim.repair.cases import has_blocking_fault
+from libshim.repair.driver_plans import planned_driver
+from libshim.repair.driver_status import driver_findings, find_driver_in_use
 from libshim.repair.helper_status import locate_helpers, missing_program_findings
 from libshim.repair.notebook import notebook_remarks
 from libshim.repair.outcome import ConsumerDiagnosis, Outcome
@@ -112,8 +114,8 @@ def _diagnose_consumer(
     )
     cuda_version = consumer.built_with.get(CUDA, ())
     if cuda_version:
-        cudnn_version = _cudnn_version(answers)
-        findings += hardware_findings(target_state.driver, consumer, target.platform, cudnn_version)
+        cudnn = _cudnn_version(answers)
+        findings += driver_findings(consumer, target_state, plan, cudnn, setbacks.offline_hint)
     if hints.skip_reason:
         findings.append(hints.skip_reason)
 
@@ -121,7 +123,9 @@ def _diagnose_consumer(
     for name, answer in answers.items():
         if _is_worth_showing(answer, target_state):
             shown[name] = answer
-    driver_note = target_state.driver.describe_cuda_support(cuda_version)
+    driver_note = find_driver_in_use(consumer, target_state, plan).describe_cuda_support(
+        cuda_version
+    )
     return ConsumerDiagnosis(consumer, shown, causes, tuple(findings), driver_note, helpers)
 
 
@@ -142,6 +146,7 @@ def _make_hint_builder(
     consumer: Consumer, target_state: TargetState, plan: Plan, setbacks: Setbacks
 ) -> HintBuilder:
     """Return what words a consumer's hints, from its plan and from what has gone wrong so far."""
+    driver = planned_driver(plan.helper_plans, consumer, target_state)
     return HintBuilder(
         consumer,
         plan.find_consumer_plan(consumer.name),
@@ -150,7 +155,7 @@ def _make_hint_builder(
         fix_command=target_state.request.as_fix_command(),
         search_timed_out=any(gap.hit_limit for gap in setbacks.search_gaps),
         skipped_download_hint=setbacks.offline_hint,
-        has_blocking_fault=has_blocking_fault(target_state, consumer),
+        has_blocking_fault=has_blocking_fault(target_state, consumer, driver),
         skip_reason=setbacks.skipped.get(consumer.name),
         makers_wheel_command=_format_makers_wheel_command(consumer, target_state),
     )

@@ -11,6 +11,7 @@ from libshim.model.plan import Candidate, Plan, Rank
 from libshim.model.progress import Progress
 from libshim.providers.copy_policy import CopyPolicy, find_companion_files, is_in_generation
 from libshim.repair.changes import installed_links
+from libshim.repair.driver_plans import planned_driver
 from libshim.repair.state import RepairState
 from libshim.repair.target_state import TargetState
 from libshim.shims import registry, writer
@@ -30,7 +31,7 @@ def build_receipt(plan: Plan, state: RepairState, place: Placement) -> Receipt:
         consumers=target_state.scan.consumers,
         options=_options_to_remember(plan, target_state),
         store_copies=_copy_volatile_files(plan, target_state, state.mode.progress),
-        jit_consumers=_find_jit_consumers(target_state),
+        jit_consumers=_find_jit_consumers(plan, target_state),
         previous_shim=target_state.shim,
     )
     return builder.build(plan)
@@ -122,15 +123,17 @@ def _copy_volatile_files(
     return copies
 
 
-def _find_jit_consumers(target_state: TargetState) -> list[str]:
+def _find_jit_consumers(plan: Plan, target_state: TargetState) -> list[str]:
     """Return the consumers whose code the driver has to compile for this GPU."""
     driver = target_state.driver
     previous = target_state.shim.receipt if target_state.shim else None
-    if driver.capabilities or not previous:
-        consumers = target_state.scan.consumers
-        return [each.name for each in consumers if needs_jit_compilation(driver, each)]
-    # A login node cannot tell, so what the last fix found stands.
     names = []
+    if driver.capabilities or not previous:
+        for each in target_state.scan.consumers:
+            if needs_jit_compilation(planned_driver(plan.helper_plans, each, target_state), each):
+                names.append(each.name)
+        return names
+    # A login node cannot tell, so what the last fix found stands.
     for section in previous.sections:
         if any(variable.name in driver.toolkit.jit_variables for variable in section.variables):
             names.append(section.consumer)

@@ -17,7 +17,8 @@ from libshim.providers import Provider
 from libshim.providers.expected_downloads import ExpectedDownloadProvider
 from libshim.providers.stored import create_store_provider
 from libshim.providers.walk import SearchGap
-from libshim.repair.cases import build_cases
+from libshim.repair.cases import build_cases, on_planned_driver
+from libshim.repair.driver_plans import DriverPlanner
 from libshim.repair.feedback import (
     Feedback,
     MismatchedFiles,
@@ -89,6 +90,7 @@ class RepairState:
         pins: PinSet | None,
         walk_seconds: float,
         is_thorough: bool,
+        may_run: bool = False,
     ) -> None:
         self.target_state = target_state
         self.mode = mode
@@ -101,6 +103,7 @@ class RepairState:
         self._has_turned_to_indexes = False
         self._is_outdated = cache(self._has_update)  # Each package's fate is decided once.
         self.helpers = HelperPlanner(lambda: self.prefix_sources)
+        self.drivers = DriverPlanner(lambda: self.prefix_sources, may_run)
         self._start_over(target_state)
 
     @classmethod
@@ -108,7 +111,8 @@ class RepairState:
         cls, target_state: TargetState, mode: RepairMode, pins: PinSet | None
     ) -> "RepairState":
         """Return the state that a fix begins with."""
-        state = cls(target_state, mode, pins, THOROUGH_WALK_SECONDS, is_thorough=True)
+        may_run = not mode.dry_run
+        state = cls(target_state, mode, pins, THOROUGH_WALK_SECONDS, True, may_run)
         if mode.trust and not pins:
             state.search_stage = SearchStage.LOCAL
         else:
@@ -137,8 +141,14 @@ class RepairState:
 
     def make_plan(self) -> Plan:
         """Run the resolver once, with all the rejections so far."""
+        may_download = self.search_stage is SearchStage.INDEXES
+        driver_plans = self.drivers.plan(
+            self.target_state, may_download=may_download, takes_offers=self.takes_offers
+        )
         cases = []
         for case in self.cases:
+            if driver_plans:
+                case = on_planned_driver(case, driver_plans, self.target_state)
             name = case.rules.consumer.name
             own = {**self._mismatched[name], **self._suspected[name]}
             ruled_out = dict(self._rejected)
@@ -149,11 +159,9 @@ class RepairState:
             cases.append(replace(case, takes_offers=self.takes_offers))
         plan = self._resolve(cases)
         helper_plans = self.helpers.plan(
-            self.target_state,
-            may_download=self.search_stage is SearchStage.INDEXES,
-            takes_offers=self.takes_offers,
+            self.target_state, may_download=may_download, takes_offers=self.takes_offers
         )
-        return Plan(plan.consumer_plans, helper_plans)
+        return Plan(plan.consumer_plans, (*driver_plans, *helper_plans))
 
     def apply_feedback(self, feedback: Feedback) -> None:
         """Take in a step's feedback. New needs begin a new fix, with nothing ruled out."""

@@ -5,6 +5,8 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+import msgspec
+
 from libshim.binaries.inspector import Inspector
 from libshim.diagnosis.driver import CUDA, Driver, HardwareOverrides, probe_driver
 from libshim.formats.configuration import Settings
@@ -12,10 +14,12 @@ from libshim.host.folders import real_path
 from libshim.loader.need_result import NeedResult
 from libshim.loader.target_loader import Loader
 from libshim.model.errors import InputError
+from libshim.model.forward_compatibility import DRIVER_LIBRARY
 from libshim.model.need import Consumer, Need
 from libshim.model.options import Options
 from libshim.model.package import MachineLimits
 from libshim.model.target import CONDA_PROGRAMS, Target
+from libshim.model.versions import parse_version
 from libshim.needs.consumer_scan import ConsumerScan, ScanRequest, scan_consumers
 from libshim.needs.import_record import ImportRecord
 from libshim.needs.named import remove_forgotten_needs
@@ -26,6 +30,7 @@ from libshim.repair.request import Request
 from libshim.resolve.assessment import assess_needs
 from libshim.resolve.rules import CandidateRules
 from libshim.shims import layout
+from libshim.shims.hook.forward_driver import is_forward_driver_wanted
 from libshim.shims.installed import Shim, describe_fix_in_effect
 from libshim.shims.placement import find_active_placement, list_placements
 from libshim.store import Store
@@ -51,7 +56,24 @@ class TargetState:
 
     def rules(self, consumer: Consumer) -> CandidateRules:
         """Return the rules that a file must satisfy to serve a consumer."""
-        return CandidateRules(consumer, self.provenance, self.limits, self.options.aliases)
+        limits = self.limits_on(self.driver_for(consumer))
+        return CandidateRules(consumer, self.provenance, limits, self.options.aliases)
+
+    def limits_on(self, driver: Driver) -> MachineLimits:
+        """Return this machine's limits for a consumer that runs on this driver."""
+        return replace(self.limits, toolkits={CUDA: driver.max_cuda_version})
+
+    def driver_for(self, consumer: Consumer) -> Driver:
+        """Return the driver that a consumer gets here, with the last fix in effect."""
+        forward = self.shim.forward_driver_for(consumer) if self.shim else None
+        driver = self.driver
+        if not forward or driver.unsupported_gpu or self.request.host.is_hook_disabled:
+            return driver
+        library = parse_version(driver.version or "")
+        kernel = parse_version(driver.kernel_version)
+        if is_forward_driver_wanted(msgspec.to_builtins(forward), library, kernel):
+            return driver.behind(forward.release)
+        return driver
 
     def needs_of_absent_packages(self) -> list[Need]:
         """Return the remembered needs whose package is not installed."""
@@ -131,7 +153,10 @@ def read_target_state(
         scan=scan,
         driver=driver,
         limits=MachineLimits(
-            loader.find_glibc_version(), {CUDA: driver.max_cuda_version}, driver.capabilities
+            loader.find_glibc_version(),
+            {CUDA: driver.max_cuda_version},
+            driver.capabilities,
+            driver.is_jetson,
         ),
         answers={},
     )
@@ -170,6 +195,9 @@ def _read_saved_options(shim: Shim | None, request: Request) -> Options:
     if not shim:
         return remove_forgotten_needs(Options(), request.forget, ())
     linked = [Need(Path(link.path).name, owner=section.consumer) for section, link in shim.links()]
+    for section in shim.sections:
+        if section.forward_driver:
+            linked.append(Need(DRIVER_LIBRARY, owner=section.consumer))
     return remove_forgotten_needs(shim.options, request.forget, linked)
 
 

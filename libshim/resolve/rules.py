@@ -280,6 +280,7 @@ class CandidateRules:
         """Return why this machine's driver or GPUs cannot run a candidate, if they cannot."""
         return (
             self._check_driver(candidate)
+            or self._check_jetson(candidate)
             or self._check_old_enough_for_gpus(candidate)
             or self._check_new_enough_for_gpus(candidate)
         )
@@ -309,6 +310,19 @@ class CandidateRules:
             f"is for {toolkit.title} {format_version(candidate.toolkit)}, "
             f"and the driver runs {toolkit.title} {format_version(driver_limit)} at most",
         )
+
+    def _check_jetson(self, candidate: Candidate) -> Objection | None:
+        """Return the objection to a library for Arm servers, on a Jetson. Both are `aarch64`."""
+        if not (self.limits.is_jetson and self.knowledge.is_toolkit_library(candidate.name)):
+            return None
+        family = self.knowledge.family_of(candidate.name)
+        toolkit = candidate.toolkit or self.consumer.toolkit_for(family)
+        if toolkit >= parse_version(self.knowledge.drivers.jetson_runs_sbsa_from):
+            return None
+        if family.stack not in self.limits.toolkits or not _is_server_build(candidate):
+            return None
+        text = "is built for servers (SBSA), and a Jetson needs the one from JetPack"
+        return Objection("gpu-arch-mismatch", text)
 
     def _check_old_enough_for_gpus(self, candidate: Candidate) -> Objection | None:
         """Return the objection to a candidate that needs a newer GPU than any on this machine."""
@@ -376,6 +390,19 @@ def releases_differ(one: Version, other: Version) -> bool:
     """
     length = min(len(one), len(other), 3)
     return one[:length] != other[:length]
+
+
+def _is_server_build(candidate: Candidate) -> bool:
+    """Say whether a toolkit's file is for servers, going by its package or its path.
+
+    All of NVIDIA's wheels are. So is a conda package, unless it asks for the `tegra` variant.
+    """
+    package = candidate.package
+    if package and package.kind == "conda":
+        return not any("tegra" in text for text in (*package.depends, package.filename or ""))
+    if package and package.kind == "wheel":
+        return package.name.startswith("nvidia")
+    return "sbsa" in f"{candidate.file} {package.filename if package else ''}".lower()
 
 
 def _find_function_names(file: Path, pattern: str) -> frozenset[str]:

@@ -108,6 +108,7 @@ def _merge_sections(old: Section, new: Section, group_ids: set[str]) -> Section:
             distribution=new.distribution,
             binaries=new.binaries,
             helpers=new.helpers,
+            forward_driver=new.forward_driver,
         )
     carried_groups = [group for group in old_groups if group.is_carried]
     merged = replace(new, links=links, groups=(*new.groups, *carried_groups))

@@ -25,8 +25,10 @@ from libshim.formats.receipt import (
 )
 from libshim.host.disk import encode_json, set_mode
 from libshim.host.folders import list_names, real_path
+from libshim.model.forward_compatibility import DRIVER_NAMES
 from libshim.model.versions import Version
 from libshim.shims import files, layout
+from libshim.shims.hook.forward_driver import FORWARD_FOLDER, FORWARD_LOADER
 from libshim.shims.hook_files import read_hook_files
 from libshim.shims.launcher import build_launcher_files
 from libshim.shims.loader_library import build_loader_library
@@ -247,6 +249,8 @@ def _generated_section_files(section: Section, machine: str) -> dict[str, bytes]
         needed_by_file[group.loader] = _loader_needed_names(group, section.groups)
     for bare_name, library in section.forwarders.items():
         needed_by_file[bare_name] = (library,)
+    if section.forward_driver:
+        needed_by_file[f"{FORWARD_FOLDER}/{FORWARD_LOADER}"] = DRIVER_NAMES
 
     contents = {}
     for name, needed in needed_by_file.items():
@@ -282,7 +286,8 @@ def private_links(receipt: Receipt) -> dict[str, Link]:
     """Return the links in the consumers' own folders, data included, by path in the generation."""
     links = {}
     for section in receipt.sections:
-        for link in (*section.links, *section.data):
+        driver_links = section.forward_driver.links if section.forward_driver else ()
+        for link in (*section.links, *section.data, *driver_links):
             links[_private_path(section.folder, link.path)] = link
         for helper in section.helpers:
             if not (helper.wrapper or helper.is_system_file):

@@ -10,6 +10,7 @@ JOINED_MODULES = (
     "generation_files",
     "system_libraries",
     "staleness",
+    "forward_driver",
     "loading",
     "variables",
     "callers",

@@ -12,6 +12,7 @@ from libshim.formats.options import decode_options
 from libshim.formats.pointer import Pointer
 from libshim.formats.receipt import (
     RECEIPT_FILE,
+    ForwardDriver,
     Group,
     Link,
     Receipt,
@@ -213,6 +214,18 @@ class Shim:
         if not (section and self.is_hook_working()):
             return False
         return later.location.name in self._check_section(section).conflicting_modules
+
+    def forward_driver_for(self, consumer: Consumer) -> ForwardDriver | None:
+        """Return the forward-compatibility package that a consumer would get where it needs one."""
+        section = self.find_section(consumer.name)
+        if not (section and section.forward_driver):
+            return None
+        if consumer.modules and not self.is_hook_working():
+            return None
+        fields = msgspec.to_builtins(section)
+        if staleness.describe_forward_driver_problem(str(self.generation), fields):
+            return None
+        return section.forward_driver
 
     def hook_for(self, consumer: Consumer) -> SimulatedHook:
         """Return what the import hook does for a consumer, for the loader model."""

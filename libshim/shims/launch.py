@@ -19,6 +19,7 @@ from libshim.model.formatting import quote_for_shell
 from libshim.model.progress import Progress
 from libshim.model.target import Target
 from libshim.shims import jobs, layout
+from libshim.shims.hook.forward_driver import FORWARD_FOLDER, node_needs_forward_driver
 from libshim.shims.hook.loading import overlay_to_preload
 from libshim.shims.hook.variables import is_for_this_machine
 from libshim.shims.installed import Shim
@@ -107,6 +108,12 @@ def _apply_to_binaries(
         if section.has_overlay and os.pathsep not in str(folder):
             preloaded = variables.get("LD_PRELOAD", "")
             variables["LD_PRELOAD"] = f"{preloaded} {overlay_to_preload(str(folder))}".strip()
+    library_path = variables.get("LD_LIBRARY_PATH", "")
+    for section in usable:
+        forward = msgspec.to_builtins(section.forward_driver)
+        if forward and node_needs_forward_driver(forward, library_path):
+            folder = shim.section_folder(section) / FORWARD_FOLDER
+            _prepend_library_folder(folder, shim.place.target, variables, progress)
 
 
 def _find_shared_folder(shim: Shim, receipt: Receipt, usable: Sequence[Section]) -> Path | None:

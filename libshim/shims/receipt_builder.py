@@ -16,6 +16,7 @@ from libshim.model.plan import ConsumerPlan, Plan
 from libshim.model.target import Distribution
 from libshim.resolve.sharing import find_exportable_general_links, find_links_for_activation
 from libshim.shims.carry_over import carry_over_previous_links
+from libshim.shims.forward_driver import build_forward_driver
 from libshim.shims.helpers import build_helpers, build_home_variables
 from libshim.shims.installed import Shim
 from libshim.shims.link_builder import LinkBuilder
@@ -76,7 +77,8 @@ class ReceiptBuilder:
 
         sections = []
         for consumer, consumer_plan in planned:
-            helper_plans = [each for each in plan.helper_plans if each.consumer == consumer.name]
+            own_plans = [each for each in plan.helper_plans if each.consumer == consumer.name]
+            helper_plans = [each for each in own_plans if not each.is_for_driver]
             builder = SectionBuilder(
                 consumer=consumer,
                 consumer_plan=consumer_plan,
@@ -93,8 +95,13 @@ class ReceiptBuilder:
             helpers = build_helpers(consumer, helper_plans, self.place, rules)
             section = builder.build()
             homes = build_home_variables(helpers, rules)
-            variables = (*section.variables, *homes)
-            sections.append(msgspec.structs.replace(section, helpers=helpers, variables=variables))
+            section = msgspec.structs.replace(
+                section,
+                helpers=helpers,
+                variables=(*section.variables, *homes),
+                forward_driver=build_forward_driver(own_plans, self._link_builder),
+            )
+            sections.append(section)
         return tuple(sections)
 
     @cached_property
@@ -142,7 +149,7 @@ class ReceiptBuilder:
 
 
 def _provides_something(section: Section) -> bool:
-    return bool(section.links or section.variables or section.helpers)
+    return bool(section.links or section.variables or section.helpers or section.forward_driver)
 
 
 def _section_folders_by_name(consumers_by_name: Mapping[str, str]) -> dict[str, str]:

@@ -73,6 +73,14 @@ def torch(
     return wheel
 
 
+def runtime_user(world, cuda_major):
+    """The package `toy`, which no manifest knows, and whose import needs CUDA's runtime."""
+    code = "import ctypes, os\nctypes.CDLL(os.path.dirname(__file__) + '/_toy.abi3.so')\n"
+    write(world.site, {"toy/__init__.py": code})
+    module = put(world.site / "toy", "_toy.abi3.so", needs=(f"libcudart.so.{cuda_major}",))
+    distribution(world, "toy", "1", files=[module, world.site / "toy/__init__.py"])
+
+
 def cpu_torch(world):
     write(world.site / "torch", {"__init__.py": "", "version.py": "\ncuda = None\n"})
     put(world.site / "torch", "_C.abi3.so")

@@ -6,6 +6,7 @@ from typing import get_args
 import pytest
 
 from libshim.model.findings import FindingCode
+from tests.support import drivers
 from tests.support.accounts import PROJECT
 from tests.support.world import codes, cudnn, put, toolkit, toy, xla_tools
 
@@ -239,10 +240,12 @@ def test_the_users_own_xla_folder_hides_the_shims(healthy):
 def test_the_root_cause_comes_first_and_stops_downloads(world):
     world.install_tensorflow("2.16.1")
     world.variables["PIP_INDEX_URL"] = "http://127.0.0.1:9/never-asked"
-    report = world.fix(offline=False, driver="470.82")
+    world.variables |= drivers.node(world.directory, "470.82.01")
+    drivers.describe_gpu(world, "NVIDIA GeForce RTX 2080")
+    report = world.fix(offline=False)
     assert (report.findings[0].code, report.downloads) == ("driver-too-old", ())
     assert "TensorFlow 2.14" in report.findings[0].hint
-    assert not any("downloads what" in f.hint for f in world.check(driver="470.82").findings)
+    assert not any("downloads what" in f.hint for f in world.check().findings)
 
 
 def test_every_code_is_in_the_docs():

@@ -2,12 +2,14 @@
 
 import os
 import re
+from collections.abc import Sequence
 
 from libshim.host import Host
 from libshim.host.folders import glob_sorted
 from libshim.host.text import read_text_or_empty
 from libshim.model.findings import Finding
 from libshim.model.machine_facts import DriverFacts
+from libshim.model.versions import Version, format_version
 
 _PCI_VENDOR_NVIDIA = "0x10de"
 _PCI_CLASS_DISPLAY = "0x03"
@@ -43,11 +45,11 @@ def hidden_gpus_finding(host: Host, facts: DriverFacts) -> Finding | None:
     return Finding("driver-not-visible", "warning", message, hint)
 
 
-def kernel_module_version(host: Host) -> str | None:
-    """Return the version of NVIDIA's kernel module, if one is running."""
-    text = read_text_or_empty(host.root / "proc/driver/nvidia/version")
-    match = re.search(r"^NVRM version:.*?\s([0-9]{3}(?:\.[0-9]+)+)\s", text, re.MULTILINE)
-    return match[1] if match else None
+def is_jetson(host: Host, facts: DriverFacts, capabilities: Sequence[Version]) -> bool:
+    """Say whether the GPU is a Jetson's. In a container, only its compute capability may tell."""
+    if any(format_version(gpu) in facts.jetson_capabilities for gpu in capabilities):
+        return True
+    return any(os.path.exists(host.root / file) for file in facts.jetson_files)
 
 
 def lacks_kernel_module(host: Host) -> bool:

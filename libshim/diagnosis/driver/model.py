@@ -1,11 +1,12 @@
 """What is known about a driver, whether it was asked or the user described it."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from libshim.knowledge import Knowledge
 from libshim.model.errors import InputError
 from libshim.model.findings import Finding
+from libshim.model.forward_compatibility import ForwardRelease
 from libshim.model.platform import System
 from libshim.model.toolkit import Toolkit
 from libshim.model.versions import Version, format_version, parse_version
@@ -72,6 +73,11 @@ class Driver:
     version: str | None = None  # As NVIDIA writes it: "450.80.02".
     capabilities: tuple[Version, ...] = ()  # One for each kind of GPU.
     problems: tuple[Finding, ...] = ()  # What is wrong whichever package is installed.
+    kernel_version: str = ""  # The running kernel module's.
+    sees_gpu: bool = False  # It is this machine's own, and has answered for a GPU.
+    unsupported_gpu: str = ""  # The GPUs' model, if forward compatibility refuses them all.
+    is_jetson: bool = False
+    own_version: str = ""  # The node's own, if `version` is a forward-compatibility package's.
 
     @property
     def toolkit(self) -> Toolkit:
@@ -80,9 +86,24 @@ class Driver:
     @property
     def title(self) -> str:
         """The driver's name at the start of a sentence."""
+        if self.own_version:
+            return f"Driver {self.own_version} with forward-compatibility package {self.version}"
         if self.version:
             return f"Driver {self.version}"
         return f"The driver (for CUDA {format_version(self.max_cuda_version)})"
+
+    @property
+    def kernel_series(self) -> int:
+        """The first number of the kernel module's version, or 0 if nothing tells it."""
+        version = parse_version(self.kernel_version or self.own_version or self.version or "")
+        return version[0] if version else 0
+
+    def behind(self, release: ForwardRelease) -> "Driver":
+        """Return this driver as it is with a forward-compatibility package in front of it."""
+        own_version = self.version or self.kernel_version
+        return replace(
+            self, max_cuda_version=release.cuda, version=release.version, own_version=own_version
+        )
 
     def is_too_old_for(self, cuda: Version) -> bool:
         """Say whether the driver cannot run a CUDA version. False where either is unknown."""

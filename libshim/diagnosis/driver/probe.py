@@ -23,6 +23,7 @@ from libshim.model.findings import Finding, Severity
 from libshim.model.machine_facts import DriverFacts
 from libshim.model.platform import Platform
 from libshim.model.versions import decode_toolkit_version, parse_version
+from libshim.shims.hook.forward_driver import find_unsupported_gpu, read_kernel_module_version
 
 # Without persistence mode, a node with eight GPUs takes several seconds to wake them.
 PROBE_TIMEOUT = 20.0
@@ -57,8 +58,20 @@ def probe_driver(
             max_cuda_version=knowledge.drivers.newest_cuda_for(overrides.driver_version()),
             version=overrides.driver.strip(),
             problems=_stub_problems(driver),
+            kernel_version="",
+            sees_gpu=False,
+            unsupported_gpu="",
         )
-    return replace(driver, capabilities=overrides.compute_capabilities() or driver.capabilities)
+    capabilities = overrides.compute_capabilities() or driver.capabilities
+    is_jetson = machine.is_jetson(host, knowledge.drivers, capabilities)
+    return replace(driver, capabilities=capabilities, is_jetson=is_jetson)
+
+
+def ask_driver(library: Path, host: Host, timeout: float) -> ChildResult:
+    """Run `ask.py` on a driver library. Raise `OSError` if that cannot start."""
+    script = Path(__file__).with_name("ask.py")
+    command = (sys.executable, "-I", "-S", script, library)
+    return run_child(command, host.variables, script.parent, timeout)
 
 
 def _probe_local_driver(
@@ -100,11 +113,15 @@ def _query_driver(host: Host, library: LoadedFile, knowledge: Knowledge, timeout
     if library.binary.path.parent.name == "stubs":
         return Driver(knowledge, system, problems=(_stub_finding(library),))
 
-    driver = Driver(knowledge, system, version=_read_driver_version(library.binary))
-    script = Path(__file__).with_name("ask.py")
-    command = (sys.executable, "-I", "-S", script, library.place.path)
+    driver = Driver(
+        knowledge,
+        system,
+        version=_read_driver_version(library.binary),
+        kernel_version=read_kernel_module_version(str(host.root)),
+        unsupported_gpu=find_unsupported_gpu(str(host.root)),
+    )
     try:
-        outcome = run_child(command, host.variables, script.parent, timeout)
+        outcome = ask_driver(library.place.path, host, timeout)
     except OSError as error:
         problem = _query_not_run_finding(f"did not start ({describe_os_error(error)})")
         return replace(driver, problems=(problem,))
@@ -118,7 +135,7 @@ def _query_driver(host: Host, library: LoadedFile, knowledge: Knowledge, timeout
     gpus = [parse_version(report[-1]) for report in outcome.reports if report[0] == "gpu"]
     driver = replace(driver, capabilities=tuple(dict.fromkeys(gpus)))
     if "done" in answers and gpus:
-        return driver
+        return replace(driver, sees_gpu=True)
     problem = _query_failure_finding(host, knowledge.drivers, library, answers, outcome)
     return replace(driver, problems=(problem,))
 
@@ -140,7 +157,7 @@ def _query_failure_finding(
         return hidden
 
     library_version = _read_driver_version(library.binary)
-    kernel_version = machine.kernel_module_version(host)
+    kernel_version = read_kernel_module_version(str(host.root))
     # The two may differ while all is well: NVIDIA's `cuda-compat` packages are made for that.
     versions_differ = library_version and kernel_version and library_version != kernel_version
     if status in _MISMATCH_STATUSES or (status and versions_differ):

@@ -10,6 +10,7 @@ from libshim.formats.options import parse_need
 from libshim.model.errors import InputError, LibshimError
 from libshim.model.findings import Finding
 from libshim.model.formatting import format_name_list, quote_for_shell
+from libshim.model.forward_compatibility import DRIVER_LIBRARY
 from libshim.model.pins import LockedPackage
 from libshim.model.plan import ConsumerPlan
 from libshim.model.report import Report
@@ -81,6 +82,8 @@ def unpinned_link_findings(
     """Return a note if a fix has needed files that its lock does not name, and that one could."""
     names = []
     for link in report.links:
+        if link.name == DRIVER_LIBRARY:  # Each machine chooses its own.
+            continue
         if is_this_machines_runtime(link.name, Path(link.source), target_state):
             continue
         prefix = prefix_containing(Path(link.source))

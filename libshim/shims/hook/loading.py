@@ -98,6 +98,18 @@ def load_group(folder: str, group: "Record", driver: "list[str]") -> "str | None
     return None
 
 
+def load_files(paths: "list[str]") -> "str | None":
+    """Open each of these libraries in turn, and return the problem if one does not load."""
+    import ctypes
+
+    try:
+        for path in paths:
+            ctypes.CDLL(path)
+    except OSError as error:
+        return f"a library did not load ({error})"
+    return None
+
+
 def show_system_files(generation: str, section: "Record") -> "str | None":
     """Lead all code to the files that a section has for full paths. Return the problem, if any."""
     paths = [helper["name"] for helper in section["helpers"] if helper["name"].startswith("/")]

@@ -9,6 +9,11 @@ from libshim.shims.hook.callers import (
     set_child_policy,
     set_data_variables,
 )
+from libshim.shims.hook.forward_driver import (
+    FORWARD_FOLDER,
+    FORWARD_LOADER,
+    node_needs_forward_driver,
+)
 from libshim.shims.hook.generation_files import (
     ANY_SCRIPT,
     is_same_file,
@@ -21,11 +26,12 @@ from libshim.shims.hook.loading import (
     install_preload_finder,
     is_loaded,
     list_names,
+    load_files,
     load_group,
     load_groups,
     show_system_files,
 )
-from libshim.shims.hook.staleness import check_section
+from libshim.shims.hook.staleness import check_section, describe_forward_driver_problem
 from libshim.shims.hook.system_libraries import system_has_newer_release
 from libshim.shims.hook.variables import offer_helper_programs, set_variables
 
@@ -52,6 +58,8 @@ def serve(generation: str, module: str) -> None:
             return  # Another copy of the package, such as a venv's own.
         offer_helper_programs(generation, section)
         _warn_needs_fix(show_system_files(generation, section))
+        if section["forward_driver"]:  # First, since any other library may link the driver.
+            _serve_forward_driver(generation, section)
         problem, groups, preload_files = check_section(generation, receipt, section)
         if groups is not None and module == ANY_SCRIPT and sys.platform != "win32":
             _set_up_deferred_loading(generation, receipt, section, groups)
@@ -64,6 +72,25 @@ def serve(generation: str, module: str) -> None:
             if not problem:
                 _warn_of_old_cxx_runtime(generation, receipt, section)
         _warn_needs_fix(problem)
+
+
+def _serve_forward_driver(generation: str, section: "Record") -> None:
+    """Load a section's newer driver library, if this node needs it and it is not too late."""
+    forward = section["forward_driver"]
+    if not node_needs_forward_driver(forward, os.environ.get("LD_LIBRARY_PATH", "")):
+        return
+    if describe_forward_driver_problem(generation, section):  # `check_section` reports that.
+        return
+    folder = private_folder(generation, section)
+    library, _, *companions = [os.path.join(folder, link["path"]) for link in forward["links"]]
+    if is_loaded(library):  # For another package.
+        return
+    if is_loaded(os.path.basename(library)):
+        hint = f"import `{section['consumer']}` before other packages that use the GPU"
+        _print_warning(f"this node's own driver is too old, and is already loaded; {hint}")
+        return
+    error = load_files([os.path.join(folder, FORWARD_FOLDER, FORWARD_LOADER), *companions])
+    _warn_needs_fix(error)
 
 
 def _load_cxx_runtime(generation: str, receipt: "Record", section: "Record") -> None:

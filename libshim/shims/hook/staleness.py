@@ -30,6 +30,8 @@ def check_section(
     for helper in section["helpers"]:
         if not os.path.exists(resolve_recorded_path(generation, helper["source"])):
             problem = f"`{helper['name']}` is gone"
+    if section["forward_driver"]:
+        problem = problem or describe_forward_driver_problem(generation, section)
     if section["defers_to_system"] and system_has_libraries(folder, section["lacked"]):
         return problem, None, {}
     if needs_newer_glibc(section):
@@ -85,6 +87,19 @@ def describe_replaced_consumer(generation: str, section: "Record") -> "str | Non
     except OSError:
         return problem
     return None if os.path.exists(metadata) else problem
+
+
+def describe_forward_driver_problem(generation: str, section: "Record") -> "str | None":
+    """Return why a section's driver library is not to be used on any node, or else None.
+
+    Another build of the consumer may have no use for it.
+    """
+    folder = private_folder(generation, section)
+    for link in section["forward_driver"]["links"]:
+        damage = _describe_file_damage(os.path.join(folder, link["path"]), link["size"])
+        if damage:
+            return f"the file behind `{os.path.basename(link['path'])}` is {damage}"
+    return describe_replaced_consumer(generation, section)
 
 
 def fingerprint_files(files: "list[str]") -> str:

@@ -34,16 +34,21 @@ def system_has_libraries(folder: str, names: "list[str]", any_version: bool = Fa
 
 def system_has_newer_release(link: str) -> bool:
     """Say whether ld.so.cache leads to a later release of a library, going by the files' names."""
-    ours = _release_in_name(link)
-    text = b"/" + os.fsencode(os.path.basename(link)) + b"\0"
-    for path in _find_cache_paths(_read_ld_cache(), text) if len(ours) > 1 else ():
-        is_newer = _release_in_name(os.fsdecode(path)) > ours
+    ours = release_in_name(link)
+    for path in find_in_ld_cache(os.path.basename(link)) if len(ours) > 1 else ():
+        is_newer = release_in_name(path) > ours
         if is_newer and _read_architecture(path) == _read_architecture(link):
             return True
     return False
 
 
-def _release_in_name(link: str) -> "list[int]":
+def find_in_ld_cache(name: str) -> "list[str]":
+    """Return the paths that ld.so.cache has for a library, of any architecture."""
+    text = b"/" + os.fsencode(name) + b"\0"
+    return [os.fsdecode(path) for path in _find_cache_paths(_read_ld_cache(), text)]
+
+
+def release_in_name(link: str) -> "list[int]":
     """Return the numbers that end the name of the file behind a link: `libstdc++.so.6.0.30`."""
     suffix = os.path.basename(os.path.realpath(link)).partition(".so.")[2]
     return [int(number) for number in suffix.split(".") if number.isdigit()]

@@ -1,0 +1,77 @@
+"""What to say of a driver that is too old, given what forward compatibility can do about it."""
+
+from dataclasses import replace
+
+from libshim.diagnosis.driver import Driver, hardware_findings
+from libshim.diagnosis.driver.forward import find_forward_obstacle, least_driver_version
+from libshim.model.findings import Finding
+from libshim.model.forward_compatibility import DRIVER_LIBRARY
+from libshim.model.need import Consumer
+from libshim.model.plan import Objection, Plan
+from libshim.model.versions import Version
+from libshim.repair.target_state import TargetState
+
+_PACKAGE = "NVIDIA's forward-compatibility package"
+
+
+def find_driver_in_use(consumer: Consumer, target_state: TargetState, plan: Plan) -> Driver:
+    """Return the driver that a consumer runs on: the node's own, if a plan found ours to fail."""
+    if _list_misses(consumer, plan):
+        return target_state.driver
+    return target_state.driver_for(consumer)
+
+
+def driver_findings(
+    consumer: Consumer,
+    target_state: TargetState,
+    plan: Plan,
+    cudnn: Version,
+    offline_hint: str | None,
+) -> list[Finding]:
+    """Return what stops or slows a consumer on the driver and the GPUs that it would use."""
+    driver = find_driver_in_use(consumer, target_state, plan)
+    findings = hardware_findings(driver, consumer, target_state.target.platform, cudnn)
+    if driver.own_version and not driver.sees_gpu:
+        findings.append(_unproved_finding())
+    if not least_driver_version(driver, consumer):
+        return findings
+
+    misses = _list_misses(consumer, plan)
+    reasons = ", and ".join(miss.text.rstrip(".") for miss in misses)
+    obstacle = find_forward_obstacle(target_state.driver, consumer) or reasons
+    fix_command = target_state.request.as_fix_command()
+    for index, finding in enumerate(findings):
+        if finding.code != "driver-too-old":
+            continue
+        if any(miss.code == "download-failed" for miss in misses):
+            message = f"{finding.message} {_PACKAGE} may help, but {reasons}."
+            hint = "check the network and your conda channels, and try again."
+        elif obstacle:
+            message = f"{finding.message} {_PACKAGE} cannot help: {obstacle}."
+            hint = finding.hint
+        elif offline_hint:
+            message = f"{finding.message} {_PACKAGE} may help."
+            hint = f"{offline_hint} Or {finding.hint}"
+        else:
+            message = finding.message
+            hint = (
+                f"`{fix_command}` tries {_PACKAGE}, which runs a newer CUDA on a data-centre GPU "
+                f"without root. Or {finding.hint}"
+            )
+        findings[index] = replace(finding, message=message, hint=hint)
+    return findings
+
+
+def _list_misses(consumer: Consumer, plan: Plan) -> tuple[Objection, ...]:
+    driver_plan = plan.find_helper_plan(consumer.name, DRIVER_LIBRARY)
+    return driver_plan.misses if driver_plan else ()
+
+
+def _unproved_finding() -> Finding:
+    """Return the note that no GPU was at hand to try the package on."""
+    return Finding(
+        "not-checked",
+        "info",
+        f"No GPU here can show that {_PACKAGE} works. It refuses GeForce cards, among others.",
+        "run `libshim verify` in a job that has a GPU.",
+    )

@@ -265,8 +265,10 @@ def test_a_reader_that_has_gone_is_not_told_of(world):
 def test_an_interrupt_exits_130_and_says_so(tmp_path):
     os.mkfifo(log := tmp_path / "log")
     command = [sys.executable, "-m", "libshim", "explain", log, "--json"]
-    with subprocess.Popen(command, stdout=subprocess.PIPE) as process, open(log, "w"):
-        process.send_signal(signal.SIGINT)
+    with subprocess.Popen(command, stdout=subprocess.PIPE) as process:
+        # A signal that comes just before a read is handled only after it, so the log must end.
+        with open(log, "w"):
+            process.send_signal(signal.SIGINT)
         document = json.load(process.stdout)
     assert (process.returncode, document["error"]["code"]) == (130, "interrupted")
 

@@ -5,6 +5,7 @@ import signal
 import sys
 from typing import NoReturn
 
+from libshim.host.resource_limits import economize, explain_exhaustion
 from libshim.model.errors import LibshimError, describe_os_error
 
 
@@ -27,21 +28,33 @@ def main() -> NoReturn:
     arguments = sys.argv[1:]
     try:
         _unwind_on_termination()
+        economize()
         sys.exit(_dispatch_and_flush(arguments))
     except KeyboardInterrupt as interrupt:
         failure = LibshimError("interrupted", "interrupted", hint="nothing is left half done.")
         failure.exit_status = 128 + getattr(interrupt, "number", signal.SIGINT)
-    except OSError as error:
-        failure = LibshimError(
-            "system-error",
-            "cannot go on",
-            cause=describe_os_error(error),
-            hint="put that right, then run the command again.",
-        )
-    except LibshimError as error:
-        failure = error
+    except SystemExit:
+        raise
+    except BaseException as error:  # py-rattler's panics are no `Exception`.
+        failure = _explain(error)
     show_error(failure, as_json=_asks_for_json(arguments))
     sys.exit(failure.exit_status)
+
+
+def _explain(error: BaseException) -> LibshimError:
+    """Return the error to show for an exception, or raise it again if it is a fault of ours."""
+    if exhaustion := explain_exhaustion(error):
+        return exhaustion
+    if isinstance(error, LibshimError):
+        return error
+    if not isinstance(error, OSError):
+        raise error
+    return LibshimError(
+        "system-error",
+        "cannot go on",
+        cause=describe_os_error(error),
+        hint="put that right, then run the command again.",
+    )
 
 
 def _unwind_on_termination() -> None:

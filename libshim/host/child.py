@@ -76,8 +76,8 @@ def run_child(
     )
     assert process.stdout
     reader = _OutputReader(process.stdout, on_report)
-    reader.start()
     try:
+        reader.start()
         status = _wait(process, timeout, stop or threading.Event())
     finally:
         _kill_process_tree(process, variables)

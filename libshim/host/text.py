@@ -20,8 +20,10 @@ def read_text(path: Path, limit: int = MAX_TEXT_FILE_SIZE) -> str:
     """
     if path.exists() and not path.is_file():  # Opening a named pipe would wait for ever.
         raise OSError(errno.EINVAL, "Not a regular file", str(path))
-    with path.open("rb") as stream:
-        data = stream.read(limit + 1)
+    data = b""
+    with path.open("rb") as stream:  # One `read` would reserve all of `limit`.
+        while len(data) <= limit and (chunk := stream.read(MAX_TEXT_FILE_SIZE)):
+            data += chunk
     if len(data) > limit:
         raise OSError(errno.EFBIG, f"Larger than {format_size(limit)}", str(path))
     is_utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))

@@ -1,6 +1,7 @@
 """Runs look-ups side by side."""
 
 import threading
+from collections import deque
 from collections.abc import Callable, Coroutine, Iterable
 from concurrent.futures import Future
 from functools import partial
@@ -12,26 +13,33 @@ T = TypeVar("T")
 
 
 def start_in_threads(jobs: Iterable[Callable[[], T]]) -> list[Future[T]]:
-    """Start each job in a daemon thread, at most `WORKERS` at once, and return their futures.
+    """Run the jobs in daemon threads, at most `WORKERS` at once, and return their futures.
 
     An executor will not do: Python waits for its threads as it exits, so Ctrl-C would wait on a
     stall.
     """
-    slots = threading.Semaphore(WORKERS)
+    waiting = deque((job, Future[T]()) for job in jobs)
+    futures = [future for _, future in waiting]
 
-    def run(job: Callable[[], T], future: Future[T]) -> None:
-        """Wait for a free slot, then put the job's result or error in its future."""
-        with slots:
+    def work() -> None:
+        """Put each waiting job's result or error in its future, until none is left."""
+        while True:
+            try:
+                job, future = waiting.popleft()
+            except IndexError:
+                return
             try:
                 future.set_result(job())
             except BaseException as error:
                 future.set_exception(error)
 
-    futures: list[Future[T]] = []
-    for job in jobs:
-        future: Future[T] = Future()
-        futures.append(future)
-        threading.Thread(target=run, args=(job, future), daemon=True).start()
+    for started_count in range(min(len(futures), WORKERS)):
+        try:
+            threading.Thread(target=work, daemon=True).start()
+        except RuntimeError:  # The account's limit is reached, and fewer threads will do.
+            if not started_count:
+                raise
+            break
     return futures
 
 

@@ -23,6 +23,7 @@ import msgspec
 import rattler
 import requests
 
+from libshim.host.resource_limits import raise_if_exhausted
 from libshim.model.errors import describe_os_error
 from libshim.net.index_reader import (
     IndexFailure,
@@ -195,7 +196,8 @@ class Subdir:
             if isinstance(source, bytes):
                 return rattler.SparseRepoData.from_bytes(channel, self.name, source)
             return rattler.SparseRepoData(channel, self.name, source)
-        except OSError:
+        except OSError as error:
+            raise_if_exhausted(error)
             raise InvalidIndexResponse(_DAMAGED_INDEX_MESSAGE) from None
 
     def _load_records(

@@ -11,6 +11,7 @@ from contextlib import contextmanager
 from importlib import import_module
 from typing import Any
 
+from libshim.host.resource_limits import raise_if_exhausted
 from libshim.store.archives.limits import BadArchive
 from libshim.store.archives.members import ArchiveSource, Readable, open_chunks
 
@@ -86,8 +87,10 @@ def translate_errors() -> Iterator[None]:
     except EOFError:
         raise BadArchive("it is cut short") from None
     except ImportError as error:
+        raise_if_exhausted(error)
         raise BadArchive(f"this Python was built without the `{error.name}` module") from None
     except Exception as error:
+        raise_if_exhausted(error)
         if _is_corruption(error):
             raise BadArchive(f"it is cut short or damaged ({error})") from None
         raise

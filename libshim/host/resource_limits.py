@@ -13,6 +13,8 @@ _THREAD_STACK_BYTES = 1 << 20  # The default is 8 MB.
 _MOST_PROCESSES_WHEN_LIMITED = 4096  # Linux itself sets a higher limit for every account.
 _RATTLER_THREAD_VARIABLES = ("TOKIO_WORKER_THREADS", "RAYON_NUM_THREADS")
 _RATTLER_THREADS = 2  # It would start two for each core, and a login node has a hundred cores.
+_RATTLER_MOST_THREADS = 12  # With those that it starts on demand, and ours that answer it.
+_RATTLER_SPARE_BYTES = 24 << 20
 
 # How Python, the loader, a shell, C++, Rust, apt and OpenBLAS say that they were refused.
 _NO_THREAD = re.compile(
@@ -46,9 +48,31 @@ def economize() -> None:
     import ctypes
 
     threading.stack_size(_THREAD_STACK_BYTES)
+    os.putenv("RUST_MIN_STACK", str(_THREAD_STACK_BYTES))
     os.putenv("MALLOC_ARENA_MAX", "1")  # For the child that installs conda packages.
     if set_malloc_option := getattr(ctypes.CDLL(None), "mallopt", None):
         set_malloc_option(_M_ARENA_MAX, 1)
+
+
+def require_room_for_rattler() -> None:
+    """Raise `MemoryError` or `RuntimeError` unless py-rattler's threads are likely to have room.
+
+    Where it cannot start one it waits for ever, and where it cannot allocate it aborts.
+    """
+    if not (_list_memory_limits() or _list_process_limits()):
+        return
+    release = threading.Event()
+    threads = []
+    try:
+        for _ in range(_RATTLER_MOST_THREADS):
+            thread = threading.Thread(target=release.wait, daemon=True)
+            thread.start()
+            threads.append(thread)
+        bytes(_RATTLER_SPARE_BYTES)
+    finally:
+        release.set()
+        for thread in threads:
+            thread.join()
 
 
 def explain_exhaustion(failure: BaseException | str) -> LibshimError | None:
@@ -56,7 +80,7 @@ def explain_exhaustion(failure: BaseException | str) -> LibshimError | None:
     text = failure if isinstance(failure, str) else f"{type(failure).__name__}: {failure}"
     if _NO_THREAD.search(text):  # A thread counts as a process, and its stack as memory.
         limits = [*_list_memory_limits(), *_list_process_limits()]
-        message = "this account may start no more processes or threads here"
+        message = "there is no room for another process or thread"
     elif _NO_MEMORY.search(text):
         limits = _list_memory_limits()
         message = "there is not enough memory for this"

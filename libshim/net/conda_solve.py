@@ -8,6 +8,7 @@ from functools import partial
 import rattler
 from rattler.exceptions import GatewayError, SolverError
 
+from libshim.host.resource_limits import require_room_for_rattler
 from libshim.model.package import Download, Package
 from libshim.model.platform import Platform
 from libshim.model.versions import Version, format_version
@@ -109,6 +110,7 @@ def _solve(
     platform: Platform,
 ) -> list[rattler.RepoDataRecord]:
     """Run the solver. As in conda, a later channel serves where an earlier one's builds do not."""
+    require_room_for_rattler()
     solving = rattler.solve(
         sources,
         specs,

@@ -6,6 +6,7 @@ python-debian is not used: without python-apt it takes ten times as long over a 
 import gzip
 import posixpath
 import re
+import sys
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -39,8 +40,9 @@ _LIBRARY_SECTIONS = ("libs", "oldlibs")
 def parse_stanzas(text: str, field: re.Pattern[str] = _FIELD) -> Iterator[Stanza]:
     """Yield the stanzas of a control file, with only the first line of each field."""
     for paragraph in text.split("\n\n"):
-        if stanza := dict(field.findall("\n" + paragraph)):
-            yield stanza
+        if fields := field.findall("\n" + paragraph):
+            # Without shared names, a release's 60,000 stanzas take half as much memory again.
+            yield {sys.intern(name): value for name, value in fields}
 
 
 def read_package_stanzas(index: IO[str]) -> Iterator[Stanza]:

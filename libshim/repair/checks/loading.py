@@ -11,6 +11,7 @@ from libshim.formats.receipt import Group, Section
 from libshim.host import Host
 from libshim.host.child import run_child
 from libshim.host.folders import list_names
+from libshim.host.resource_limits import raise_if_exhausted
 from libshim.model.errors import LibshimError
 from libshim.model.plan import Objection, Plan
 from libshim.model.target import Target
@@ -61,6 +62,7 @@ def _load_section(
     status, *details = child.reports[-1] if child.reports else ("",)
     if status == "done":
         return None
+    raise_if_exhausted(" ".join([*details, child.output.decode(errors="replace")]))
     group = next((group for group in section.groups if [group.id] == details[:1]), None)
     if not group:
         last_line = child.output.decode(errors="replace").strip().rpartition("\n")[2]

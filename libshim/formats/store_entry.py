@@ -7,6 +7,7 @@ from pathlib import Path
 import msgspec
 
 from libshim.formats.version import NewerFormatError, require_known_format
+from libshim.host.text import read_at_most
 from libshim.model.package import Package
 
 FORMAT = 2  # In format 1 every file lay at the entry's top, so those read as they are.
@@ -86,6 +87,6 @@ def _read_document(directory: Path) -> object:
     """Return an entry's parsed `entry.json`, of which only the format has been checked."""
     path = directory / RECORD_FILENAME
     with path.open("rb") as file:
-        document = msgspec.json.decode(file.read(_MAX_RECORD_BYTES))
+        document = msgspec.json.decode(read_at_most(file, _MAX_RECORD_BYTES))
     require_known_format(document, FORMAT, path)
     return document

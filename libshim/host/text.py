@@ -4,13 +4,14 @@ import codecs
 import errno
 import re
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import tomli  # It is compiled, and tomllib is not.
 
 from libshim.model.formatting import format_size
 
 MAX_TEXT_FILE_SIZE = 1 << 20  # Settings, headers and records are a few kilobytes.
+_CHUNK_BYTES = 1 << 16
 
 
 def read_text(path: Path, limit: int = MAX_TEXT_FILE_SIZE) -> str:
@@ -20,16 +21,22 @@ def read_text(path: Path, limit: int = MAX_TEXT_FILE_SIZE) -> str:
     """
     if path.exists() and not path.is_file():  # Opening a named pipe would wait for ever.
         raise OSError(errno.EINVAL, "Not a regular file", str(path))
-    data = b""
-    with path.open("rb") as stream:  # One `read` would reserve all of `limit`.
-        while len(data) <= limit and (chunk := stream.read(MAX_TEXT_FILE_SIZE)):
-            data += chunk
+    with path.open("rb") as stream:
+        data = read_at_most(stream, limit + 1)
     if len(data) > limit:
         raise OSError(errno.EFBIG, f"Larger than {format_size(limit)}", str(path))
     is_utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     encoding = "utf-16" if is_utf16 else "utf-8-sig"
     text = data.decode(encoding, "replace")
     return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def read_at_most(stream: IO[bytes], limit: int) -> bytes:
+    """Return a stream's first `limit` bytes. One `read` would reserve memory for all of them."""
+    data = bytearray()
+    while chunk := stream.read(min(limit - len(data), _CHUNK_BYTES)):
+        data += chunk
+    return bytes(data)
 
 
 def read_text_or_empty(path: Path, limit: int = MAX_TEXT_FILE_SIZE) -> str:

@@ -1,5 +1,7 @@
 """Conda channels: which ones to use, the files that they list, and conda's version specs."""
 
+from __future__ import annotations
+
 import re
 import threading
 from collections import Counter
@@ -7,10 +9,8 @@ from collections.abc import Iterable
 from concurrent.futures import Future
 from functools import cached_property
 from pathlib import Path
+from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
-
-import rattler
-from rattler.exceptions import InvalidChannelError, InvalidVersionError, InvalidVersionSpecError
 
 from libshim.host import Host
 from libshim.host.privacy import redact, rejoin_logins
@@ -29,6 +29,9 @@ from libshim.net.listing import (
 )
 from libshim.net.parallel import start_in_threads
 from libshim.net.repodata import Subdir, SubdirIndex, channel_key
+
+if TYPE_CHECKING:  # It takes 60 MB of address space, which a fix from the distribution may need.
+    import rattler
 
 FALLBACK_CHANNEL = "conda-forge"
 SUBDIRS = {
@@ -183,6 +186,9 @@ def _channel_labels(urls: Iterable[str]) -> dict[str, str]:
 
 def _channel_url(channel: str) -> str:
     """Return the address for a channel's name or address, without a platform's folder."""
+    import rattler
+    from rattler.exceptions import InvalidChannelError
+
     try:
         url = channel if urlsplit(channel).scheme else rattler.Channel(channel).base_url
     except (InvalidChannelError, ValueError):
@@ -203,6 +209,9 @@ def matches_version_spec(version: str, spec: str) -> bool:
 
     A version or a spec that cannot be parsed rules nothing out.
     """
+    import rattler
+    from rattler.exceptions import InvalidVersionError, InvalidVersionSpecError
+
     try:
         return rattler.VersionSpec(spec).matches(rattler.Version(version))
     except (InvalidVersionError, InvalidVersionSpecError):

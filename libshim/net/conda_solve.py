@@ -1,12 +1,12 @@
 """Choose conda packages that work together, with py-rattler's solver."""
 
+from __future__ import annotations
+
 import asyncio
 import re
 from collections.abc import Sequence
 from functools import partial
-
-import rattler
-from rattler.exceptions import GatewayError, SolverError
+from typing import TYPE_CHECKING
 
 from libshim.host.resource_limits import require_room_for_rattler
 from libshim.model.package import Download, Package
@@ -16,6 +16,9 @@ from libshim.net.conda import SUBDIRS, CondaChannel, spec_lower_bound
 from libshim.net.index_reader import IndexFailure
 from libshim.net.listing import IndexFile, PackageIndex
 from libshim.net.parallel import run_coroutine, start_in_threads
+
+if TYPE_CHECKING:  # It takes 60 MB of address space, which a fix from the distribution may need.
+    import rattler
 
 # Stands for a version that is unknown, which then rules nothing out.
 _ANY_NEW_VERSION = "999"
@@ -40,6 +43,9 @@ def solve_conda_files(
     channels: Sequence[PackageIndex], specs: Sequence[str], glibc: Version, platform: Platform
 ) -> dict[str, IndexFile]:
     """Return the same solution as the channels' files, by package."""
+    import rattler
+    from rattler.exceptions import SolverError
+
     sources = [_ChannelSource(each) for each in channels if isinstance(each, CondaChannel)]
     match_specs = [rattler.MatchSpec(spec) for spec in specs]
     for match_spec in match_specs:
@@ -110,6 +116,9 @@ def _solve(
     platform: Platform,
 ) -> list[rattler.RepoDataRecord]:
     """Run the solver. As in conda, a later channel serves where an earlier one's builds do not."""
+    import rattler
+    from rattler.exceptions import GatewayError
+
     require_room_for_rattler()
     solving = rattler.solve(
         sources,
@@ -132,6 +141,8 @@ def _virtual_packages(glibc: Version, platform: Platform) -> list[rattler.Generi
 
     It is told of no GPU and no processor features, since other machines may share the result.
     """
+    import rattler
+
     versions = {"__win": _ANY_NEW_VERSION}
     if platform.system == "linux":
         versions = {

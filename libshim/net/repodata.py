@@ -4,6 +4,8 @@ py-rattler's own client is not used. It takes no certificate bundle or client ce
 argument, and would bring a second retry policy.
 """
 
+from __future__ import annotations
+
 import hashlib
 import json
 import os
@@ -16,11 +18,10 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 from urllib.parse import urljoin, urlsplit
 
 import msgspec
-import rattler
 import requests
 
 from libshim.host.resource_limits import raise_if_exhausted
@@ -33,6 +34,9 @@ from libshim.net.index_reader import (
 )
 from libshim.net.listing import authorize_link
 from libshim.net.session import file_url_to_path
+
+if TYPE_CHECKING:  # It takes 60 MB of address space, which a fix from the distribution may need.
+    import rattler
 
 if sys.version_info >= (3, 14):
     from compression import zstd
@@ -189,6 +193,8 @@ class Subdir:
 
     def _parse_repodata(self, source: Path | bytes) -> rattler.SparseRepoData:
         """Have py-rattler parse an index, under the channel's address without its login."""
+        import rattler
+
         parts = urlsplit(self.channel)
         host = parts.netloc.rpartition("@")[2]
         channel = rattler.Channel(parts._replace(netloc=host).geturl())
@@ -204,6 +210,8 @@ class Subdir:
         self, index: rattler.SparseRepoData, package: str
     ) -> list[rattler.RepoDataRecord]:
         """Return one package's records from a parsed index."""
+        import rattler
+
         try:
             return index.load_records(rattler.PackageName.unchecked(package))
         except OSError:

@@ -41,7 +41,7 @@ def parse_stanzas(text: str, field: re.Pattern[str] = _FIELD) -> Iterator[Stanza
     """Yield the stanzas of a control file, with only the first line of each field."""
     for paragraph in text.split("\n\n"):
         if fields := field.findall("\n" + paragraph):
-            # Without shared names, a release's 60,000 stanzas take half as much memory again.
+            # A release has 60,000 stanzas, which would each hold a copy of every field's name.
             yield {sys.intern(name): value for name, value in fields}
 
 

@@ -61,6 +61,8 @@ def _iter_candidates(target: Target, knowledge: Knowledge) -> Iterator[tuple[str
 
         if folder.name in STANDARD_FOLDERS:
             names = set(knowledge.parts.standard_modules)
+        elif (folder / "os.py").exists():  # PyPy's standard library has `cffi` as a distribution.
+            continue
         else:  # A project's folder holds the user's scripts too, and those are never imported.
             names = _list_names_installed_in(folder, editable, target)
         if names:

@@ -8,6 +8,8 @@ from libshim.shims.hook.system_libraries import system_has_libraries
 
 MYPY = False
 if MYPY:
+    from ctypes import CDLL
+
     from libshim.shims.hook.generation_files import PreloadFiles, Record
 
 OVERLAY_LIBRARY = "libshim-overlay.so"
@@ -61,10 +63,8 @@ def find_environment_copies(generation: str, section: "Record") -> "list[str]":
 def _load_environment_copies(generation: str, section: "Record") -> None:
     """Load those by path, since a RUNPATH may hide them. Our own are then passed over."""
     for file in find_environment_copies(generation, section):
-        import ctypes
-
         try:  # noqa: SIM105 (contextlib is slow to import)
-            ctypes.CDLL(file)
+            open_for_good(file)
         except OSError:  # Ours stays in use.
             pass
 
@@ -85,12 +85,27 @@ def is_loaded_directly(group: "Record") -> bool:
     return not (group["is_dependency"] and group["is_needed"])
 
 
-def load_group(folder: str, group: "Record", driver: "list[str]") -> "str | None":
-    """Open one loader library, and return the loader's error if it is one that matters."""
+def open_for_good(path: str, mode: int = 0) -> "CDLL":
+    """Open a library for the rest of the process, or raise `OSError` in the loader's own words.
+
+    PyPy closes a library once its handle is collected. It is marked as lasting only after it has
+    loaded, since glibc before 2.31 cannot undo a failed load that has the mark.
+    """
     import ctypes
 
     try:
-        ctypes.CDLL(os.path.join(folder, group["loader"]))
+        library = ctypes.CDLL(path, mode)
+    except OSError as error:
+        raise OSError(str(error).replace(f"Cannot load library {path}: ", "", 1)) from None
+    if sys.implementation.name != "cpython" and sys.platform != "win32":
+        ctypes.CDLL(path, os.RTLD_NOLOAD | os.RTLD_NODELETE)
+    return library
+
+
+def load_group(folder: str, group: "Record", driver: "list[str]") -> "str | None":
+    """Open one loader library, and return the loader's error if it is one that matters."""
+    try:
+        open_for_good(os.path.join(folder, group["loader"]))
     except OSError as error:
         later_group_may_define_it = group["is_needed"] and "undefined symbol" in str(error)
         if not (later_group_may_define_it or str(error).startswith(tuple(driver))):
@@ -100,11 +115,9 @@ def load_group(folder: str, group: "Record", driver: "list[str]") -> "str | None
 
 def load_files(paths: "list[str]") -> "str | None":
     """Open each of these libraries in turn, and return the problem if one does not load."""
-    import ctypes
-
     try:
         for path in paths:
-            ctypes.CDLL(path)
+            open_for_good(path)
     except OSError as error:
         return f"a library did not load ({error})"
     return None
@@ -121,10 +134,8 @@ def show_system_files(generation: str, section: "Record") -> "str | None":
 
 def _call_overlay(folder: str, action: str, *arguments: object) -> "str | None":
     """Call one of the overlay's two functions. Return the loader's error, if there is one."""
-    import ctypes
-
     try:
-        overlay = ctypes.CDLL(os.path.join(folder, OVERLAY_LIBRARY))
+        overlay = open_for_good(os.path.join(folder, OVERLAY_LIBRARY))
         overlay[f"libshim_overlay_{action}"](*arguments)
     except OSError as error:
         return str(error)
@@ -192,7 +203,7 @@ class _PreloadFinder:
         if submodule and package in self.preload_files:
             for file in self.preload_files.pop(package, ()):
                 try:  # noqa: SIM105 (contextlib is slow to import)
-                    self.ctypes.CDLL(file, mode=self.ctypes.RTLD_GLOBAL)
+                    open_for_good(file, self.ctypes.RTLD_GLOBAL)
                 except OSError:  # The package will say so itself, if it misses the file.
                     pass
 

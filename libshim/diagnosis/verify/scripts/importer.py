@@ -19,6 +19,7 @@ MAX_DLLS = 4096
 
 runner = runpy.run_path(os.path.join(SCRIPT_FOLDER, "runner.py"))
 report = runner["report"]
+open_libraries = []  # type: list[object]  # PyPy closes one whose handle is collected.
 reported_files = set()  # type: set[str]
 
 
@@ -62,9 +63,10 @@ def try_load_library(file: str, mode: int) -> bool:
     import ctypes
 
     try:
-        return bool(ctypes.CDLL(file, mode))
+        open_libraries.append(ctypes.CDLL(file, mode))
     except OSError:
         return False
+    return True
 
 
 def list_loaded_files() -> "list[str]":

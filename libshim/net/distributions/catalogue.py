@@ -27,6 +27,7 @@ class DistroPackage(msgspec.Struct, frozen=True, array_like=True):
     aliases: tuple[str, ...] = ()  # Other names of the package: `libjpeg62` of `libjpeg62-turbo`.
     dependents: int = 0  # How many packages depend on it by choice, if the index is read for that.
     recommended: tuple[str, ...] = ()  # As `companions`, but it can be installed without them.
+    outranked: tuple[str, ...] = ()  # Those of `libraries` that are better had from another.
 
     @property
     def is_for_any_machine(self) -> bool:
@@ -57,8 +58,8 @@ class Catalogue:
         """
 
         def sort_key(record: DistroPackage) -> tuple[bool, int, bool, int]:
-            is_private = name not in record.libraries
-            return is_private, -record.dependents, not is_named_for(record.name, name), record.size
+            is_spare = name not in record.libraries or name in record.outranked
+            return is_spare, -record.dependents, not is_named_for(record.name, name), record.size
 
         if name in self._packages_by_library:
             return sorted(self._packages_by_library[name], key=sort_key)

@@ -1,10 +1,16 @@
 """RHEL, Rocky, Alma, Fedora and their kin."""
 
-import configparser
+import math
+import os
 import re
+import shutil
 import subprocess
+from collections import defaultdict
 from collections.abc import Sequence
+from functools import cached_property
 from pathlib import Path
+
+from msgspec.structs import replace
 
 from libshim.host.folders import glob_sorted
 from libshim.host.text import read_text_or_empty
@@ -12,6 +18,7 @@ from libshim.net.distributions.catalogue import (
     DistroPackage,
     dependency_closure,
 )
+from libshim.net.distributions.dnf_settings import DnfSettings, parse_settings_report
 from libshim.net.distributions.manager import PackageManager, PackageManagerFailed
 from libshim.net.distributions.package_names import LIBRARY_PACKAGE_NAME
 from libshim.net.distributions.whole_packages import AvailablePackage
@@ -29,12 +36,18 @@ _FIELDS = (
     "provides",
     "requires",
 )
-# `@@` begins a package, and `@|` ends a field.
-_QUERY = "@@" + "".join(f"%{{{field}}}@|" for field in _FIELDS)
-_SONAME = re.compile(r"(?m)^(\w[\w.+-]*\.so[\w.]*)\(\)\(64bit\)$")
+# A build for one MPI adds a suffix: `libmpi.so.40()(64bit)(openmpi-x86_64)`.
+_SONAME = re.compile(r"(?m)^(?P<name>\w[\w.+-]*\.so[\w.]*)\(\)\(64bit\)(?P<suffix>\(\S+\))?$")
 _CAPABILITY = re.compile(r"(?m)^[^\s(]\S*")
-# One broken repository should not stop the rest.
-_SKIP_UNAVAILABLE_OPTION = "--setopt=*.skip_if_unavailable=1"
+_LOADER_FOLDERS = ("/usr/lib64", "/lib64")
+# A machine with none of these has dnf only as a tool, for building images.
+_SIGNS_OF_USE = ("etc/yum.repos.d/*.repo", "var/lib/rpm/*", "usr/lib/sysimage/rpm/*")
+_OWN_PLUGIN_OPTIONS = (
+    "--setopt=plugins=1",
+    f"--setopt=pluginpath={Path(__file__).with_name('dnf_plugins')}",
+)
+# dnf 4 reports a mirror's failure among its progress or in a list, and dnf 5 behind `>>>`.
+_MIRROR_ERROR = re.compile(r"(?m)^(?:\[MIRROR\]|  -|>>>) (.*)")
 
 _Row = dict[str, str]  # One package as `dnf repoquery` prints it, by field.
 
@@ -57,38 +70,111 @@ class Dnf(PackageManager):
     def _find_file_owners(self, paths: Sequence[str]) -> dict[str, list[str]]:
         owners = {}
         for path in paths:
-            rows = self._query_available_packages("--file", path, f"{path}/*")
+            rows = self._query_available_packages(path, f"{path}/*")
             owners[path] = [row["name"] for row in rows]
         return owners
 
+    @cached_property
+    def _settings(self) -> DnfSettings:
+        """The settings that dnf reports. Raises `PackageManagerFailed`."""
+        program = shutil.which(self.program, path=os.defpath) or self.program
+        if Path(program).resolve().name == "dnf5":
+            process = self._run_checked("--dump-main-config", "--dump-repo-config=*")
+        else:
+            process = self._run_checked(*_OWN_PLUGIN_OPTIONS, "dump-config")
+        return parse_settings_report(process.stdout, process.stderr)
+
     def _has_sources(self) -> bool:
-        return bool(glob_sorted(self._host.root, "etc/yum.repos.d/*.repo"))
+        if not any(glob_sorted(self._host.root, pattern) for pattern in _SIGNS_OF_USE):
+            return False
+        try:
+            with self._lock_state_directory():
+                return bool(self._settings.repositories or self._settings.problems)
+        except PackageManagerFailed:
+            return True  # So that the failure is reported, if the index is needed.
 
     def _update_index(self) -> list[str]:
-        """Refresh dnf's cache, note the repositories that failed, and return dnf's errors."""
-        # With `repo_gpgcheck`, dnf asks before it takes the key that the configuration names.
-        stderr = self._run_checked("--assumeyes", "--refresh", "makecache").stderr
-        self._skipped_repositories = re.findall(r"(?m)^Error: .* for repo '(.+?)'", stderr)
-        return list(dict.fromkeys(re.findall(r"(?m)^Error: (.*)", stderr)))
+        """Refresh dnf's cache, note the repositories that failed, and return dnf's errors.
+
+        Each has a run of its own, since dnf 5 does not say which of several it has skipped.
+        """
+        errors = {}
+        for repository in self._settings.repositories:
+            # With `repo_gpgcheck`, dnf asks before it takes the key that the configuration names.
+            options = ("--assumeyes", "--refresh", f"--repo={repository}")
+            process = self._run_dnf(*options, "makecache", skips_unavailable=False)
+            if process.returncode:
+                errors[repository] = str(_error_from_process(process))
+        self._skipped_repositories = list(errors)
+        return [*self._settings.problems, *errors.values()]
 
     def _index_fingerprint(self) -> object:
-        """Return the skipped repositories, and the text of each `repomd.xml` and settings file."""
+        """Return the settings, the skipped repositories, and each `repomd.xml` and module file."""
         indexes = glob_sorted(self._state_directory, "cache/*/repodata/repomd.xml")
         modules = glob_sorted(self._host.root, "etc/dnf/modules.d/*")
-        files = [*indexes, *modules, *self._list_config_files()]
-        return self._skipped_repositories, list(map(read_text_or_empty, files))
+        texts = list(map(read_text_or_empty, [*indexes, *modules]))
+        return self._settings.sections, self._skipped_repositories, texts
 
     def _read_records(self, also: Sequence[str]) -> list[DistroPackage]:
         """Build the records from what each available package provides and requires."""
         rows = self._query_available_packages()
-        rows.sort(key=lambda row: -int(row["downloadsize"]))  # The smallest provider wins.
-        providers = {}
+        rows.sort(key=lambda row: (self._priority_of(row["repoid"]), int(row["downloadsize"])))
+        providers: dict[str, _Row] = {}
         for row in rows:
             for capability in _CAPABILITY.findall(row["provides"]):
-                providers[capability] = row
+                providers.setdefault(capability, row)
         records = {row["name"]: _record_from_row(row, providers) for row in rows}
+        for name, sonames in self._find_outranked_libraries(list(records.values())).items():
+            records[name] = replace(records[name], outranked=tuple(sonames))
         libraries = [name for name, record in records.items() if _is_library_package(record)]
         return dependency_closure([*libraries, *also], records, records.__getitem__)
+
+    def _find_outranked_libraries(self, records: Sequence[DistroPackage]) -> dict[str, list[str]]:
+        """Return, by package, the sonames for which another package is to be preferred.
+
+        A package also provides the copies that it keeps for itself, as under `/opt`. So a copy in
+        the loader's folders comes first, and then the repository's priority decides.
+        """
+        holders = defaultdict(list)
+        for record in records:
+            for soname in record.libraries:
+                holders[soname].append(record)
+        contested = {soname: rivals for soname, rivals in holders.items() if len(rivals) > 1}
+        names = set()
+        for rivals in contested.values():
+            names.update(record.name for record in rivals)
+        public = self._list_files_in_loader_folders(sorted(names))
+
+        outranked = defaultdict(list)
+        for soname, rivals in contested.items():
+            ranks = {}
+            for record in rivals:
+                is_private = soname not in public.get(record.name, ())
+                ranks[record.name] = (is_private, self._priority_of(record.repository))
+            best = min(ranks.values())
+            for name, rank in ranks.items():
+                if rank > best:
+                    outranked[name].append(soname)
+        return outranked
+
+    def _list_files_in_loader_folders(self, packages: Sequence[str]) -> dict[str, set[str]]:
+        """Return, by package, the names of its files that the loader would find."""
+        if not packages:
+            return {}
+        # From 4.19 on, dnf fetches the lists of files only when it is asked to.
+        filters = ("--setopt=optional_metadata_types=filelists", *packages)
+        names = defaultdict(set)
+        for row in self._query_available_packages(*filters, fields=("name", "files")):
+            for path in row["files"].splitlines():
+                folder, _, name = path.rpartition("/")
+                if folder in _LOADER_FOLDERS:
+                    names[row["name"]].add(name)
+        return names
+
+    def _priority_of(self, repository: str) -> float:
+        """Return a repository's priority. One that only a plugin of dnf knows comes last."""
+        settings = self._settings.repositories.get(repository)
+        return settings.priority if settings else math.inf
 
     def _read_all_packages(self) -> list[AvailablePackage]:
         packages = []
@@ -98,23 +184,47 @@ class Dnf(PackageManager):
             packages.append(AvailablePackage(_record_from_row(row, {}), provides, requires))
         return packages
 
-    def _query_available_packages(self, *filters: str) -> list[_Row]:
+    def _query_available_packages(
+        self, *filters: str, fields: Sequence[str] = _FIELDS
+    ) -> list[_Row]:
+        """Return the version that dnf would install of each package that passes the filters.
+
+        `repoquery` takes no notice of priorities. So the repositories above the lowest are asked
+        again, level by level, and what they have replaces the rest.
+        """
+        levels = defaultdict(list)
+        for repository, settings in self._settings.repositories.items():
+            if repository not in self._skipped_repositories:
+                levels[settings.priority].append(f"--repo={repository}")
+        if not levels:
+            return []
+        selections = [[f"--disablerepo={each}" for each in self._skipped_repositories]]
+        selections += [levels[priority] for priority in sorted(levels, reverse=True)[1:]]
+        rows = {}
+        for selection in selections:
+            for row in self._run_repoquery([*selection, *filters], fields):
+                rows[row["name"]] = row
+        return list(rows.values())
+
+    def _run_repoquery(self, filters: Sequence[str], fields: Sequence[str]) -> list[_Row]:
         """Return the latest version of each package for this machine that passes the filters."""
-        query = ["--available", "--latest-limit=1", f"--arch={self._host.machine},noarch", *filters]
-        for repository in self._skipped_repositories:
-            query.append(f"--disablerepo={repository}")
-        output = self._run_checked("--quiet", "repoquery", *query, "--queryformat", _QUERY).stdout
+        # `@@` begins a package, and `@|` ends a field.
+        layout = "@@" + "".join(f"%{{{field}}}@|" for field in fields)
+        query = ["--available", "--latest-limit=1", f"--arch={self._host.machine},noarch"]
+        process = self._run_checked("--quiet", "repoquery", *query, f"--qf={layout}", *filters)
         rows = []
-        for text in output.split("@@")[1:]:
-            rows.append(dict(zip(_FIELDS, text.split("@|"), strict=False)))
+        for text in process.stdout.split("@@")[1:]:
+            values = text.split("@|")[:-1]
+            if len(values) == len(fields):  # Else a file's name has one of the marks in it.
+                rows.append(dict(zip(fields, values, strict=True)))
         return rows
 
     def _download(self, records: Sequence[DistroPackage], folder: Path) -> list[Path]:
         """Download packages from one repository at a time, and check their signatures."""
-        options = []
+        options: Sequence[str] = ()
         # dnf 4 leaves `download` to a plugin, which slim images lack.
         if "No such command" in self._run_dnf("download").stderr:
-            options.append(f"--setopt=pluginpath={Path(__file__).with_name('dnf_plugins')}")
+            options = _OWN_PLUGIN_OPTIONS
         names_by_repository: dict[str, list[str]] = {}
         for record in records:
             name = record.filename.removesuffix(".rpm")
@@ -129,15 +239,14 @@ class Dnf(PackageManager):
 
         dnf checks signatures only as it installs. A repository's settings can turn the check off.
         """
-        settings = self._read_repository_settings(repository)
-        gpgcheck = settings.get("pkg_gpgcheck", settings.get("gpgcheck", "1"))
-        if gpgcheck.lower() in ("0", "no", "false", "off"):
+        settings = self._settings.repositories.get(repository)
+        if settings and not settings.checks_signatures:
             return
         machine_keys = folder / "machine.asc"
         machine_keys.write_text(self._run("rpm", "-qi", "gpg-pubkey").stdout, "utf-8")
         keys: list[str | Path] = [machine_keys]
-        for url in re.findall(r"[^\s,]+", settings.get("gpgkey", "")):
-            keys += _resolve_gpg_keys(url)
+        for url in settings.key_urls if settings else ():
+            keys.append(file_url_to_path(url) if url.startswith("file:") else url)
 
         rpmkeys = ("rpmkeys", "--dbpath", str(folder / f"keys-{repository}"))
         for key in keys:
@@ -149,21 +258,6 @@ class Dnf(PackageManager):
                     f"`{file.name}` is not signed by a key that `{repository}` names"
                 )
 
-    def _read_repository_settings(self, repository: str) -> dict[str, str]:
-        """Return a repository's settings, with those of `[main]` where it has none."""
-        parser = configparser.ConfigParser(interpolation=None, strict=False)
-        for file in self._list_config_files():
-            parser.read_string(read_text_or_empty(file))
-        settings = dict(parser.defaults())
-        for section in ("main", repository):
-            if section in parser:
-                settings.update(parser[section])
-        return settings
-
-    def _list_config_files(self) -> list[Path]:
-        etc = self._host.root / "etc"
-        return glob_sorted(etc, "dnf/dnf.conf") + glob_sorted(etc, "yum.repos.d/*.repo")
-
     def _run_checked(
         self, *arguments: str, cwd: Path | None = None
     ) -> subprocess.CompletedProcess[str]:
@@ -174,7 +268,7 @@ class Dnf(PackageManager):
         return process
 
     def _run_dnf(
-        self, *arguments: str, cwd: Path | None = None
+        self, *arguments: str, cwd: Path | None = None, skips_unavailable: bool = True
     ) -> subprocess.CompletedProcess[str]:
         """Run dnf with the machine's settings, and its state in our folder."""
         folders = {
@@ -183,22 +277,30 @@ class Dnf(PackageManager):
             "logdir": self._state_directory / "log",
             "persistdir": self._state_directory / "lib",
         }
-        options = []
+        options = [f"--setopt=*.skip_if_unavailable={skips_unavailable:d}"]
         root = self._host.root
         if root != Path("/"):
             folders["reposdir"] = root / "etc/yum.repos.d"
+            folders["varsdir"] = root / "etc/dnf/vars"
             for file in glob_sorted(root, "etc/dnf/dnf.conf"):
                 options.append(f"--config={file}")
         for name, folder in folders.items():
             options.append(f"--setopt={name}={folder}")
-        return self._run("dnf", *options, _SKIP_UNAVAILABLE_OPTION, *arguments, cwd=cwd)
+        return self._run("dnf", *options, *arguments, cwd=cwd)
 
 
 def _record_from_row(row: _Row, providers: dict[str, _Row]) -> DistroPackage:
     """Return a package's record. `providers` has the package that provides each capability."""
     release = f"{row['version']}-{row['release']}"
     version = release if row["epoch"] == "0" else f"{row['epoch']}:{release}"
-    libraries = _SONAME.findall(row["provides"])
+    libraries = dict.fromkeys(match["name"] for match in _SONAME.finditer(row["provides"]))
+    links = []
+    for match in _SONAME.finditer(row["requires"]):
+        if match["name"] in libraries:
+            continue
+        # The soname alone may lead to the build for another MPI.
+        provider = providers.get(match[0]) if match["suffix"] else None
+        links.append(provider["name"] if provider else match["name"])
     companions = []
     for capability in _CAPABILITY.findall(row["requires"]):
         provider = providers.get(capability)
@@ -213,7 +315,7 @@ def _record_from_row(row: _Row, providers: dict[str, _Row]) -> DistroPackage:
         size=int(row["downloadsize"]),
         sha256=None,
         libraries=tuple(libraries),
-        links=tuple(name for name in _SONAME.findall(row["requires"]) if name not in libraries),
+        links=tuple(dict.fromkeys(links)),
         companions=tuple(dict.fromkeys(companions)),
     )
 
@@ -225,23 +327,13 @@ def _is_library_package(record: DistroPackage) -> bool:
     return any(map(LIBRARY_PACKAGE_NAME.fullmatch, (record.name, *record.aliases)))
 
 
-def _resolve_gpg_keys(url: str) -> Sequence[str | Path]:
-    """Return the keys that a `gpgkey` address names: itself, or the local files that match it.
-
-    A variable matches anything. Fedora's is `file:///.../KEY-fedora-$releasever-$basearch`.
-    """
-    if not url.startswith("file:"):
-        return [url]
-    pattern = re.sub(r"\$\{?\w+\}?", "*", str(file_url_to_path(url)))
-    return glob_sorted(Path("/"), pattern.lstrip("/"))
-
-
 def _error_from_process(process: subprocess.CompletedProcess[str]) -> PackageManagerFailed:
-    """Return the failure of a run: its last mirror error, or else its stderr, or else its status.
-
-    dnf reports a download's failure only among its progress.
-    """
-    mirror_errors = re.findall(r"(?m)^\[MIRROR\] (.*)", process.stdout)
-    lines = mirror_errors[-1:] or process.stderr.splitlines()[-2:]
-    words = " ".join(lines).split()
-    return PackageManagerFailed(" ".join(words) or f"`dnf` ended with status {process.returncode}")
+    """Return the failure of a run: its last message and its first mirror error, or its status."""
+    messages = re.findall(r"(?m)^\S.*(?:\n[ \t].*)*", process.stderr)  # With indented lines.
+    if not messages:
+        return PackageManagerFailed(f"`dnf` ended with status {process.returncode}")
+    text = messages[-1].removeprefix("Error: ")
+    mirror_error = _MIRROR_ERROR.search(process.stdout + process.stderr)
+    if mirror_error and mirror_error[1] not in text:
+        text += f" ({mirror_error[1]})"
+    return PackageManagerFailed(" ".join(text.split()))

@@ -4,9 +4,10 @@ from dataclasses import dataclass
 
 from libshim.knowledge import Knowledge
 from libshim.model.findings import Finding
-from libshim.model.formatting import quote_for_shell
+from libshim.model.formatting import join_with_and, quote_for_shell
 from libshim.model.names import library_major_version
 from libshim.model.need import Consumer
+from libshim.model.package import Package
 from libshim.model.plan import Candidate, ConsumerPlan
 from libshim.model.platform import Platform
 from libshim.model.versions import format_version
@@ -80,6 +81,8 @@ class HintBuilder:
         if self._may_be_in_an_index(name):
             return self.skipped_download_hint or self._index_search_hint()
 
+        if hint := self._hint_for_unhashed_download(name):
+            return hint
         reason = self._explain_no_download(name)
         if runtime := self.find_redistributable(name):
             if self.consumer_plan and self.consumer_plan.is_in_no_index(name):
@@ -95,6 +98,44 @@ class HintBuilder:
             f"{reason}get {self._describe_manual_download(name)}, "
             f"unpack it in any folder, and run `{command} --search PATH` with that."
         )
+
+    def _hint_for_unhashed_download(self, name: str) -> str | None:
+        """Return the hint for a package that fits, but has no SHA-256 in its index, or else None.
+
+        It names all such packages of that kind that the consumer lacks, so that one command serves.
+        """
+        wanted = self._find_unhashed_package(name)
+        if not (wanted and self.consumer_plan):
+            return None
+        packages = {wanted.name: wanted}
+        for other_name in self.consumer_plan.unmet_needs:
+            package = self._find_unhashed_package(other_name)
+            if package and package.kind == wanted.kind:
+                packages.setdefault(package.name, package)
+        in_order = [packages[each] for each in sorted(packages)]
+
+        if wanted.kind == "wheel":
+            pins = " ".join(quote_for_shell(f"{each.name}=={each.version}") for each in in_order)
+            action = f"run `pip download -d packages {pins}`"
+        else:
+            filenames = join_with_and([f"`{each.filename}`" for each in in_order])
+            action = f"download {filenames} into a folder `packages`"
+        return (
+            f"your index has no SHA-256 to check a download by. If you trust it, {action}, "
+            f"then `{self.fix_command} --search packages`."
+        )
+
+    def _find_unhashed_package(self, name: str) -> Package | None:
+        """Return the nearest download for a name that lacks only a hash, if there is one."""
+        if not self.consumer_plan:
+            return None
+        unhashed = []
+        for download in self._list_nearest_downloads(name, self.consumer_plan):
+            if download.objection and download.objection.code == "untrusted-file":
+                unhashed.append(download)
+        built_with = self.consumer.toolkit_for(self.knowledge.family_of(name))[:2]
+        unhashed.sort(key=lambda download: download.toolkit < built_with)
+        return unhashed[0].package if unhashed else None
 
     def _index_search_hint(self) -> str:
         """Return the hint that names the indexes in which a fix would look."""

@@ -1,7 +1,7 @@
 """Find which conda package holds a library.
 
 A channel's index lists no files, so a few likely packages are looked into, each with a ranged read
-of some tens of kilobytes.
+of some tens of kilobytes. From a server that knows no ranges, a package has to be read through.
 """
 
 import io
@@ -10,6 +10,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
+from tempfile import SpooledTemporaryFile
 from typing import IO, Any
 
 import msgspec
@@ -18,15 +19,20 @@ from conda_package_streaming.package_streaming import (  # type: ignore[import-u
     stream_conda_info,
 )
 
+from libshim.model.errors import describe_os_error
+from libshim.model.formatting import format_size
 from libshim.model.names import library_stem
+from libshim.model.progress import NULL_PROGRESS, Progress
 from libshim.model.versions import parse_version
 from libshim.net.index_reader import IndexFailure, IndexReader, InvalidIndexResponse
 from libshim.net.listing import IndexFile
 from libshim.net.parallel import start_in_threads
+from libshim.net.session import file_url_to_path
 
 MAX_RELEASES_INSPECTED = 8  # For each package.
 _BLOCK_BYTES = 1 << 16
 _MAX_READ_BYTES = 4 << 20  # A package that has not listed its files by then is given up on.
+_MAX_UNRANGED_BYTES = 500_000_000  # It is read before the user has agreed to any download.
 _LIBRARY_PATH = re.compile(r"lib/(\w[\w.+-]*\.so[\w.]*)|(?:Library/bin/)?([\w.+-]+\.dll)", re.I)
 _RUNTIME_PATH = re.compile(r"(Library/)?(share|etc|libexec|ssl|lib/[^/]+)/")
 # What is there for people, shells and compilers, and translations.
@@ -63,9 +69,12 @@ class CondaPackageContents:
     What is learnt of a file is kept for good, since its hash names it.
     """
 
-    def __init__(self, reader: IndexReader, cache: Path) -> None:
+    def __init__(
+        self, reader: IndexReader, cache: Path, progress: Progress = NULL_PROGRESS
+    ) -> None:
         self._reader = reader
         self._cache = cache
+        self._progress = progress
 
     def read_listing(self, file: IndexFile) -> PackageListing:
         """Return what a package holds. Raises `IndexFailure`."""
@@ -121,13 +130,23 @@ class CondaPackageContents:
     def _fetch_paths(self, file: IndexFile) -> list[_PathRecord]:
         """Return the paths that a package on a server lists."""
         try:
-            with io.BufferedReader(_HttpRangeFile(file, self._reader), _BLOCK_BYTES) as stream:
+            with self._open(file) as stream:
                 return _read_package_paths(file.filename, stream)
         except IndexFailure:
             raise
         except Exception as error:  # Each of zip, zstd, bzip2, tar and JSON has its own.
             problem = f"has a `{file.filename}` that is not a sound conda package ({error})"
             raise IndexFailure(file.url, problem) from None
+
+    def _open(self, file: IndexFile) -> IO[bytes]:
+        """Open a package where it lies, on this machine or on a server."""
+        if not file.is_local:
+            remote_file = _HttpRangeFile(file, self._reader, self._progress)
+            return io.BufferedReader(remote_file, _BLOCK_BYTES)
+        try:
+            return file_url_to_path(file.url).open("rb")
+        except OSError as error:
+            raise IndexFailure(file.url, f"cannot be read ({describe_os_error(error)})") from None
 
 
 def _summarize(records: Sequence[_PathRecord]) -> PackageListing:
@@ -171,14 +190,21 @@ def _read_package_paths(filename: str, stream: IO[bytes]) -> list[_PathRecord]:
 class _HttpRangeFile(io.RawIOBase):
     """Read a file on a server by ranges. It ends early, once too much of it has been read."""
 
-    def __init__(self, file: IndexFile, reader: IndexReader) -> None:
+    def __init__(self, file: IndexFile, reader: IndexReader, progress: Progress) -> None:
         self._url = file.url
         self._size = file.size or 0
         self._reader = reader
+        self._progress = progress
         self._filename = file.filename
         self._position = 0
         self._bytes_read = 0
-        self._full_body = b""  # From a server that knows no ranges.
+        # What a server that knows no ranges has sent.
+        self._copy = SpooledTemporaryFile(_MAX_READ_BYTES)  # noqa: SIM115 (`close` closes it)
+        self._has_copy = False
+
+    def close(self) -> None:
+        self._copy.close()
+        super().close()
 
     def readable(self) -> bool:
         return True
@@ -197,23 +223,55 @@ class _HttpRangeFile(io.RawIOBase):
         end = min(start + len(buffer), self._size)
         if start >= end or self._bytes_read > _MAX_READ_BYTES:
             return 0
-
-        def parse(response: requests.Response) -> bytes:
-            """Return the range that was asked for, even from a server that sends everything."""
-            if response.status_code == 206:
-                return response.content
-            if self._size > _MAX_READ_BYTES and not self._url.startswith("file:"):
-                raise InvalidIndexResponse(
-                    f"sends no parts of files, so `{self._filename}` cannot be looked into"
-                )
-            self._full_body = response.content
-            return self._full_body[start:end]
-
-        headers = {"Range": f"bytes={start}-{end - 1}", "Accept-Encoding": "identity"}
-        data = self._full_body[start:end] or self._reader.read(self._url, parse, headers=headers)
-        if data is None:
-            raise IndexFailure(self._url, f"answered 404 Not Found for `{self._filename}`")
+        data = b"" if self._has_copy else self._request_range(start, end)
+        if self._has_copy:
+            self._copy.seek(start)
+            data = self._copy.read(end - start)
         buffer[: len(data)] = data
         self._position += len(data)
         self._bytes_read += len(data)
         return len(data)
+
+    def _request_range(self, start: int, end: int) -> bytes:
+        """Return a range of the file. If the server sends it all, copy that and return nothing."""
+
+        def parse(response: requests.Response) -> bytes:
+            if response.status_code == 206:
+                return response.content
+            self._copy_body(response)
+            return b""
+
+        headers = {"Range": f"bytes={start}-{end - 1}", "Accept-Encoding": "identity"}
+        data = self._reader.read(self._url, parse, headers=headers)
+        if data is None:
+            raise IndexFailure(self._url, f"answered 404 Not Found for `{self._filename}`")
+        return data
+
+    def _copy_body(self, response: requests.Response) -> None:
+        """Keep as much of a package as it takes to list its files.
+
+        A `.tar.bz2` begins with its list. A `.conda` is a zip file, which is read from its end.
+        """
+        size = self._size
+        if not self._filename.endswith(".conda"):
+            size = min(size, _MAX_READ_BYTES)
+        if size > _MAX_UNRANGED_BYTES:
+            raise InvalidIndexResponse(
+                f"sends no parts of files, and `{self._filename}` ({format_size(size)}) "
+                "is too large to read through for its list of files"
+            )
+        if size > _MAX_READ_BYTES:
+            self._progress.note(
+                f"Reading through `{self._filename}` ({format_size(size)}), "
+                "since the mirror sends no parts of files"
+            )
+        self._copy.seek(0)  # An earlier try may have broken off.
+        for chunk in response.iter_content(_BLOCK_BYTES):
+            try:
+                self._copy.write(chunk)
+            except OSError as error:
+                problem = f"sent a `{self._filename}` that cannot be kept"
+                raise InvalidIndexResponse(f"{problem} ({describe_os_error(error)})") from None
+            if self._copy.tell() >= size:
+                break
+        self._has_copy = True

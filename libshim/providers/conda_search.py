@@ -58,7 +58,7 @@ class CondaSearchProvider(Provider):
         ]
         if known_packages and not locked:
             return
-        is_unsolved = False
+        is_explained = False
         for channel in self._channels:
             try:
                 if locked:
@@ -70,12 +70,16 @@ class CondaSearchProvider(Provider):
                 continue
             except NoCondaSolution as failure:
                 yield Objection("missing-library", str(failure))
-                is_unsolved = True
+                is_explained = True
                 continue
             if candidates:
                 yield from candidates
                 return
-        if not is_unsolved:
+            if file := self._find_unhashed_file(need.name, channel):
+                text = f"`{file.filename}` may have it, but has no SHA-256 on {file.source}"
+                yield Objection("missing-library", text)
+                is_explained = True
+        if not is_explained:
             tried = ", ".join(f"`{package}`" for package in guess_package_names(need.name))
             text = f"no conda package of a likely name has it ({tried})"
             yield Objection("missing-library", text)
@@ -202,6 +206,14 @@ class CondaSearchProvider(Provider):
         ]
         yield from likeliest
         yield from find_similar_names(library, channel.package_names.difference(likeliest))
+
+    def _find_unhashed_file(self, library: str, channel: CondaChannel) -> IndexFile | None:
+        """Return the newest file of the likeliest package of which no file has a hash, if any."""
+        for package in self._iter_likely_names(library, channel):
+            files = channel.list_files(package)
+            if files and not any(file.sha256 for file in files):
+                return files[-1]
+        return None
 
     def _has_own_libraries(self, file: IndexFile) -> bool:
         listing = self.contents.read_listing(file)

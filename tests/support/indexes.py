@@ -52,6 +52,7 @@ class IndexServer(ThreadingHTTPServer):
         self.login = None  # "user:password", if one is demanded.
         self.html = False  # PEP 503 pages, which have no sizes, in place of PEP 691's.
         self.hashes = True
+        self.ranges = True
         self.compressed = True  # Whether there is a `repodata.json.zst`.
         self.yanked = set()
         self.stopping = threading.Event()
@@ -151,7 +152,7 @@ class _Handler(BaseHTTPRequestHandler):
             answer = 401, {}, b""
         status, headers, body = answer or server.answer(path)
         wanted = re.fullmatch(r"bytes=(\d+)-(\d*)", self.headers["Range"] or "")
-        if wanted and status == 200:
+        if wanted and status == 200 and server.ranges:
             first, last = int(wanted[1]), int(wanted[2] or len(body) - 1)
             headers = {**headers, "Content-Range": f"bytes {first}-{last}/{len(body)}"}
             status, body = 206, body[first : last + 1]

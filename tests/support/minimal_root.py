@@ -19,7 +19,7 @@ from tests.support.accounts import Account, clone
 
 PACKAGES = ("python3", "python3-venv", "ca-certificates")
 # How this machine reaches its mirrors.
-_NETWORK_FILES = ("etc/hosts", "etc/resolv.conf", "etc/ssl/certs/ca-certificates.crt")
+NETWORK_FILES = ("etc/hosts", "etc/resolv.conf", "etc/ssl/certs/ca-certificates.crt")
 # The mounts are in a namespace of their own, and end with the command.
 _ENTER = """
 root=$1 cache=$2 account=$3; shift 3
@@ -38,37 +38,38 @@ def debian_mirror():
     return next(address for address in addresses if address.endswith("/debian/"))
 
 
-def image(release):
+def image(release, packages=PACKAGES):
     def build(directory):
-        options = ["--variant=minbase", "--include=" + ",".join(PACKAGES)]
+        options = ["--variant=minbase", "--include=" + ",".join(packages)]
         debootstrap = ["debootstrap", *options, release, directory, debian_mirror()]
         cache.run_installer("unshare", "--mount", *debootstrap)
         for folder in ("var/lib/apt/lists", "var/cache/apt/archives"):
             for file in filter(Path.is_file, (directory / folder).iterdir()):
                 file.unlink()
 
-    return cache.cached(f"root-{release}", PACKAGES, build)
+    return cache.cached(f"root-{release}", packages, build)
 
 
 class MinimalRoot:
     """A copy of the image, at `path`. Its `user` is ordinary, and its `administrator` is root."""
 
-    def __init__(self, folder, release="bookworm"):
-        self.release, self.path = release, clone(image(release), folder / "image")
+    def __init__(self, folder, release="bookworm", packages=PACKAGES):
+        original = image(release, packages)
+        self.release, self.path = release, clone(original, folder / "image")
         for edited in ("etc", "var"):  # In the rest, dpkg replaces files and never edits one.
             shutil.rmtree(self.path / edited)
-            subprocess.run(["cp", "-a", image(release) / edited, self.path], check=True)
-        for name in _NETWORK_FILES:
+            subprocess.run(["cp", "-a", original / edited, self.path], check=True)
+        for name in NETWORK_FILES:
             shutil.copyfile(Path("/", name), self.path / name)
         (self.path / cache.CACHE.relative_to("/")).mkdir(parents=True, exist_ok=True)
-        self.account = partial(_Inside, self.path, folder)
+        self.account = partial(AccountInRoot, self.path, folder)
         self.user = self.account("nobody")
         self.administrator = self.account("root")
         self.administrator.variables["PATH"] += ":/usr/sbin:/sbin"
 
     def user_in(self, folder):
         """Return the ordinary user with another, empty home, which is made in `folder`."""
-        return _Inside(self.path, folder, "nobody")
+        return AccountInRoot(self.path, folder, "nobody")
 
     def venv(self, name, *requirements):
         """Of Debian's Python, which unlike conda's brings no libraries. Clone it before use."""
@@ -82,7 +83,7 @@ class MinimalRoot:
         return cache.cached(f"root-{self.release}-{name}", requirements, build)
 
 
-class _Inside(Account):
+class AccountInRoot(Account):
     def __init__(self, root, folder, name):
         assert os.geteuid() == 0, "only root can enter the minimal root"
         super().__init__(folder, name)

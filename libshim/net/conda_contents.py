@@ -22,7 +22,7 @@ from conda_package_streaming.package_streaming import (  # type: ignore[import-u
 from libshim.model.errors import describe_os_error
 from libshim.model.formatting import format_size
 from libshim.model.names import library_stem
-from libshim.model.progress import NULL_PROGRESS, Progress
+from libshim.model.progress import Progress
 from libshim.model.versions import parse_version
 from libshim.net.index_reader import IndexFailure, IndexReader, InvalidIndexResponse
 from libshim.net.listing import IndexFile
@@ -69,9 +69,7 @@ class CondaPackageContents:
     What is learnt of a file is kept for good, since its hash names it.
     """
 
-    def __init__(
-        self, reader: IndexReader, cache: Path, progress: Progress = NULL_PROGRESS
-    ) -> None:
+    def __init__(self, reader: IndexReader, cache: Path, progress: Progress) -> None:
         self._reader = reader
         self._cache = cache
         self._progress = progress

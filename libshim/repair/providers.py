@@ -93,7 +93,7 @@ def order_remote_providers(
     from libshim.providers.indexes import create_index_providers
 
     wheels, known_conda = create_index_providers(loader, host, mirrors, glibc)
-    contents = CondaPackageContents(known_conda.reader, host.cache_directory / "contents")
+    contents = CondaPackageContents(known_conda.reader, host.cache_directory / "contents", progress)
     search = CondaSearchProvider(known_conda, contents, locked_conda_packages, progress)
     conda = [known_conda, search]
 

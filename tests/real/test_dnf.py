@@ -65,7 +65,7 @@ class Machine:
         """Publish a repository, and name it and its key in a file of dnf's."""
         name = repository.folder.name
         repository.publish()
-        repository._write_key(self.root.path / f"etc/pki/{name}-9")
+        repository.write_key(self.root.path / f"etc/pki/{name}-9")
         lines = [f"[{section or name}]", f"name={name}", f"baseurl={repository.server.url()}"]
         lines += [f"gpgkey={key or f'file:///etc/pki/{name}-9'}", *settings]
         self.write(f"{folder}/{name}.repo", "\n".join(lines) + "\n")
@@ -116,7 +116,7 @@ def test_a_variable_in_a_keys_name_stands_for_this_release_alone(machine):
     machine.enable(machine.site, key="file:///etc/pki/site-$releasever")
     keys = machine.root.path / "etc/pki"
     (keys / "site-9").rename(keys / "site-8")
-    machine.main._write_key(keys / "site-9")
+    machine.main.write_key(keys / "site-9")
     assert "is not signed by a key that `site` names" in machine.fix(status=1)
 
     (keys / "site-8").rename(keys / "site-9")

@@ -65,7 +65,7 @@ class _Repository:
                 shutil.copy(content, tree / name)
         return tree
 
-    def _write_key(self, file):
+    def write_key(self, file):
         file.parent.mkdir(parents=True, exist_ok=True)
         file.write_bytes(self._run("gpg", "--armor", "--export", SIGNER))
         return file
@@ -115,7 +115,7 @@ class AptRepository(_Repository):
     def configure(self, root, seen_as=None, name="toy"):
         """`seen_as` is the root's path for apt, if that runs inside it."""
         etc = root / "etc/apt"
-        key = self._write_key(etc / f"keyrings/{name}.asc")
+        key = self.write_key(etc / f"keyrings/{name}.asc")
         for folder in ("sources.list.d", "apt.conf.d", "preferences.d", "auth.conf.d"):
             (etc / folder).mkdir(exist_ok=True)
         key = (seen_as or root) / key.relative_to(root)
@@ -127,11 +127,14 @@ class AptRepository(_Repository):
 class RpmRepository(_Repository):
     LIB = "usr/lib64"
 
-    def add(self, name, files, version="1.0", depends=(), signer=SIGNER, compression="zstd"):
-        """rpmbuild finds the sonames that it provides and requires."""
+    def add(
+        self, name, files, version="1.0", depends=(), signer=SIGNER, compression="zstd", **more
+    ):
+        """rpmbuild finds the sonames that it provides and requires. `more` holds other tags."""
         tree = self._tree(files)
         lines = [f"Name: {name}", f"Version: {version}", "Release: 1", "Summary: A toy"]
         lines += ["License: MIT", *(f"Requires: {other}" for other in depends if "toy" in other)]
+        lines += [f"{tag}: {value}" for tag, value in more.items()]
         lines += ["%description", "%install", f"cp -a {tree}/. %{{buildroot}}"]
         lines += ["%post", f"touch {self.folder}/script-ran", "%files", *(f"/{f}" for f in files)]
         (spec := self.folder / "toy.spec").write_text("\n".join(lines) + "\n")
@@ -154,7 +157,7 @@ class RpmRepository(_Repository):
             self._run("gpg", "-u", signer, "--armor", "--detach-sign", index)
 
     def configure(self, root):
-        key = self._write_key(root / "etc/pki/rpm-gpg/KEY-toy")
+        key = self.write_key(root / "etc/pki/rpm-gpg/KEY-toy")
         lines = ["[toy]", "name=Toy", f"baseurl={self.server.url()}", f"gpgkey={key.as_uri()}"]
         lines += ["gpgcheck=1", "repo_gpgcheck=1", "retries=1"]
         (root / "etc/yum.repos.d").mkdir(exist_ok=True)

@@ -50,7 +50,8 @@ def test_a_large_package_is_found_on_a_mirror_without_ranges(world, mirror, suff
     mirror.ranges = False
     package = add_toy(mirror, os.urandom(5 << 20), suffix=suffix)
 
-    fix(world, NEED, "--dry-run", status=1)
+    plan = fix(world, NEED, "--dry-run", status=1)
+    assert ("Reading through" in plan) == (suffix == ".conda")  # The other begins with its list.
     fix(world, NEED)
 
     done = world.run(world.python, "-c", "import ctypes, user; ctypes.CDLL('libtoy.so.1')")

@@ -140,7 +140,7 @@ class Dnf(PackageManager):
             for soname in record.libraries:
                 holders[soname].append(record)
         contested = {soname: rivals for soname, rivals in holders.items() if len(rivals) > 1}
-        names = set()
+        names: set[str] = set()
         for rivals in contested.values():
             names.update(record.name for record in rivals)
         public = self._list_files_in_loader_folders(sorted(names))
@@ -330,10 +330,9 @@ def _is_library_package(record: DistroPackage) -> bool:
 def _error_from_process(process: subprocess.CompletedProcess[str]) -> PackageManagerFailed:
     """Return the failure of a run: its last message and its first mirror error, or its status."""
     messages = re.findall(r"(?m)^\S.*(?:\n[ \t].*)*", process.stderr)  # With indented lines.
-    if not messages:
-        return PackageManagerFailed(f"`dnf` ended with status {process.returncode}")
-    text = messages[-1].removeprefix("Error: ")
+    text = messages[-1].removeprefix("Error: ") if messages else ""
     mirror_error = _MIRROR_ERROR.search(process.stdout + process.stderr)
     if mirror_error and mirror_error[1] not in text:
-        text += f" ({mirror_error[1]})"
-    return PackageManagerFailed(" ".join(text.split()))
+        text = f"{text} ({mirror_error[1]})" if text else mirror_error[1]
+    words = text.split()
+    return PackageManagerFailed(" ".join(words) or f"`dnf` ended with status {process.returncode}")

@@ -217,6 +217,21 @@ def test_an_rpm_that_is_not_signed_by_the_configured_key_is_refused(site, signer
 
 
 @rpm
+@pytest.mark.slow
+def test_priority_beats_version_and_a_private_copy_comes_last(site, tmp_path):
+    (toy,) = site.files.values()
+    site.repository.add("libtoy1", site.files, version="2.0")
+    site.repository.publish()
+    with RpmRepository(tmp_path / "local") as local:
+        local.add("libtoy1", site.files, version="1.5")
+        local.add("suite", {"opt/libtoy.so.1": toy}, version="3.0")
+        local.publish()
+        lines = ["[local-$basearch]", f"baseurl={local.server.url()}", "priority=1"]
+        (site.root / "etc/yum.repos.d/local.repo").write_text("\n".join(lines))
+        assert site.versions() == ["1.5", "3.0"]
+
+
+@rpm
 def test_a_repository_in_a_folder_with_an_excluded_version(site):
     site.repository.add("libtoy1", site.files, version="1.1")
     site.repository.publish()

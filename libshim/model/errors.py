@@ -21,6 +21,10 @@ class InputError(LibshimError):
     exit_status = 2
 
 
+class SourceRefused(Exception):
+    """A package source refuses downloads. It is now left out, so the next plan may succeed."""
+
+
 def describe_os_error(error: OSError) -> str:
     """Return the system's words for a failure, without Python's `[Errno 13]`."""
     description = error.strerror or str(error)

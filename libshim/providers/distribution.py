@@ -114,8 +114,10 @@ class DistroProvider(Provider):
         self._catalogue = None
 
     def list_warnings(self) -> list[Finding]:
-        problems = self._catalogue.problems if self._catalogue else ()
-        hints = dict.fromkeys(problems, "check the network and your package sources.")
+        hints = {}
+        if self._catalogue and self._catalogue.problems:
+            problems = "; ".join(self._catalogue.problems).rstrip(".")
+            hints[problems] = "check the network and your package sources."
         for refusal in self.manager.list_refusals():
             hints[refusal] = "it may need a login that only root can read, as Ubuntu Pro's does."
         warnings = []

@@ -18,6 +18,7 @@ from libshim.repair.findings import diagnose
 from libshim.repair.outcome import Outcome
 from libshim.repair.state import RepairState, Setbacks
 from libshim.repair.target_state import TargetState, reassess_after_fix
+from libshim.repair.updates import waiting_update_findings
 from libshim.shims.carry_over import find_unplanned_sections
 from libshim.shims.hook.startup import machine_kind
 from libshim.shims.installed import Shim
@@ -30,6 +31,7 @@ def describe_proposal(plan: Plan, downloads: Sequence[Download], state: RepairSt
     """Return the report on a plan that has not been carried out."""
     links = _planned_links(plan)
     outcome = _describe_changes(plan, downloads, links, state.target_state, state.setbacks)
+    outcome = outcome.with_findings(state.list_index_warnings())
     has_whole_library = any(choice.is_whole for choice in plan.choices_with_form("download"))
     has_program = any(helper_plan.downloads for helper_plan in plan.helper_plans)
     outcome = replace(outcome, installs_a_prefix=has_whole_library or has_program)
@@ -63,6 +65,8 @@ def describe_result(
     if changed or state.fetched:  # A download may have mended a store entry that a link leads to.
         target_state = reassess_after_fix(target_state)
     outcome = _describe_changes(plan, state.fetched, links, target_state, state.setbacks)
+    outcome = outcome.with_findings(waiting_update_findings(plan, state))
+    outcome = outcome.with_findings(state.list_index_warnings())
     report = replace(outcome.report, changed=changed, unlinked=unlinked)
 
     shim = target_state.shim

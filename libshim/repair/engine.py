@@ -30,6 +30,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from libshim.diagnosis.python_version import is_empty_after_python_change, python_version_findings
+from libshim.model.errors import SourceRefused
 from libshim.model.plan import Plan
 from libshim.repair.asking import (
     ask_packages,
@@ -187,11 +188,15 @@ class _Repair:
         # with nobody to ask, the consumers that need no download are still fixed.
         if refusal := ask_consent(plan, downloads, state):
             return refusal
-        if feedback := install_helpers(plan, state):  # If one fails, the next plan has another.
-            return feedback
-        # If this fails, no other package is tried. Optional downloads are dropped. A consumer that
-        # requires one is left as it is, and it is an error if no other has anything to gain.
-        return download_packages(plan, library_downloads, state)
+        try:
+            if feedback := install_helpers(plan, state):  # If one fails, the next plan has another.
+                return feedback
+            # If this fails, no other package is tried. Optional downloads are dropped. A consumer
+            # that requires one is left as it is, and it is an error if no other has any gain.
+            return download_packages(plan, library_downloads, state)
+        except SourceRefused:
+            state.forget_indexes()
+            return Feedback()
 
     def _stage_check_and_commit(self, plan: Plan) -> Feedback | None:
         """Write a new generation, try it in child processes, and only then put it in use.

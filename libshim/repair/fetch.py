@@ -56,10 +56,14 @@ def install_helpers(plan: Plan, state: RepairState) -> Feedback | None:
     """
     by_name = {each.name: each for each in plan.helper_plans if each.downloads}
     for helper_plan in by_name.values():
-        state.fetched += state.target_state.store.without_stored_archives(helper_plan.downloads)
-        if not helper_plan.is_for_driver:
+        downloads = state.target_state.store.without_stored_archives(helper_plan.downloads)
+        is_suitable = True
+        if helper_plan.is_for_driver:
+            is_suitable = state.drivers.install(helper_plan, state.target_state)
+        else:
             state.helpers.install(helper_plan, state.target_state)
-        elif not state.drivers.install(helper_plan, state.target_state):
+        state.fetched += downloads
+        if not is_suitable:
             return Feedback()
     return None
 

@@ -77,6 +77,11 @@ class HelperPlanner:
             problem = _find_load_error(program, prefix, target_state.loader) or "is in the store"
         self._offers[source, plan.name] = Objection("missing-program", f"`{main}` {problem}")
 
+    def forget_offers(self) -> None:
+        """Have the next plan ask the sources again."""
+        self._offers.clear()
+        self._files = SystemFilePlanner(self._list_sources)
+
     def _find_download(self, need: Need, consumer: Consumer) -> HelperPlan:
         """Return the plan that takes a program from the first source with it, or says why none."""
         misses = []

@@ -101,7 +101,7 @@ class RepairState:
         self._walk_seconds = walk_seconds
         self._is_thorough = is_thorough
         self._has_turned_to_indexes = False
-        self._is_outdated = cache(self._has_update)  # Each package's fate is decided once.
+        self.is_outdated = cache(self._has_update)  # Each package's fate is decided once.
         self.helpers = HelperPlanner(lambda: self.prefix_sources)
         self.drivers = DriverPlanner(lambda: self.prefix_sources, may_run)
         self._start_over(target_state)
@@ -203,6 +203,21 @@ class RepairState:
         self._local_providers.insert(0, provider)
         self._mismatched.clear()
 
+    def forget_indexes(self) -> None:
+        """Forget all that the indexes have offered, since one has lost a source."""
+        for provider in self._remote_providers:
+            provider.forget_index()
+        vars(self).pop("prefix_sources", None)
+        self.is_outdated.cache_clear()
+        self.helpers.forget_offers()
+
+    def list_index_warnings(self) -> list[Finding]:
+        """Return a warning for each source that was left out. No index is read for this."""
+        warnings = []
+        for provider in vars(self).get("_remote_providers", ()):
+            warnings += provider.list_warnings()
+        return warnings
+
     def can_go_on_without(self, failed: Collection[str], plan: Plan) -> bool:
         """Say whether a fix is still worth making for the others, if these consumers get none."""
         if self.pins:
@@ -280,7 +295,7 @@ class RepairState:
     def _find_update_filter(self) -> UpdateFilter:
         """Return what tells the resolver that a package has been updated. A pinned one never is."""
         if self.search_stage is SearchStage.INDEXES and not self.pins:
-            return self._is_outdated
+            return self.is_outdated
         return lambda package: False
 
     def _has_update(self, package: Package) -> bool:

@@ -94,6 +94,34 @@ def only_warning(report, code):
     return finding
 
 
+@pytest.mark.parametrize("status", [401, 403])
+def test_a_source_that_refuses_downloads_is_left_out_until_it_relents(machine, esm, status):
+    fail_pool(esm, Status(status))
+
+    report = machine.fix_json("--yes")
+
+    assert versions(report) == {"foundation": "1.0", "libtoy1": "1.0"}
+    message = only_warning(report, "download-failed")["message"]
+    assert esm.server.url().rstrip("/") in message
+    assert str(status) in message
+    assert machine.prints() == "1.0"
+    assert machine.fix_json("--dry-run")["downloads"] == []
+
+    fail_pool(esm)
+    report = machine.fix_json("--yes")
+    assert (versions(report), report["findings"]) == ({"libtoy1": "1.0+esm1"}, [])
+
+
+def test_a_program_too_comes_from_the_source_that_does_not_refuse(machine, esm):
+    fail_pool(esm, Status(401))
+    flags = machine.add_package_that_runs("toyrun")
+
+    done = machine.cli("fix", machine.env, *flags, "--yes", "--json")
+
+    assert machine.program_prints("toyrun").stdout == "1.0"
+    assert [each["version"] for each in json.loads(done.stdout)["downloads"]] == ["1.0"]
+
+
 def test_one_forbidden_package_does_not_cost_the_whole_source(machine):
     machine.repository.server.fail(f"pool/{machine.package.name}", Status(403), forever=True)
     assert "403" in machine.fix_json("--yes", status=1)["error"]["message"]
@@ -139,7 +167,7 @@ def test_a_stalled_source_is_named_and_the_others_serve(machine, esm):
     report = machine.fix_json("--yes")
 
     assert versions(report) == {"foundation": "1.0", "libtoy1": "1.0"}
-    assert esm.server.url().rstrip("/") in machine.stderr
+    assert esm.server.url().rstrip("/") in only_warning(report, "download-failed")["message"]
     assert "Still waiting" in machine.stderr
 
 
@@ -147,6 +175,27 @@ def test_a_stalled_download_is_given_up(machine):
     keep_apt_trying(machine)
     fail_pool(machine.repository, Stall())
     assert "sent nothing for" in machine.fix_json("--yes", status=1)["error"]["message"]
+
+
+def test_an_update_is_named_when_nobody_can_agree_to_it(machine):
+    machine.fix_json("--yes")
+    assert machine.fix_json()["findings"] == []
+    newer = machine.release("1.1")
+
+    finding = only_warning(machine.fix_json(), "stale-shim")
+
+    assert "`libtoy1 1.0`" in finding["message"]
+    assert "--yes" in finding["hint"]
+    assert newer.name not in machine.repository.downloads()
+    assert "libtoy1" in machine.cli("fix", machine.app).stdout
+    assert machine.fix_json("--offline")["findings"] == []
+
+
+@pytest.mark.parametrize("flags", [[], ["--yes"]])
+def test_a_mirror_that_cannot_be_asked_for_updates_is_a_warning(machine, flags):
+    machine.fix_json("--yes")
+    machine.repository.server.fail("dists/toy/InRelease", Status(503), forever=True)
+    assert "503" in only_warning(machine.fix_json(*flags), "download-failed")["message"]
 
 
 def test_plain_fix_goes_on_when_a_locked_package_has_been_replaced(machine):

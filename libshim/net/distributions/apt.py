@@ -13,6 +13,7 @@ from urllib.parse import unquote
 from libshim.host.folders import glob_sorted
 from libshim.host.hashing import sha256_of_file
 from libshim.host.text import read_text_or_empty
+from libshim.model.errors import SourceRefused
 from libshim.net.distributions import debian_index
 from libshim.net.distributions.catalogue import DistroPackage
 from libshim.net.distributions.debian_index import Stanza, parse_stanzas
@@ -236,10 +237,18 @@ class Apt(PackageManager):
         process = self._run_apt("apt-get", *arguments, cwd=folder, max_silence=self._max_silence)
         if process.returncode:
             if _parse_refusal(process):
-                self._refusal_marker.touch()
+                self._raise_if_source_refuses()
             raise _error_from_process(process)
         by_name = {unquote(file.name).partition("_")[0]: file for file in folder.iterdir()}
         return [by_name[record.name] for record in records]
+
+    def _raise_if_source_refuses(self) -> None:
+        """Raise `SourceRefused` if a refusal was a whole source's, and not just one file's."""
+        known = len(self._refusals)
+        self._refusal_marker.touch()
+        self._leave_out_refusing_sources()
+        if len(self._refusals) > known:
+            raise SourceRefused
 
     def _list_cached_contents(self) -> list[Path]:
         """Return the files that each hold the useful lines of one Contents index."""

@@ -96,7 +96,7 @@ class PackageManager(ABC):
     def download_temporarily(self, records: Sequence[DistroPackage]) -> Iterator[list[Path]]:
         """Download and verify packages, and keep their files for as long as the block lasts.
 
-        Raise `PackageManagerFailed` if the manager fails.
+        Raise `SourceRefused`, or `PackageManagerFailed` if the manager fails in any other way.
         """
         with TemporaryDirectory(dir=self._state_directory) as folder:
             with self._lock_state_directory():

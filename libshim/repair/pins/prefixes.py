@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from libshim.host.folders import real_path
 from libshim.host.hashing import sha256_of_file
-from libshim.model.errors import LibshimError
+from libshim.model.errors import LibshimError, SourceRefused
 from libshim.model.package import Download
 from libshim.model.pins import LockedPackage, LockedPrefix, Pin
 from libshim.model.plan import Rank
@@ -58,7 +58,11 @@ def _download_lacking(locked_prefixes: Sequence[LockedPrefix], state: RepairStat
         downloads += store.without_stored_archives(own_downloads)
     require_consent(downloads, state)
     for source, own_downloads in offers:
-        source.install(own_downloads, store)
+        try:
+            source.install(own_downloads, store)
+        except SourceRefused:
+            package = LockedPackage.from_package(own_downloads[0].package)
+            raise _unmet_error(package, "a source of it refuses downloads", state) from None
     state.fetched += downloads
 
 
@@ -82,7 +86,7 @@ def _find_downloads(
             return source, list(filter(None, downloads.values()))
         lacking = next(package for package, download in downloads.items() if not download)
     error = _unmet_error(lacking, "none of your mirrors offers that release", state)
-    has_read_all_sources = not any(provider.list_warnings() for provider in state.providers)
+    has_read_all_sources = not state.list_index_warnings()
     if lacking.kind in ("deb", "rpm") and has_read_all_sources:
         raise PinnedPackageReplaced(error, lacking)
     raise error

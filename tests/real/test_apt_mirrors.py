@@ -136,7 +136,7 @@ def test_a_source_may_change_its_description(machine, field):
     assert machine.prints() == "1.0"
 
 
-@pytest.mark.parametrize("pattern", ["*_Packages*", "contents-*"])
+@pytest.mark.parametrize("pattern", ["*_Packages*", "contents-*"], ids=["Packages", "Contents"])
 @pytest.mark.parametrize("damage", ["cut", "zeroed"])
 def test_a_damaged_file_in_the_cache_is_fetched_again(machine, pattern, damage):
     planned = machine.plan()

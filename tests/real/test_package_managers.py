@@ -171,6 +171,16 @@ def test_a_stale_contents_index_is_not_believed_and_is_asked_for_again(site):
 
 
 @apt
+def test_a_whole_contents_index_that_was_cut_short_is_fetched_again(site):
+    manager = site.manager
+    manager.load_catalogue()
+    manager.find_file_owners(["/usr/share/toy"])
+    (file,) = site.host.cache_directory.rglob("files-*.gz")
+    file.write_bytes(file.read_bytes()[:20])
+    assert manager.find_file_owners(["/usr/share/toy"]) == {"/usr/share/toy": ["toy-data"]}
+
+
+@apt
 @pytest.mark.parametrize("layout", ["ubuntu", "flat"])
 def test_other_layouts_of_a_repository(site, layout):
     """Ubuntu has one Contents index for all components. NVIDIA's has no components."""

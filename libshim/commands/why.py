@@ -166,6 +166,10 @@ def _reason_for_passing_over(candidate: Candidate, choice: Candidate | None) -> 
 
 def _unknown_name_error(name: str, target_state: TargetState) -> InputError:
     """Return the error for a name that nothing needs, which suggests names that are needed."""
+    if target_state.loader.knowledge.family_of(name).kind == "driver":
+        message = f"`{name}` is part of the GPU's driver, which `why` does not explain"
+        hint = "`libshim check` says which driver each GPU package gets, and if it is new enough."
+        return InputError("unknown-name", message, hint=hint)
     for consumer in target_state.scan.consumers:
         if any(name in (*need.names, basename(need.name)) for need in consumer.helpers):
             message = f"{consumer.title} asks for `{name}`, but `why` explains only libraries"

@@ -103,6 +103,7 @@ def test_the_package_is_offered_with_its_licence_and_then_runs_the_build(old_nod
     assert checked.returncode == 0
     assert "Driver 535.104.05 with forward-compatibility package 590.48.01" in checked.stdout
     assert not world.fix().changed
+    assert "part of the GPU's driver" in world.cli("why", "libcuda.so.1", world.env).stderr
 
     world.undo()
     assert snapshot(world.env) == before

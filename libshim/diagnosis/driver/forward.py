@@ -43,7 +43,7 @@ def find_forward_obstacle(driver: Driver, consumer: Consumer) -> str:
     if driver.is_jetson:
         return "a Jetson's comes with JetPack"
     if not driver.kernel_series:
-        return "this machine does not tell its driver's version, as WSL does not"
+        return "the driver's version cannot be told here, as under WSL"
     if driver.unsupported_gpu:
         return f"{_SUPPORTED_GPUS}, and this is a {driver.unsupported_gpu}"
     if consumer.name == CONDA_PROGRAMS:

@@ -155,6 +155,8 @@ def _missing_tool_findings(
     if not (missing and stack and stack.tools):
         return
     tools = stack.tools
+    required = [answer for answer in missing if answer.need.required]
+    missing = required or missing
     names = tuple(answer.need.name for answer in missing)
     unfit = next((answer for answer in missing if answer.candidate), None)
     detail = f" ({causes[unfit.need.name].note})" if unfit else ""
@@ -166,7 +168,9 @@ def _missing_tool_findings(
         action = f"take `{tools.flag}` out of" if tools.flag else "unset"
         hint = f"{action} `{tools.variable}`, then run `libshim fix`."
     code = missing[0].family.missing or tools.missing
-    severity: Severity = "error" if tools.required else "warning"
+    severity: Severity = "error" if required else "warning"
+    if tools.required and not required:  # The package's own work does without them.
+        severity = "info"
     yield Finding(code, severity, message, hint, names)
 
 

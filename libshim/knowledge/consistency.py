@@ -89,7 +89,7 @@ def _family_references(manifest: Manifest) -> Iterator[tuple[str, str]]:
     for family_id in manifest.declared_minimums:
         yield "declared_minimums", family_id
     if manifest.tools:
-        for family_id in manifest.tools.families:
+        for family_id in (*manifest.tools.families, *manifest.tools.extras):
             yield "families", family_id
     for files in manifest.files.values():
         for entry in files.opens:

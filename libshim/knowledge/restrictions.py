@@ -38,6 +38,7 @@ _ALLOWED_FORMS = (
     (r"tools\.flag", "", r"--[\w-]+", "a flag such as `--home`"),
     (r"tools\.folders\..*", "", rf"/?{_PATH}", "a folder"),
     (r"family\.folder", "", r"[\w-]+(/[\w-]+)*", "a folder such as `bin`"),
+    (r"family\.includes", "", rf"({_WORD}+/)*{_WORD}+", "a path below the family's folder"),
     (r"files\.\w+\.dll_folders", "", rf"\$?{_PATH}", "a folder such as `$NAME/bin`"),
     (r"files\.\w+\.(opens|may_open)", "{toolkit} {declared}", r"\w[\w.+-]*", "a family or a file"),
     (r"files\.\w+\.preloads\.folders", "{toolkit}", rf"\$?{_PATH}", _PACKAGE_PATH_DESCRIPTION),

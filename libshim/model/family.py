@@ -71,6 +71,9 @@ class Family(ManifestTable, frozen=True):
 
     # For a tool or a data file.
     folder: str = ""  # Where a toolkit keeps it.
+    # Patterns for the files that come along with it, from that folder. Unlike `parts`, they may lie
+    # in subfolders, and are no needs of their own.
+    includes: tuple[str, ...] = ()
     missing: FindingCode | None = None  # The finding, if not that of the stack which looks for it.
     without: str = "cannot do the work that needs it"  # What its user does in its absence.
 
@@ -81,6 +84,11 @@ class Family(ManifestTable, frozen=True):
     def file_patterns(self, system: System) -> tuple[str, ...]:
         """Return the glob patterns for the family's file names on one system."""
         return self.linux if system == "linux" else self.windows
+
+    def archive_patterns(self, system: System) -> tuple[str, ...]:
+        """Return the patterns for all that is taken from a package for the family."""
+        included = (f"*{self.folder}/{pattern}" for pattern in self.includes)
+        return *self.file_patterns(system), *included
 
     @property
     def need_kind(self) -> NeedKind:

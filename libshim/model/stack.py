@@ -153,6 +153,13 @@ class CpuBuild(ManifestTable, frozen=True):
     advice: str = ""
 
 
+class OwnCopy(ManifestTable, frozen=True):
+    """A package's own copy of its tools, which serves with one release of a library."""
+
+    file: str  # Relative to the package's folder.
+    for_library: str  # A name that only that release has.
+
+
 class Tools(ManifestTable, frozen=True):
     """Programs and data files that a stack looks for, below the root of a toolkit."""
 
@@ -164,6 +171,9 @@ class Tools(ManifestTable, frozen=True):
     wheel_folders: tuple[str, ...] = ()  # More of those, for a build that declares the wheel.
     program: str = ""  # The root above this program, if it is on `PATH`, is the last resort.
     from_toolkit: str = "0"  # Builds for an older toolkit do without.
+    # Families that only some work needs. They are offered where a fix makes the root.
+    extras: tuple[str, ...] = ()
+    own_copies: tuple[OwnCopy, ...] = ()  # With one of these, `families` are only offered.
     required: bool = True
     missing: FindingCode = "missing-dependency"  # The finding.
 

@@ -3,16 +3,17 @@
 import fnmatch
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from libshim.knowledge import Knowledge
 from libshim.loader.target_loader import Loader
+from libshim.loader.tools import find_tool
 from libshim.model.findings import Finding
 from libshim.model.names import compile_globs
 from libshim.model.need import Consumer, ConsumerBinary, Need
-from libshim.model.stack import Files, Stack
+from libshim.model.stack import Files, OwnCopy, Stack
 from libshim.model.target import Distribution, Target
 from libshim.model.versions import parse_version
 from libshim.needs.composed_names import add_composed_needs
@@ -244,17 +245,37 @@ def _add_tool_needs(consumer: Consumer, framework: Stack, loader: Loader) -> Con
     if tools.families[0] in consumer.declared:  # A build that names the wheel also looks in it.
         folder_patterns += tools.wheel_folders
     folders = expand_folder_patterns(consumer.location.parent, folder_patterns, loader.variables)
-    needs = list(consumer.needs)
-    for family_id in tools.families:
-        family = knowledge.families[family_id]
-        if names := family.file_patterns(system):
-            needs.append(Need(names[0], tools.required, kind=family.need_kind))
-    return replace(
-        consumer,
-        needs=tuple(needs),
-        tools=stack,
-        tool_folders=(*consumer.tool_folders, *folders),
-    )
+    consumer = replace(consumer, tools=stack, tool_folders=(*consumer.tool_folders, *folders))
+
+    needs = _list_tool_needs(tools.families, tools.required, loader)
+    lacks_root = any(not find_tool(need, consumer, loader, None).place for need in needs)
+    if any(_is_own_copy_in_use(copy, consumer, loader) for copy in tools.own_copies):
+        needs = [replace(need, required=False, is_offered=True) for need in needs]
+    if lacks_root:  # A root with only the extras would hide the one that works.
+        extras = _list_tool_needs(tools.extras, False, loader)
+        needs += [replace(need, is_offered=True) for need in extras]
+    return replace(consumer, needs=(*consumer.needs, *needs))
+
+
+def _list_tool_needs(family_ids: Sequence[str], is_required: bool, loader: Loader) -> list[Need]:
+    """Return a need for the first file of each of these families."""
+    needs = []
+    for family_id in family_ids:
+        family = loader.knowledge.families[family_id]
+        if names := family.file_patterns(loader.target.platform.system):
+            needs.append(Need(names[0], is_required, kind=family.need_kind))
+    return needs
+
+
+def _is_own_copy_in_use(copy: OwnCopy, consumer: Consumer, loader: Loader) -> bool:
+    """Say whether a package has a copy of its tools, and the library that it is for is here."""
+    if not (consumer.location / copy.file).exists():
+        return False
+    folders = loader.knowledge.places[loader.target.platform.system].in_site_packages
+    patterns = [f"{folder}/{copy.for_library}" for folder in folders]
+    if find_first_match(consumer.location.parent, patterns):
+        return True
+    return bool(loader.new_process().find(copy.for_library))
 
 
 def _find_tools_stack(framework: Stack, knowledge: Knowledge) -> Stack | None:

@@ -18,6 +18,7 @@ from libshim.formats.bundle_manifest import (
 from libshim.formats.store_entry import LICENCE_FILENAME
 from libshim.model.need import Consumer
 from libshim.model.plan import Candidate
+from libshim.providers.included_files import find_included_files
 from libshim.repair.exporting import (
     is_this_machines_runtime,
     list_used_prefixes,
@@ -142,6 +143,9 @@ class BundleBuilder:
         data_files: dict[str, Path] = {}
         for library in libraries:
             data_files.update(self.target_state.provenance.read_data(library).files)
+            family = self.target_state.loader.knowledge.family_of(library.name)
+            for name, file in find_included_files(library.file, family).items():
+                data_files[f"{family.folder}/{name}"] = file
         return data_files
 
     def _add_licence(self, library: Candidate) -> BundledFile | None:

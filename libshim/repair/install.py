@@ -10,6 +10,7 @@ from libshim.model.options import Options
 from libshim.model.plan import Candidate, Plan, Rank
 from libshim.model.progress import Progress
 from libshim.providers.copy_policy import CopyPolicy, find_companion_files, is_in_generation
+from libshim.providers.included_files import find_included_files
 from libshim.repair.changes import installed_links
 from libshim.repair.driver_plans import planned_driver
 from libshim.repair.state import RepairState
@@ -117,6 +118,7 @@ def _copy_volatile_files(
             kept = dict(files)
             if knowledge.family_of(links[0].name).kind == "general":
                 kept |= {each.name: each for each in find_companion_files(links[0].file)}
+            kept |= find_included_files(links[0].file, knowledge.family_of(links[0].name))
             entry = target_state.store.adopt_files(family, kept, links[0].package, progress)
             for name, file in files.items():
                 copies[file] = real_path(entry.directory) / name

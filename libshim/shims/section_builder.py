@@ -24,6 +24,7 @@ from libshim.model.versions import Version
 from libshim.needs.drawing import list_graphics_apis_in_use
 from libshim.needs.scripts import is_script
 from libshim.providers.data_files import find_library_data
+from libshim.providers.included_files import find_included_files
 from libshim.resolve.sharing import find_own_copies_to_preload
 from libshim.shims.data_files import DataFiles
 from libshim.shims.groups import build_groups
@@ -88,7 +89,7 @@ class SectionBuilder:
             variables=self._build_variables(links, data_files, linker_scripts),
             guests=self._find_conflicting_packages(),
             short_names=self._build_short_names(),
-            data=data_files.build_links(self.link_builder),
+            data=(*data_files.build_links(self.link_builder), *self._link_included_files(links)),
             has_overlay=bool(data_files.overlaid) or any(each.file for each in self.file_plans),
             overlay_serves_python=not data_files.overlaid.isdisjoint(self._opened_names()),
             texts=data_files.texts | linker_scripts | self._vendor_files.texts,
@@ -215,6 +216,19 @@ class SectionBuilder:
             to_file = self.place.from_recorded_path
             data_files.add_fonts({link.path: to_file(link.source) for link in font_links})
         return data_files
+
+    def _link_included_files(self, links: Sequence[Link]) -> list[Link]:
+        """Return a link for each file that comes along with a linked one, and has none yet."""
+        taken = {link.path for link in links}
+        included = []
+        for link in links:
+            family = self.loader.knowledge.family_of(Path(link.path).name)
+            source = self.place.from_recorded_path(link.source)
+            for name, file in find_included_files(source, family).items():
+                path = f"{family.folder}/{name}"
+                if path not in taken:
+                    included.append(self.link_builder.build_for_data(path, file, link.group))
+        return included
 
     @cached_property
     def _vendor_files(self) -> VendorFiles:

@@ -53,6 +53,51 @@ def test_headers_that_it_finds_by_itself_or_does_not_need_are_no_fault(world):
     assert "cuda_runtime.h" not in {need.name for need in world.check().needs}
 
 
+KERNEL_HEADERS = (
+    *("cuda_runtime.h", "cooperative_groups.h", "mma.h", "crt/host_runtime.h", "crt/mma.h"),
+    *("cooperative_groups/reduce.h", "cooperative_groups/details/reduce.h"),
+    *("curand_kernel.h", "curand_normal.h"),
+)
+READS_HEADERS = f"""
+import cupy, os
+print(all(open(os.environ["CUDA_PATH"] + "/include/" + n).read() == n for n in {KERNEL_HEADERS}))
+print(os.path.exists(os.environ["CUDA_PATH"] + "/include/zlib.h"))
+"""
+
+
+@pytest.mark.slow
+def test_the_headers_of_custom_kernels_come_along_and_travel_in_a_bundle(world):
+    cupy(world)
+    toolkit = world.home / "cuda-12.4"
+    packages.write(toolkit / "include", {name: name for name in (*KERNEL_HEADERS, "zlib.h")})
+    for stem in ("nvrtc.so.12", "cublas.so.12", "cufft.so.11", "curand.so.10"):
+        put(toolkit / "lib64", f"lib{stem}")
+    for stem in ("cusolver.so.11", "cusparse.so.12", "nvrtc-builtins.so.12.4"):
+        put(toolkit / "lib64", f"lib{stem}")
+
+    assert of_headers(world.fix()) == []
+    assert output(world, READS_HEADERS) == "True\nFalse"
+
+    bundle = world.directory / "fix.libshim"
+    done = world.cli("export", world.env, "--output", bundle)
+    assert done.returncode == 0, done.stdout + done.stderr
+    world.undo()
+    shutil.rmtree(toolkit)
+    shutil.rmtree(world.home / ".local", ignore_errors=True)
+    done = world.cli("fix", world.env, "--from", bundle, "--offline")
+    assert done.returncode == 0, done.stdout + done.stderr
+
+
+def test_its_own_headers_serve_only_with_their_release_of_nvrtc(world):
+    cupy(world)
+    packages.write(world.site, {"cupy/_core/include/cupy/_cuda/cuda-12.8/cuda_fp16.h": "// own"})
+    wheel = world.site / "nvidia/cuda_nvrtc/lib"
+    builtins = put(wheel, "libnvrtc-builtins.so.12.4")
+    assert of_headers(world.check()) == ["error"]
+    builtins.rename(wheel / "libnvrtc-builtins.so.12.8")
+    assert of_headers(world.check()) == ["info"]
+
+
 def test_names_with_no_version_get_the_builds_own_release(world):
     version = "\nmajor = '2'\ncuda_version = '11.8'\n"
     packages.write(world.site / "paddle", {"__init__.py": "", "version/__init__.py": version})

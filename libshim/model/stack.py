@@ -171,7 +171,7 @@ class Tools(ManifestTable, frozen=True):
     wheel_folders: tuple[str, ...] = ()  # More of those, for a build that declares the wheel.
     program: str = ""  # The root above this program, if it is on `PATH`, is the last resort.
     from_toolkit: str = "0"  # Builds for an older toolkit do without.
-    # Families that only some work needs. They are offered where a fix makes the root.
+    # Families that only some work needs. They are offered if a fix makes the root.
     extras: tuple[str, ...] = ()
     own_copies: tuple[OwnCopy, ...] = ()  # With one of these, `families` are only offered.
     required: bool = True

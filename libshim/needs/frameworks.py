@@ -251,9 +251,10 @@ def _add_tool_needs(consumer: Consumer, framework: Stack, loader: Loader) -> Con
     lacks_root = any(not find_tool(need, consumer, loader, None).place for need in needs)
     if any(_is_own_copy_in_use(copy, consumer, loader) for copy in tools.own_copies):
         needs = [replace(need, required=False, is_offered=True) for need in needs]
-    if lacks_root:  # A root with only the extras would hide the one that works.
-        extras = _list_tool_needs(tools.extras, False, loader)
-        needs += [replace(need, is_offered=True) for need in extras]
+    for extra in _list_tool_needs(tools.extras, False, loader):
+        # What a working root lacks cannot be added to it. What it has may be of another release.
+        if lacks_root or find_tool(extra, consumer, loader, None).place:
+            needs.append(replace(extra, is_offered=True))
     return replace(consumer, needs=(*consumer.needs, *needs))
 
 

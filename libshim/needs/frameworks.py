@@ -9,7 +9,6 @@ from pathlib import Path
 
 from libshim.knowledge import Knowledge
 from libshim.loader.target_loader import Loader
-from libshim.loader.tools import find_tool
 from libshim.model.findings import Finding
 from libshim.model.names import compile_globs
 from libshim.model.need import Consumer, ConsumerBinary, Need
@@ -245,17 +244,17 @@ def _add_tool_needs(consumer: Consumer, framework: Stack, loader: Loader) -> Con
     if tools.families[0] in consumer.declared:  # A build that names the wheel also looks in it.
         folder_patterns += tools.wheel_folders
     folders = expand_folder_patterns(consumer.location.parent, folder_patterns, loader.variables)
-    consumer = replace(consumer, tools=stack, tool_folders=(*consumer.tool_folders, *folders))
-
     needs = _list_tool_needs(tools.families, tools.required, loader)
-    lacks_root = any(not find_tool(need, consumer, loader, None).place for need in needs)
     if any(_is_own_copy_in_use(copy, consumer, loader) for copy in tools.own_copies):
         needs = [replace(need, required=False, is_offered=True) for need in needs]
     for extra in _list_tool_needs(tools.extras, False, loader):
-        # What a working root lacks cannot be added to it. What it has may be of another release.
-        if lacks_root or find_tool(extra, consumer, loader, None).place:
-            needs.append(replace(extra, is_offered=True))
-    return replace(consumer, needs=(*consumer.needs, *needs))
+        needs.append(replace(extra, is_offered=True))
+    return replace(
+        consumer,
+        needs=(*consumer.needs, *needs),
+        tools=stack,
+        tool_folders=(*consumer.tool_folders, *folders),
+    )
 
 
 def _list_tool_needs(family_ids: Sequence[str], is_required: bool, loader: Loader) -> list[Need]:

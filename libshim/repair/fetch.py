@@ -185,7 +185,7 @@ def _patterns_to_take(
     patterns: dict[str, tuple[str, ...]] = {}
     for name in names:
         family = knowledge.family_of(name)
-        patterns.setdefault(family.id, family.file_patterns(system))
+        patterns.setdefault(family.id, family.archive_patterns(system))
         for row in knowledge.data.rows_for(name):
             patterns[family.id] += row.files
     return patterns

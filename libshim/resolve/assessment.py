@@ -7,7 +7,7 @@ import msgspec
 
 from libshim.host.folders import real_path
 from libshim.loader.copies import CXX_RUNTIME, find_copies
-from libshim.loader.model import LoadResult
+from libshim.loader.model import VIA_IMPORT_HOOK, LoadResult
 from libshim.loader.need_result import NeedResult
 from libshim.loader.process import SimulatedProcess
 from libshim.loader.target_loader import Loader
@@ -119,7 +119,24 @@ def _judge_answers(
                 f"while `{first.path}` is {format_version(first.version)}"
             )
             answers[name] = replace(answer, objection=Objection("shadowed-lib", text))
-    return answers
+    return _without_unreachable_extras(answers, rules.consumer)
+
+
+def _without_unreachable_extras(
+    answers: dict[str, NeedResult], consumer: Consumer
+) -> dict[str, NeedResult]:
+    """Return the answers without a stack's extra tools, if it has a working root that is not ours.
+
+    Nothing can be added to such a root, and one with only the extras would hide it.
+    """
+    tools = consumer.tools.tools if consumer.tools else None
+    if not (tools and tools.extras):
+        return answers
+    for answer in answers.values():
+        is_from_hook = bool(answer.place and answer.place.via == VIA_IMPORT_HOOK)
+        if answer.family.id in tools.families and (is_from_hook or answer.status != "ok"):
+            return answers
+    return {name: each for name, each in answers.items() if each.family.id not in tools.extras}
 
 
 def _attach_candidate(rules: CandidateRules, answer: NeedResult) -> NeedResult:

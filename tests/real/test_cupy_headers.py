@@ -36,7 +36,11 @@ KERNELS = (
         *x = cg::reduce(cg::tiled_partition<32>(cg::this_thread_block()), *x, cg::plus<int>());
     }""",
     """#include <curand_kernel.h>
-    __global__ void f(float *x) { curandState s; curand_init(1, 0, 0, &s); *x = curand_normal(&s); }""",
+    __global__ void f(float *x) {
+        curandState state;
+        curand_init(1, 0, 0, &state);
+        *x = curand_normal(&state);
+    }""",
 )
 NVRTC = "nvidia-cuda-nvrtc-cu12"
 BUILDS = {

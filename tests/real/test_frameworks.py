@@ -19,6 +19,7 @@ from tests.support.world import CUDNN_PARTS
 CUBLAS = {"libcublas.so.12", "libcublasLt.so.12"}
 MATH = {*CUBLAS, "libcufft.so.11", "libcurand.so.10"}
 PARTS = {f"libcudnn_{part}.so.8" for part in CUDNN_PARTS}
+HEADERS = {"cuda_runtime.h", "cooperative_groups.h", "host_runtime.h", "curand_kernel.h"}
 CASES = {
     "onnxruntime": (ONNXRUNTIME, {*MATH, "libcudart.so.12", "libcudnn.so.9"}),
     "ctranslate2": (CTRANSLATE2, CUBLAS | PARTS),
@@ -30,7 +31,7 @@ CASES = {
 def test_one_fix_makes_its_libraries_load(tmp_path, name):
     package, needs = CASES[name]
     env = Environment(package.environment(), tmp_path)
-    assert lacking(env.libshim("check", status=1)) - {"cuda_runtime.h"} == needs
+    assert lacking(env.libshim("check", status=1)) - HEADERS == needs
     assert not env.judge(package)
 
     assert env.libshim("fix", "--yes")["changed"]

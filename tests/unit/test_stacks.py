@@ -35,7 +35,7 @@ def test_headers_are_provided_together_and_from_the_builds_own_toolkit(world):
     headers(world.home / "cuda-11.8", ["cuda_runtime.h", "cuda_bf16.h"])
     assert of_headers(world.fix()) == ["error"]
     headers(world.home / "cuda-12.4")
-    assert of_headers(world.fix()) == []
+    assert of_headers(world.fix()) == ["info"]  # Of those that only a user's kernels include.
     code = (
         "import cupy, glob, os; files = sorted(glob.glob(os.environ['CUDA_PATH'] + '/include/*'))"
     )
@@ -86,6 +86,7 @@ def test_the_headers_of_custom_kernels_come_along_and_travel_in_a_bundle(world):
     shutil.rmtree(world.home / ".local", ignore_errors=True)
     done = world.cli("fix", world.env, "--from", bundle, "--offline")
     assert done.returncode == 0, done.stdout + done.stderr
+    assert output(world, READS_HEADERS) == "True\nFalse"
 
 
 def test_its_own_headers_serve_only_with_their_release_of_nvrtc(world):

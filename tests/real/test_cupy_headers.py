@@ -19,7 +19,9 @@ else:
 options += ("-arch=sm_80", "-default-device", *["-no-cache"] * (nvrtc.getVersion() >= (12, 9)))
 compiler._NVRTCProgram(sys.argv[1]).compile(options)
 """
-OWN_KERNEL = "#include <cupy/carray.cuh>\n__global__ void f(float16 *x) { *x = sinf(*x); }"
+OWN_KERNEL = """#include <cupy/carray.cuh>
+#include <cuda_fp16.h>
+__global__ void f(__half *x) { *x = __hadd(*x, *x); }"""
 KERNELS = (
     OWN_KERNEL,
     """#include <mma.h>
@@ -73,10 +75,14 @@ def test_kernels_compile_after_one_fix(root, build):
     for kernel in KERNELS:
         done = user.python(env, COMPILES, kernel)
         assert done.returncode == 0, done.stderr[-1500:]
+    assert not user.libshim("fix", "--offline", env)["changed"]
 
 
 def test_headers_are_no_fault_where_cupy_has_its_own(root):
     env = environment(root.user, "13.4.1-nvrtc12.8")
+    (nvrtc,) = env.glob("lib/*/site-packages/nvidia/cuda_nvrtc/lib")
+    done = root.user.python(env, COMPILES, OWN_KERNEL, library_path=[nvrtc])
+    assert done.returncode == 0, done.stderr[-1500:]
 
     findings = root.user.libshim("check", env, status=1)["findings"]
 

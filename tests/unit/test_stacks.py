@@ -68,12 +68,11 @@ print(os.path.exists(os.environ["CUDA_PATH"] + "/include/zlib.h"))
 @pytest.mark.slow
 def test_the_headers_of_custom_kernels_come_along_and_travel_in_a_bundle(world):
     cupy(world)
-    toolkit = world.home / "cuda-12.4"
-    packages.write(toolkit / "include", {name: name for name in (*KERNEL_HEADERS, "zlib.h")})
-    for stem in ("nvrtc.so.12", "cublas.so.12", "cufft.so.11", "curand.so.10"):
-        put(toolkit / "lib64", f"lib{stem}")
-    for stem in ("cusolver.so.11", "cusparse.so.12", "nvrtc-builtins.so.12.4"):
-        put(toolkit / "lib64", f"lib{stem}")
+    root = world.home / "cuda-12.4"
+    packages.write(root / "include", {name: name for name in (*KERNEL_HEADERS, "zlib.h")})
+    toolkit(root / "lib64", "12.3")
+    for name in ("libnvrtc.so.12", "libnvrtc-builtins.so.12.4", "libcurand.so.10"):
+        put(root / "lib64", name)
 
     assert of_headers(world.fix()) == []
     assert output(world, READS_HEADERS) == "True\nFalse"
@@ -82,7 +81,7 @@ def test_the_headers_of_custom_kernels_come_along_and_travel_in_a_bundle(world):
     done = world.cli("export", world.env, "--output", bundle)
     assert done.returncode == 0, done.stdout + done.stderr
     world.undo()
-    shutil.rmtree(toolkit)
+    shutil.rmtree(root)
     shutil.rmtree(world.home / ".local", ignore_errors=True)
     done = world.cli("fix", world.env, "--from", bundle, "--offline")
     assert done.returncode == 0, done.stdout + done.stderr

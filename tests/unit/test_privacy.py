@@ -16,7 +16,7 @@ from libshim.host.privacy import Redactor
 from libshim.model.package import Mirrors
 from libshim.model.platform import Platform
 from libshim.net.conda import conda_channels
-from libshim.net.distributions import apt
+from libshim.net.distributions import apt_errors
 from libshim.net.distributions.manager import PackageManagerFailed
 from libshim.net.index_reader import IndexFailure, IndexReader
 from libshim.net.retry import RetryPolicy
@@ -96,7 +96,9 @@ def test_the_path_that_urllib3_quotes_is_removed():
 
 def test_the_names_of_apts_lists_are_removed():
     complaint = "E: Could not open file /c/lists/example.org_s3cret_dists_toy_Release - open (13)"
-    failure = apt._error_from_process(subprocess.CompletedProcess(["apt-get"], 100, "", complaint))
+    failure = apt_errors.error_from_process(
+        subprocess.CompletedProcess(["apt-get"], 100, "", complaint)
+    )
     assert str(failure) == "Could not open file /c/lists/... - open (13)"
 
 

@@ -15,6 +15,8 @@ from libshim.host.hashing import sha256_of_file
 from libshim.host.text import read_text_or_empty
 from libshim.model.errors import SourceRefused
 from libshim.net.distributions import debian_index
+from libshim.net.distributions.apt_errors import error_from_process, parse_errors, parse_refusal
+from libshim.net.distributions.apt_targets import describe_source, find_contents, rank_as_main_list
 from libshim.net.distributions.catalogue import DistroPackage
 from libshim.net.distributions.debian_index import Stanza, parse_stanzas
 from libshim.net.distributions.manager import (
@@ -48,8 +50,6 @@ Dir::Cache::srcpkgcache "";
 Dir::State::status "/dev/null";
 Debug::NoLocking "true";
 """
-# Ubuntu's lists of the files in its updates are several times its main one, and add few sonames.
-_MAX_UPDATES_CONTENTS_BYTES = 20 * 10**6
 _DEFAULT_TIMEOUT_SECONDS = 30  # apt's own. It waits eight times that for each file in turn.
 _RECONNECT_SECONDS = 10  # How long apt's second try at a silent mirror is given.
 _IMPATIENT_OPTIONS = (
@@ -57,9 +57,6 @@ _IMPATIENT_OPTIONS = (
     "-oAcquire::http::Timeout=5",
     "-oAcquire::https::Timeout=5",
 )
-_SOURCE_ERROR = re.compile(r"(?m)^Err:\d+ (.*\n.*)")
-_REFUSAL = re.compile(r": (40[13]\b[\w ]*)")
-_OTHER_ERROR = re.compile(r"(?m)^E: (?!Failed to fetch|Some index|Download Failed)(.*)")
 
 
 class Apt(PackageManager):
@@ -112,7 +109,7 @@ class Apt(PackageManager):
         (self._state_directory / "apt.conf").write_text(_APT_CONFIG)
         (self._state_directory / "root.conf").write_text(f'Dir "{self._host.root}";\n', "utf-8")
         with self._discarding_damaged_files():
-            problems = _parse_errors(self._update_lists())
+            problems = parse_errors(self._update_lists())
             if problems:
                 self._delete_failed_lists(problems)
             self._leave_out_refusing_sources()
@@ -152,7 +149,7 @@ class Apt(PackageManager):
         """
         for target in self._list_index_targets():
             base_url = target["Base-URI"]
-            url_and_release = _describe_source(target) + " "
+            url_and_release = describe_source(target) + " "
             if any(base_url in problem or url_and_release in problem for problem in problems):
                 Path(target["Filename"]).unlink(missing_ok=True)
 
@@ -189,7 +186,7 @@ class Apt(PackageManager):
         with TemporaryDirectory(dir=self._state_directory) as folder, suppress(MirrorStalled):
             arguments = ("download-file", url, Path(folder, "file"), "Checksum-FileSize:1")
             process = self._run_apt(_APT_HELPER, *arguments, max_silence=self._max_silence)
-            return _parse_refusal(process)
+            return parse_refusal(process)
         return None
 
     @property
@@ -236,9 +233,9 @@ class Apt(PackageManager):
         arguments = ("download", "--", *wanted)
         process = self._run_apt("apt-get", *arguments, cwd=folder, max_silence=self._max_silence)
         if process.returncode:
-            if _parse_refusal(process):
+            if parse_refusal(process):
                 self._raise_if_source_refuses()
-            raise _error_from_process(process)
+            raise error_from_process(process)
         by_name = {unquote(file.name).partition("_")[0]: file for file in folder.iterdir()}
         return [by_name[record.name] for record in records]
 
@@ -263,9 +260,9 @@ class Apt(PackageManager):
 
         apt itself would fetch those of every suite and of `all`, which are many times the size.
         """
-        main = max(self._list_index_targets(), key=_rank_as_main_list, default=None)
-        if main and not _find_contents(main, self._architecture):
-            self._file_list_problem = f"{_describe_source(main)} has no `Contents` index"
+        main = max(self._list_index_targets(), key=rank_as_main_list, default=None)
+        if main and not find_contents(main, self._architecture):
+            self._file_list_problem = f"{describe_source(main)} has no `Contents` index"
         wanted = {}
         for sha256, urls in self._list_remote_contents(self._architecture).items():
             name = f"contents-{debian_index.CONTENTS_FORMAT}-{sha256}.txt"
@@ -295,11 +292,11 @@ class Apt(PackageManager):
                 if process.returncode == 0:
                     yield archive
                     return
-        raise _error_from_process(process)
+        raise error_from_process(process)
 
     def _list_remote_contents(self, architecture: str) -> dict[str, list[str]]:
         """Return the addresses of each Contents index that a verified release names, by hash."""
-        found = (_find_contents(target, architecture) for target in self._list_index_targets())
+        found = (find_contents(target, architecture) for target in self._list_index_targets())
         return dict(filter(None, found))
 
     def _list_index_targets(self) -> list[Stanza]:
@@ -322,7 +319,7 @@ class Apt(PackageManager):
         """Run one of apt's programs, and return its output or raise `PackageManagerFailed`."""
         process = self._run_apt(*command, stdout=stdout)
         if process.returncode:
-            raise _error_from_process(process)
+            raise error_from_process(process)
         return process.stdout
 
     def _run_apt(
@@ -346,77 +343,3 @@ class Apt(PackageManager):
         watch = StallWatch(state, max_silence, self._progress) if max_silence else None
         command = (program, *options, *arguments)
         return self._run(*command, cwd=cwd, stdout=stdout, watch=watch, **variables)
-
-
-def _describe_source(target: Stanza) -> str:
-    """Return the address and the suite of a package list, as apt's errors give them."""
-    return f"{target['Repo-URI'].rstrip('/')} {target['Release']}"
-
-
-def _is_updates_suite(target: Stanza) -> bool:
-    return "-" in target["Release"]
-
-
-def _rank_as_main_list(target: Stanza) -> tuple[bool, int]:
-    """Return a key that is highest for the list with most of the distribution's packages."""
-    return not _is_updates_suite(target), Path(target["Filename"]).stat().st_size
-
-
-def _find_contents(target: Stanza, architecture: str) -> tuple[str, list[str]] | None:
-    """Return the hash and the addresses of a package list's Contents index, if it has one."""
-    release = _read_release_files(target)
-    filename = f"Contents-{architecture}.gz"
-    component = re.escape(target.get("Component", ""))
-    entry = re.search(rf"(?m)^ (\w{{64}}) +(\d+) ({component}/)?{filename}$", release)
-    if not entry:
-        return None
-    sha256, size, folder = entry.groups(default="")
-    if _is_updates_suite(target) and int(size) >= _MAX_UPDATES_CONTENTS_BYTES:
-        return None
-    base_url = target["Base-URI"] + folder
-    urls = [base_url + filename]
-    if "By-Hash: yes" in release:  # By its plain name, a cache may serve an older one.
-        urls.insert(0, f"{base_url}by-hash/SHA256/{sha256}")
-    return sha256, urls
-
-
-def _read_release_files(target: Stanza) -> str:
-    """Return the text of the release files that apt has verified for a package list."""
-    prefix = target["Filename"].rpartition(target["MetaKey"].replace("/", "_"))[0]
-    text = ""
-    for file in (Path(prefix + "InRelease"), Path(prefix + "Release")):
-        if file.exists():
-            text += file.read_text("utf-8", "replace")
-    return text
-
-
-def _parse_errors(process: subprocess.CompletedProcess[str]) -> list[str]:
-    """Return the errors that apt printed, each as one line.
-
-    A source that cannot be reached is only an `Err` among the progress, with status 0.
-    """
-    errors = []
-    for two_lines in dict.fromkeys(_SOURCE_ERROR.findall(process.stdout or "")):
-        errors.append(re.sub(r"\s*\n\s*", ": ", two_lines))
-    errors += _OTHER_ERROR.findall(process.stderr)
-    return [_redact_list_names(" ".join(error.split())) for error in errors]
-
-
-def _parse_refusal(process: subprocess.CompletedProcess[str]) -> str | None:
-    """Return the status, such as `401 Unauthorized`, with which apt was refused a file."""
-    match = _REFUSAL.search("\n".join(_parse_errors(process)))
-    return match[1].strip() if match else None
-
-
-def _redact_list_names(text: str) -> str:
-    """Remove the names of apt's list files, which spell out the whole path of their source."""
-    return re.sub(r"(/lists/(?:partial/)?)[^\s/]*_\S+", r"\1...", text)
-
-
-def _error_from_process(process: subprocess.CompletedProcess[str]) -> PackageManagerFailed:
-    """Return the failure of a run: its first error, or else its stderr, or else its status."""
-    if errors := _parse_errors(process):
-        return PackageManagerFailed(errors[0])
-    if stderr := _redact_list_names(process.stderr.strip()):
-        return PackageManagerFailed(stderr)
-    return PackageManagerFailed(f"`{process.args[0]}` ended with status {process.returncode}")

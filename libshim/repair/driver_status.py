@@ -1,10 +1,13 @@
-"""What to say of a driver that is too old, given what forward compatibility can do about it."""
+"""What to say of the driver that a target gets, and of what forward compatibility can do."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 
 from libshim.diagnosis.driver import Driver, hardware_findings
 from libshim.diagnosis.driver.forward import find_forward_obstacle, least_driver_version
+from libshim.loader.target_loader import Loader
 from libshim.model.findings import Finding
+from libshim.model.formatting import quote_for_shell
 from libshim.model.forward_compatibility import DRIVER_LIBRARY
 from libshim.model.need import Consumer
 from libshim.model.plan import Objection, Plan
@@ -60,6 +63,23 @@ def driver_findings(
             )
         findings[index] = replace(finding, message=message, hint=hint)
     return findings
+
+
+def unreachable_driver_findings(loader: Loader) -> Iterator[Finding]:
+    """Yield a warning if the machine has the driver, and the target's own loader does not find it.
+
+    It is no error, since a library that opens the driver may have a RUNPATH that leads there.
+    """
+    found = loader.for_system_programs().find_system_library(DRIVER_LIBRARY)
+    if not found or loader.new_process().find(DRIVER_LIBRARY):
+        return
+    path = found.place.path
+    message = f"The NVIDIA driver is `{path}`, where this target's own loader does not look."
+    hint = (
+        "use your site's way to expose the driver, such as a module. Failing that, run "
+        f"`export LD_PRELOAD={quote_for_shell(str(path))}` on the GPU's node."
+    )
+    yield Finding("driver-not-visible", "warning", message, hint, (DRIVER_LIBRARY,))
 
 
 def _list_misses(consumer: Consumer, plan: Plan) -> tuple[Objection, ...]:

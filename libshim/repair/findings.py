@@ -27,7 +27,11 @@ from libshim.model.target import CONDA_PROGRAMS
 from libshim.model.versions import Version
 from libshim.repair.cases import has_blocking_fault
 from libshim.repair.driver_plans import planned_driver
-from libshim.repair.driver_status import driver_findings, find_driver_in_use
+from libshim.repair.driver_status import (
+    driver_findings,
+    find_driver_in_use,
+    unreachable_driver_findings,
+)
 from libshim.repair.helper_status import locate_helpers, missing_program_findings
 from libshim.repair.notebook import notebook_remarks
 from libshim.repair.outcome import ConsumerDiagnosis, Outcome
@@ -261,6 +265,7 @@ def _target_findings(target_state: TargetState) -> Iterator[Finding]:
     consumers = [consumer for consumer in scan.consumers if scan.is_in_focus(consumer.name)]
     if any(CUDA in consumer.built_with and not consumer.cpu_only for consumer in consumers):
         yield from target_state.driver.problems
+        yield from unreachable_driver_findings(target_state.loader)
     yield from _widened_target_findings(target_state)
     yield from pollution_findings(target_state.request.host, target_state.loader)
     yield from python_version_findings(target_state.target, target_state.shim)

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.support import toys
+from tests.support import drivers, toys
 from tests.support.own_loader import LOADER, copy_glibc
 from tests.support.world import codes
 
@@ -113,3 +113,20 @@ def test_what_a_program_names_as_its_loader_is_never_run(world):
     assert not mark.exists()
     world.run(app)
     assert mark.exists()
+
+
+@pytest.mark.slow
+def test_a_driver_that_only_the_machines_loader_finds_is_named(world, loader):
+    own = Path(drivers.node(world.directory, "580.65.06")["LD_LIBRARY_PATH"])
+    shutil.rmtree(world.root / "usr")
+    (world.root / "usr").mkdir()
+    (world.root / "usr/lib64").symlink_to(own)
+    flags = ("-Wl,--no-as-needed", toys.library(loader.parent / "libcudart.so.12"))
+    app = toys.compile_c(world.home / "app", "int main() {}", *flags, f"-Wl,-I{loader}")
+
+    (finding,) = world.check(target=str(app)).findings
+    assert finding.code == "driver-not-visible"
+    assert "own loader does not look" in finding.message
+
+    (loader.parent / "libcuda.so.1").symlink_to(own / "libcuda.so.1")
+    assert world.check(target=str(app)).findings == ()

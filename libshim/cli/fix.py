@@ -41,7 +41,8 @@ if TYPE_CHECKING:
 
 _OfflineOption = Annotated[bool, option("--offline", help="Download nothing.")]
 _ForgetOption = Annotated[
-    OptionalTextList, option("--forget", metavar="NAME", help="Drop an earlier `--need`.")
+    OptionalTextList,
+    option("--forget", metavar="NAME", help="Drop a link, or a saved `--need`."),
 ]
 _FromOption = Annotated[
     OptionalText, option("--from", metavar="FILE", help="Reproduce a lock or a bundle.")

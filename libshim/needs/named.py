@@ -8,6 +8,7 @@ from libshim.formats.options import format_need
 from libshim.knowledge import Knowledge
 from libshim.model.errors import InputError
 from libshim.model.formatting import format_name_list
+from libshim.model.forward_compatibility import DRIVER_NAMES
 from libshim.model.names import compile_globs, is_name_for_library, library_filename, library_stem
 from libshim.model.need import Consumer, Need
 from libshim.model.options import Options
@@ -26,11 +27,11 @@ def require_library_name(name: str, flag: str, knowledge: Knowledge) -> None:
     filename = library_filename(name, "linux")
     if not knowledge.can_provide(filename):
         title = knowledge.family_of(filename).title
-        raise InputError(
-            "bad-usage",
-            f"`{name}` is part of the {title}, which libshim never replaces",
-            hint="ask the machine's administrator to install or update it.",
-        )
+        hint = "ask the machine's administrator to install or update it."
+        if filename in DRIVER_NAMES:
+            hint = f"for a driver that is too old, run `libshim fix` without `{flag}`. Or {hint}"
+        message = f"`{name}` is part of the {title}, which `{flag}` cannot provide"
+        raise InputError("bad-usage", message, hint=hint)
 
 
 def require_program_name(name: str, knowledge: Knowledge) -> None:

@@ -24,13 +24,26 @@ def build_program_consumer(loader: Loader) -> Consumer:
         entries.append(ConsumerBinary(binary.path, is_required))
         for name, is_name_required in binary.deferred_needs.items():
             needs.append(Need(name, is_name_required and is_required, opener=binary.path))
+    loaded_names = _list_loaded_names(required_roots, loader)
     return Consumer(
         name=target.path.name,
         location=target.path,
         entries=tuple(entries),
         needs=tuple(needs),
-        built_with=loader.knowledge.infer_toolkit_versions(list_linked_names(required_roots)),
+        built_with=loader.knowledge.infer_toolkit_versions(loaded_names),
     )
+
+
+def _list_loaded_names(binaries: list[Binary], loader: Loader) -> list[str]:
+    """Return the names that these binaries link, and that their programs' libraries do in turn.
+
+    llama.cpp's programs reach CUDA only through a library of their own.
+    """
+    names = list(list_linked_names(binaries))
+    for binary in binaries:
+        if binary.interpreter:
+            names += [lookup.name for lookup in loader.start_child(binary.path).lookups[1:]]
+    return names
 
 
 def _select_unlinked(binaries: list[Binary]) -> list[Binary]:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from libshim.diagnosis.driver import Driver, hardware_findings
+from libshim.diagnosis.driver import CUDA, Driver, hardware_findings
 from libshim.diagnosis.driver.forward import find_forward_obstacle, least_driver_version
 from libshim.loader.target_loader import Loader
 from libshim.model.findings import Finding
@@ -12,6 +12,7 @@ from libshim.model.forward_compatibility import DRIVER_LIBRARY
 from libshim.model.need import Consumer
 from libshim.model.plan import Objection, Plan
 from libshim.model.versions import Version
+from libshim.repair.driver_plans import planned_driver
 from libshim.repair.target_state import TargetState
 
 _PACKAGE = "NVIDIA's forward-compatibility package"
@@ -22,6 +23,16 @@ def find_driver_in_use(consumer: Consumer, target_state: TargetState, plan: Plan
     if _list_misses(consumer, plan):
         return target_state.driver
     return target_state.driver_for(consumer)
+
+
+def find_expected_driver(consumer: Consumer, target_state: TargetState, plan: Plan) -> Driver:
+    """Return the driver that a fix should give a consumer, though no index may have been asked."""
+    driver = planned_driver(plan.helper_plans, consumer, target_state)
+    if not least_driver_version(driver, consumer) or _list_misses(consumer, plan):
+        return driver
+    if find_forward_obstacle(driver, consumer):
+        return driver
+    return replace(driver, max_cuda_version=consumer.built_with[CUDA], version=None)
 
 
 def driver_findings(
@@ -93,5 +104,5 @@ def _unproved_finding() -> Finding:
         "not-checked",
         "info",
         f"No GPU here can show that {_PACKAGE} works. It refuses GeForce cards, among others.",
-        "run `libshim verify` in a job that has a GPU.",
+        "to try it, run `libshim fix` in a job that has a GPU, without `--driver`.",
     )

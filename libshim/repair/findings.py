@@ -26,10 +26,10 @@ from libshim.model.report import NeedStatus, Report
 from libshim.model.target import CONDA_PROGRAMS
 from libshim.model.versions import Version
 from libshim.repair.cases import has_blocking_fault
-from libshim.repair.driver_plans import planned_driver
 from libshim.repair.driver_status import (
     driver_findings,
     find_driver_in_use,
+    find_expected_driver,
     unreachable_driver_findings,
 )
 from libshim.repair.helper_status import locate_helpers, missing_program_findings
@@ -150,7 +150,7 @@ def _make_hint_builder(
     consumer: Consumer, target_state: TargetState, plan: Plan, setbacks: Setbacks
 ) -> HintBuilder:
     """Return what words a consumer's hints, from its plan and from what has gone wrong so far."""
-    driver = planned_driver(plan.helper_plans, consumer, target_state)
+    driver = find_expected_driver(consumer, target_state, plan)
     return HintBuilder(
         consumer,
         plan.find_consumer_plan(consumer.name),

@@ -142,7 +142,7 @@ def test_why_lists_the_places_in_the_loaders_order(active):
         (["check", "nowhere"], "No such file"),
         (["fix", "--search", "nowhere"], "cannot search"),
         (["fix", "--need", "../x"], "is not one"),
-        (["fix", "--alias", "libcuda.so.1=libx.so"], "never replaces"),
+        (["fix", "--alias", "libcuda.so.1=libx.so"], "cannot provide"),
         (["fix", "--with", "magic"], "does not know `magic`"),
         (["why", "libnothing.so"], "asks for"),
         (["explain", "."], "cannot read"),

@@ -238,6 +238,7 @@ def test_libraries_are_planned_with_it_and_not_fetched_if_it_fails(world, server
     server.add_wheel("nvidia-cuda-runtime-cu12", "12.0.146", library)
     publish(server, "550.54.15", [470, 535, 550])
     move_to(world, "470.82.01")
+    assert "no download can help" not in str(world.check().findings)
     assert sorted(versions(world.fix(offline=False, dry_run=True))) == ["12.0.146", "550.54.15"]
 
     world.variables["FAKE_CUDA_COMPAT_INIT"] = "804"
@@ -299,7 +300,7 @@ def test_a_bundle_carries_it_and_a_lock_leaves_it_to_each_machine(old_node, chan
         assert driver_in_use(other) == "13010 590"
 
 
-def test_a_program_gets_it_under_run(world, channel):
+def test_a_program_whose_library_links_cuda_gets_it_under_run(world, channel):
     source = """
         int printf(const char *, ...), cuDriverGetVersion(int *);
         int main(void) { int version; cuDriverGetVersion(&version); printf("%d", version); }
@@ -307,7 +308,8 @@ def test_a_program_gets_it_under_run(world, channel):
     move_to(world, "535.104.05")
     own = world.variables["LD_LIBRARY_PATH"]
     runtime = put(world.home / "app", "libcudart.so.13")
-    flags = ("-Wl,--no-as-needed", f"{own}/libcuda.so.1", runtime, "-Wl,-rpath,$ORIGIN")
+    backend = put(runtime.parent, "libbackend.so", needs=(runtime.name,), runpath="$ORIGIN")
+    flags = ("-Wl,--no-as-needed", f"{own}/libcuda.so.1", backend, "-Wl,-rpath,$ORIGIN")
     program = toys.compile_c(world.home / "app/server", source, *flags)
     done = world.cli("fix", "--yes", program)
     assert done.returncode == 0, done.stdout + done.stderr

@@ -5,7 +5,7 @@ import signal
 import sys
 from typing import NoReturn
 
-from libshim.host.resource_limits import economize, explain_exhaustion
+from libshim.host.resource_limits import explain_exhaustion, shrink_threads_if_limited
 from libshim.model.errors import LibshimError, describe_os_error
 
 
@@ -28,7 +28,7 @@ def main() -> NoReturn:
     arguments = sys.argv[1:]
     try:
         _unwind_on_termination()
-        economize()
+        shrink_threads_if_limited()
         sys.exit(_dispatch_and_flush(arguments))
     except KeyboardInterrupt as interrupt:
         failure = LibshimError("interrupted", "interrupted", hint="nothing is left half done.")

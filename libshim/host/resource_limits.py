@@ -33,7 +33,7 @@ class _Limit(NamedTuple):
     value: int
 
 
-def economize() -> None:
+def shrink_threads_if_limited() -> None:
     """Make this process's threads few and small, if its memory or its processes are limited.
 
     glibc reserves 64 MB for each thread's heap, which counts against `ulimit -v` though it is never

@@ -14,9 +14,9 @@ import msgspec
 from libshim.binaries.forward_note import read_forward_note
 from libshim.diagnosis.driver import CUDA, Driver
 from libshim.diagnosis.driver.forward import (
-    find_forward_obstacle,
     is_new_enough,
     least_driver_version,
+    may_forward_driver_help,
     predict_release,
     prove_forward_driver,
 )
@@ -26,7 +26,7 @@ from libshim.model.forward_compatibility import DRIVER_LIBRARY, ForwardRelease
 from libshim.model.need import Consumer, Need
 from libshim.model.package import Download
 from libshim.model.plan import HelperPlan, Objection
-from libshim.model.versions import format_version, parse_version
+from libshim.model.versions import Version, format_version, parse_version
 from libshim.needs.named import is_forgotten
 from libshim.repair.target_state import TargetState
 
@@ -61,14 +61,14 @@ class DriverPlanner:
     ) -> list[HelperPlan]:
         """Return a plan for each consumer that needs the package here, or has had it."""
         plans = {plan.consumer: plan for plan in _list_previous_plans(target_state)}
-        stranded = list(_list_stranded_consumers(target_state))
-        if not stranded:
+        consumers = list(_list_consumers_to_help(target_state))
+        if not consumers:
             return list(plans.values())
 
-        is_wanted = takes_offers or not all(map(_falls_back, stranded))
+        is_wanted = takes_offers or not all(map(_falls_back, consumers))
         previous = [plan.file for plan in plans.values() if plan.file]
-        choice = self._choose(stranded, previous, target_state, may_download and is_wanted)
-        for consumer in stranded:
+        choice = self._choose(consumers, previous, target_state, may_download and is_wanted)
+        for consumer in consumers:
             if not choice.release and consumer.name in plans:  # Other nodes may still use it.
                 plans[consumer.name] = msgspec.structs.replace(
                     plans[consumer.name], misses=choice.misses
@@ -104,7 +104,7 @@ class DriverPlanner:
 
     def _choose(
         self,
-        stranded: Sequence[Consumer],
+        consumers: Sequence[Consumer],
         previous: Sequence[Path],
         target_state: TargetState,
         may_download: bool,
@@ -121,7 +121,7 @@ class DriverPlanner:
                 if verdict.code == "gpu-arch-mismatch":
                     return _Choice(misses=(miss,))
                 misses.append(miss)
-            elif _serves_all(verdict, stranded, target_state.driver):
+            elif _serves_all(verdict, consumers, target_state.driver):
                 return _Choice(verdict, file)
             else:
                 text = f"release {version} runs CUDA {format_version(verdict.cuda)} at most"
@@ -130,11 +130,11 @@ class DriverPlanner:
             return _Choice()
         if len(self._downloaded) >= _MAX_DOWNLOADS:
             return _Choice(misses=tuple(misses))
-        choice = self._choose_download(stranded, tried, target_state)
+        choice = self._choose_download(consumers, tried, target_state)
         return choice if choice.release else _Choice(misses=(*misses, *choice.misses))
 
     def _choose_download(
-        self, stranded: Sequence[Consumer], tried: set[str], target_state: TargetState
+        self, consumers: Sequence[Consumer], tried: set[str], target_state: TargetState
     ) -> _Choice:
         """Return the oldest release that is new enough, since it reaches the oldest drivers.
 
@@ -152,14 +152,14 @@ class DriverPlanner:
             for download in offers:
                 version = download.package.version
                 release = None if version in tried else predict_release(version, driver)
-                if release and _serves_all(release, stranded, driver):
+                if release and _serves_all(release, consumers, driver):
                     self._sources[download] = source
                     choices.append((release, download))
         if not choices:
             other = "other " if tried else ""
             text = f"your conda channels have no {other}release for series {driver.kernel_series}"
             return _Choice(misses=tuple(misses or [Objection("driver-too-old", text)]))
-        cuda = max(consumer.built_with[CUDA][:2] for consumer in stranded)
+        cuda = max(consumer.built_with[CUDA][:2] for consumer in consumers)
         release, download = min(
             choices, key=lambda each: (each[0].cuda < cuda, parse_version(each[0].version))
         )
@@ -180,8 +180,8 @@ def planned_driver(
     for plan in plans:
         if plan.consumer == consumer.name and plan.driver and not plan.misses:
             is_supported = driver.kernel_series in plan.driver.kernel_series
-            if is_supported and _is_stranded(consumer, driver):
-                return driver.behind(plan.driver)
+            if is_supported and may_forward_driver_help(driver, consumer):
+                return driver.with_forward_release(plan.driver)
     return driver
 
 
@@ -211,21 +211,16 @@ def _read_and_prove(
     return release
 
 
-def _list_stranded_consumers(target_state: TargetState) -> Iterator[Consumer]:
+def _list_consumers_to_help(target_state: TargetState) -> Iterator[Consumer]:
     """Yield the consumers that this fix is for, and that the package may help."""
     driver = target_state.driver
     if any(problem.severity == "error" for problem in driver.problems):
         return
     for consumer in target_state.scan.consumers:
-        if target_state.scan.is_in_focus(consumer.name) and _is_stranded(consumer, driver):
+        if target_state.scan.is_in_focus(consumer.name) and may_forward_driver_help(
+            driver, consumer
+        ):
             yield consumer
-
-
-def _is_stranded(consumer: Consumer, driver: Driver) -> bool:
-    """Say whether only the driver's age stops a consumer, and nothing rules the package out."""
-    if not least_driver_version(driver, consumer):
-        return False
-    return not find_forward_obstacle(driver, consumer)
 
 
 def _serves_all(release: ForwardRelease, consumers: Sequence[Consumer], driver: Driver) -> bool:
@@ -236,7 +231,7 @@ def _falls_back(consumer: Consumer) -> bool:
     return bool(consumer.stack and consumer.stack.falls_back)
 
 
-def _driver_need(consumer: Consumer, least_version: tuple[int, ...]) -> Need:
+def _driver_need(consumer: Consumer, least_version: Version) -> Need:
     """Return a consumer's need for a driver of at least this version."""
     need = Need(DRIVER_LIBRARY, owner=consumer.name, minimum=least_version, is_helper=True)
     return replace(need, required=False, is_offered=True) if _falls_back(consumer) else need

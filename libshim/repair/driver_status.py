@@ -4,7 +4,11 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from libshim.diagnosis.driver import CUDA, Driver, hardware_findings
-from libshim.diagnosis.driver.forward import find_forward_obstacle, least_driver_version
+from libshim.diagnosis.driver.forward import (
+    find_forward_obstacle,
+    least_driver_version,
+    may_forward_driver_help,
+)
 from libshim.loader.target_loader import Loader
 from libshim.model.findings import Finding
 from libshim.model.formatting import quote_for_shell
@@ -28,11 +32,9 @@ def find_driver_in_use(consumer: Consumer, target_state: TargetState, plan: Plan
 def find_expected_driver(consumer: Consumer, target_state: TargetState, plan: Plan) -> Driver:
     """Return the driver that a fix should give a consumer, though no index may have been asked."""
     driver = planned_driver(plan.helper_plans, consumer, target_state)
-    if not least_driver_version(driver, consumer) or _list_misses(consumer, plan):
+    if _list_misses(consumer, plan) or not may_forward_driver_help(driver, consumer):
         return driver
-    if find_forward_obstacle(driver, consumer):
-        return driver
-    return replace(driver, max_cuda_version=consumer.built_with[CUDA], version=None)
+    return driver.upgraded_to(consumer.built_with[CUDA])
 
 
 def driver_findings(

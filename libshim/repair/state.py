@@ -112,7 +112,9 @@ class RepairState:
     ) -> "RepairState":
         """Return the state that a fix begins with."""
         may_run = not mode.dry_run
-        state = cls(target_state, mode, pins, THOROUGH_WALK_SECONDS, True, may_run)
+        state = cls(
+            target_state, mode, pins, THOROUGH_WALK_SECONDS, is_thorough=True, may_run=may_run
+        )
         if mode.trust and not pins:
             state.search_stage = SearchStage.LOCAL
         else:

@@ -72,7 +72,7 @@ class TargetState:
         library = parse_version(driver.version or "")
         kernel = parse_version(driver.kernel_version)
         if is_forward_driver_wanted(msgspec.to_builtins(forward), library, kernel):
-            return driver.behind(forward.release)
+            return driver.with_forward_release(forward.release)
         return driver
 
     def needs_of_absent_packages(self) -> list[Need]:

@@ -26,8 +26,7 @@ def least_driver_version(driver: Driver, consumer: Consumer) -> Version:
     build = CudaBuild.from_consumer(driver, consumer)
     if consumer.cpu_only or build.can_run():
         return ()
-    up_to_date = replace(driver, max_cuda_version=build.cuda, version=None)
-    if not replace(build, driver=up_to_date).can_run():
+    if not replace(build, driver=driver.upgraded_to(build.cuda)).can_run():
         return ()
     if GpuSupport.NATIVE in build.gpu_support_levels() or not driver.capabilities:
         least = driver.minimum_version_for(build.cuda)
@@ -55,6 +54,13 @@ def find_forward_obstacle(driver: Driver, consumer: Consumer) -> str:
     return f"no release that is new enough runs on driver series {driver.kernel_series}"
 
 
+def may_forward_driver_help(driver: Driver, consumer: Consumer) -> bool:
+    """Say whether only the driver's age stops a consumer, and nothing rules the package out."""
+    if not least_driver_version(driver, consumer):
+        return False
+    return not find_forward_obstacle(driver, consumer)
+
+
 def predict_release(version: str, driver: Driver) -> ForwardRelease | None:
     """Return what the manifests expect of a release, or None if it will not suit this driver."""
     facts = driver.knowledge.drivers
@@ -67,7 +73,8 @@ def predict_release(version: str, driver: Driver) -> ForwardRelease | None:
 def is_new_enough(release: ForwardRelease, driver: Driver, consumer: Consumer) -> bool:
     """Say whether a consumer would run on a driver with this release in front of it."""
     return (
-        bool(release.cuda) and CudaBuild.from_consumer(driver.behind(release), consumer).can_run()
+        bool(release.cuda)
+        and CudaBuild.from_consumer(driver.with_forward_release(release), consumer).can_run()
     )
 
 

@@ -98,7 +98,11 @@ class Driver:
         version = parse_version(self.kernel_version or self.own_version or self.version or "")
         return version[0] if version else 0
 
-    def behind(self, release: ForwardRelease) -> "Driver":
+    def upgraded_to(self, cuda: Version) -> "Driver":
+        """Return a driver for the same GPUs that is just new enough for a version of CUDA."""
+        return replace(self, max_cuda_version=cuda, version=None)
+
+    def with_forward_release(self, release: ForwardRelease) -> "Driver":
         """Return this driver as it is with a forward-compatibility package in front of it."""
         own_version = self.version or self.kernel_version
         return replace(

@@ -64,7 +64,7 @@ def _load_environment_copies(generation: str, section: "Record") -> None:
     """Load those by path, since a RUNPATH may hide them. Our own are then passed over."""
     for file in find_environment_copies(generation, section):
         try:  # noqa: SIM105 (contextlib is slow to import)
-            open_for_good(file)
+            open_permanently(file)
         except OSError:  # Ours stays in use.
             pass
 
@@ -85,7 +85,7 @@ def is_loaded_directly(group: "Record") -> bool:
     return not (group["is_dependency"] and group["is_needed"])
 
 
-def open_for_good(path: str, mode: int = 0) -> "CDLL":
+def open_permanently(path: str, mode: int = 0) -> "CDLL":
     """Open a library for the rest of the process, or raise `OSError` in the loader's own words.
 
     PyPy closes a library once its handle is collected. It is marked as lasting only after it has
@@ -105,7 +105,7 @@ def open_for_good(path: str, mode: int = 0) -> "CDLL":
 def load_group(folder: str, group: "Record", driver: "list[str]") -> "str | None":
     """Open one loader library, and return the loader's error if it is one that matters."""
     try:
-        open_for_good(os.path.join(folder, group["loader"]))
+        open_permanently(os.path.join(folder, group["loader"]))
     except OSError as error:
         later_group_may_define_it = group["is_needed"] and "undefined symbol" in str(error)
         if not (later_group_may_define_it or str(error).startswith(tuple(driver))):
@@ -117,7 +117,7 @@ def load_files(paths: "list[str]") -> "str | None":
     """Open each of these libraries in turn, and return the problem if one does not load."""
     try:
         for path in paths:
-            open_for_good(path)
+            open_permanently(path)
     except OSError as error:
         return f"a library did not load ({error})"
     return None
@@ -135,7 +135,7 @@ def show_system_files(generation: str, section: "Record") -> "str | None":
 def _call_overlay(folder: str, action: str, *arguments: object) -> "str | None":
     """Call one of the overlay's two functions. Return the loader's error, if there is one."""
     try:
-        overlay = open_for_good(os.path.join(folder, OVERLAY_LIBRARY))
+        overlay = open_permanently(os.path.join(folder, OVERLAY_LIBRARY))
         overlay[f"libshim_overlay_{action}"](*arguments)
     except OSError as error:
         return str(error)
@@ -203,7 +203,7 @@ class _PreloadFinder:
         if submodule and package in self.preload_files:
             for file in self.preload_files.pop(package, ()):
                 try:  # noqa: SIM105 (contextlib is slow to import)
-                    open_for_good(file, self.ctypes.RTLD_GLOBAL)
+                    open_permanently(file, self.ctypes.RTLD_GLOBAL)
                 except OSError:  # The package will say so itself, if it misses the file.
                     pass
 

@@ -6,7 +6,7 @@ from urllib.parse import quote, unquote_to_bytes
 
 import msgspec
 
-from libshim.formats.version import NewerFormatError, require_known_format
+from libshim.formats.version import read_if_known
 
 FORMAT = 1
 
@@ -48,12 +48,7 @@ def encode_claim(claim: Claim) -> bytes:
 
 def read_claim(path: Path) -> Claim | None:
     """Return the claim in a file, or None if it is unreadable, damaged or from a newer libshim."""
-    try:
-        document = msgspec.json.decode(path.read_bytes())
-        require_known_format(document, FORMAT, path)
-        return msgspec.convert(document, Claim)
-    except (NewerFormatError, OSError, ValueError, RecursionError):
-        return None
+    return read_if_known(path, Claim, FORMAT)
 
 
 def encode_path(path: Path) -> str:

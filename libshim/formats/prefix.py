@@ -4,7 +4,7 @@ from pathlib import Path
 
 import msgspec
 
-from libshim.formats.version import NewerFormatError, require_known_format
+from libshim.formats.version import read_if_known
 from libshim.model.package import Package
 
 FORMAT = 1
@@ -24,10 +24,4 @@ class PrefixRecord(msgspec.Struct, frozen=True):
 
 def read_prefix_record(directory: Path) -> PrefixRecord | None:
     """Return an entry's prefix record, or None if it is absent, damaged or from a newer libshim."""
-    path = directory / PREFIX_RECORD_FILENAME
-    try:
-        document = msgspec.json.decode(path.read_bytes())
-        require_known_format(document, FORMAT, path)
-        return msgspec.convert(document, PrefixRecord)
-    except (NewerFormatError, OSError, ValueError, RecursionError):
-        return None
+    return read_if_known(directory / PREFIX_RECORD_FILENAME, PrefixRecord, FORMAT)

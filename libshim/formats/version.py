@@ -1,8 +1,13 @@
 """The one check that a stored file is not from a newer libshim."""
 
 from pathlib import Path
+from typing import TypeVar
+
+import msgspec
 
 from libshim.model.errors import InputError
+
+_Record = TypeVar("_Record")
 
 
 class NewerFormatError(InputError):
@@ -26,3 +31,13 @@ def require_known_format(
             cause=f"its format is {number}, and this libshim reads up to {newest}",
             hint=hint,
         )
+
+
+def read_if_known(path: Path, record_type: type[_Record], newest: int) -> _Record | None:
+    """Return the record in a JSON file, or None if it is unreadable, damaged or too new."""
+    try:
+        document = msgspec.json.decode(path.read_bytes())
+        require_known_format(document, newest, path)
+        return msgspec.convert(document, record_type)
+    except (NewerFormatError, OSError, ValueError, RecursionError):
+        return None

@@ -26,7 +26,6 @@ from libshim.targets.conda import conda_packages, list_package_files
 ROOT_FOLDER = "root"
 ARCHIVES_FOLDER = "packages"
 LIBRARIES_FOLDER = "libraries"
-PROGRAM_FOLDERS = ("bin", "usr/bin", "usr/sbin", "usr/games")
 _VARIANT_SUFFIX = r"[-.](im)?\d.*|-(free|nonfree|nox|real|bin)|\.[\w-]+"
 
 

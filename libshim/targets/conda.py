@@ -28,17 +28,27 @@ class CondaRecord(msgspec.Struct):
 
     name: str
     version: str
+    subdir: str | None = None
+    license: str | None = None
     depends: list[str] = []
     constrains: list[str] = []
     files: list[str] = []
     extracted_package_dir: str | None = None  # In the cache that it was installed from.
 
 
+def decode_conda_record(data: bytes) -> CondaRecord | None:
+    """Return the record in the contents of a file, or None if it is damaged."""
+    try:
+        return msgspec.json.decode(data, type=CondaRecord)
+    except (msgspec.DecodeError, UnicodeError, RecursionError):
+        return None
+
+
 def read_conda_record(path: Path) -> CondaRecord | None:
     """Return one of conda's records, or None if it is absent or damaged."""
     try:
-        return msgspec.json.decode(path.read_bytes(), type=CondaRecord)
-    except (OSError, msgspec.DecodeError):
+        return decode_conda_record(path.read_bytes())
+    except OSError:
         return None
 
 

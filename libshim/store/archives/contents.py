@@ -2,11 +2,9 @@
 
 import re
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-
-import msgspec
 
 from libshim.model.errors import InputError, describe_os_error
 from libshim.model.names import compile_globs, normalize_package_name
@@ -16,6 +14,7 @@ from libshim.store.archives import limits
 from libshim.store.archives.limits import BadArchive
 from libshim.store.archives.members import ArchiveMember, LocalArchive
 from libshim.store.archives.names import platform_from_name
+from libshim.targets.conda import decode_conda_record
 
 _WHEEL_METADATA_PATH = re.compile(r"(?P<name>[^/-]+)-(?P<version>[^/]+)\.dist-info/WHEEL")
 
@@ -28,16 +27,6 @@ class ArchiveContents:
     platform: Platform | None
     names: frozenset[str]  # Of its files and links, without their folders.
     texts: dict[str, str]  # By name.
-
-
-class _CondaIndexJson(msgspec.Struct):
-    """The fields that we use of a conda package's `info/index.json`."""
-
-    name: str
-    version: str
-    subdir: str = ""
-    depends: tuple[str, ...] = ()
-    license: str | None = None
 
 
 class ArchiveMetadata:
@@ -73,16 +62,15 @@ class ArchiveMetadata:
 
     def _parse_conda_index(self, text: bytes) -> None:
         """Set the package and platform from `info/index.json`, unless it is malformed."""
-        with suppress(msgspec.DecodeError, UnicodeError, RecursionError):
-            index = msgspec.json.decode(text, type=_CondaIndexJson)
-            self.platform = platform_from_name(index.subdir)
+        if index := decode_conda_record(text):
+            self.platform = platform_from_name(index.subdir or "")
             self.package = Package(
                 kind="conda",
                 name=index.name,
                 version=index.version,
                 filename=self._filename,
                 licence=index.license,
-                depends=index.depends,
+                depends=tuple(index.depends),
             )
 
 

@@ -7,9 +7,11 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+from typing import get_args
 
 from libshim.loader.target_loader import Loader
 from libshim.model.names import library_base_name, library_stem
+from libshim.model.platform import System
 from libshim.model.versions import format_version
 from libshim.needs.distributions import InstalledDistributions
 from libshim.needs.dlopen_calls import DlopenCall, FfiSource, iter_ffi_sources
@@ -152,18 +154,14 @@ class LoadingSource:
 
     def _opens_system_library(self, call: DlopenCall) -> bool:
         """Say whether any of a call's names is the driver's, or any operating system's own."""
-        if call.names and all(map(self._is_other_systems_library, call.names)):
-            return True
-        family_of = self.loader.knowledge.family_of
-        if any(family_of(name).kind in ("system", "driver") for name in call.names):
+        knowledge = self.loader.knowledge
+        for system in get_args(System):
+            is_foreign = [knowledge.is_other_systems_library(name, system) for name in call.names]
+            if is_foreign and all(is_foreign):
+                return True
+        if any(knowledge.family_of(name).kind in ("system", "driver") for name in call.names):
             return True
         return any(map(self.loader.search.is_built_in, call.names))
-
-    def _is_other_systems_library(self, name: str) -> bool:
-        knowledge = self.loader.knowledge
-        if library_base_name(name) in knowledge.parts.other_systems_libraries:
-            return True
-        return knowledge.is_other_systems_library(name, self.loader.target.platform.system)
 
     def _find_importers(self, files: Sequence[Path]) -> list[Path]:
         """Return the package's files with an `import` line that names one of these files."""

@@ -57,10 +57,10 @@ class Request:
     def as_fix_command(self) -> str:
         """Return the `libshim fix` command that would plan the same, for a hint."""
         arguments = []
-        if self.target:
-            arguments.append(self._format_path(self.target))
-        elif self.module:
+        if self.module and not self.target:
             arguments.append(self.module)
+        if target_arguments := self.format_target_arguments():
+            arguments.append(target_arguments)
         distinct_paths = {self.host.absolute_path(path): path for path in self.search}
         for path in distinct_paths.values():
             arguments.append(f"--search {self._format_path(path)}")
@@ -110,9 +110,8 @@ class Request:
         )
 
     def _values_by_flag(self) -> dict[str, Sequence[str | None]]:
-        """Return what each flag but `--search` was given, in the order that a hint shows them."""
+        """Return what each flag but `-n` and `--search` was given, in the order of a hint."""
         return {
-            "-n": [self.conda_name],
             "--from": [self.lock],
             "--with": self.features,
             "--need": [format_need(need) for need in self.needs],

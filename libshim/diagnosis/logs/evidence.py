@@ -3,9 +3,8 @@
 from collections.abc import Iterator
 
 from libshim.diagnosis.logs.loads import LoggedLoad, normalize_library_name
-from libshim.diagnosis.logs.mentions import short_library_name
 from libshim.diagnosis.logs.scan import LogScan, PhraseMatch
-from libshim.model.names import library_major_version, library_stem
+from libshim.model.names import library_filename, library_major_version, library_stem
 from libshim.model.toolkit import Generation
 from libshim.model.versions import parse_version
 
@@ -17,7 +16,9 @@ def collect_evidence(load: LoggedLoad, loads: list[LoggedLoad], scan: LogScan) -
     evidence: dict[str, str] = {knowledge.family_of(load.name).kind: ""}
     if any(map(knowledge.is_gpu_library, load.wanted_by)):
         evidence["wanted-by-gpu"] = ""
-    if _is_part_of_another_system(load.name, scan):
+    is_on_linux = not (scan.matches_for("windows", "macos") or load.name.lower().endswith(".dll"))
+    filename = library_filename(load.name, "linux")
+    if is_on_linux and knowledge.is_other_systems_library(filename, "linux"):
         evidence["other-system"] = ""
     if len(versions_tried(load, loads)) > 1:
         evidence["fallback"] = ""
@@ -43,13 +44,6 @@ def versions_tried(load: LoggedLoad, loads: list[LoggedLoad]) -> list[LoggedLoad
         if other.reason_id == load.reason_id and library_stem(other.name) == stem:
             versions.append(other)
     return versions
-
-
-def _is_part_of_another_system(name: str, scan: LogScan) -> bool:
-    """Say whether a library of macOS or Windows was asked for where neither is running."""
-    if scan.matches_for("windows", "macos") or name.lower().endswith(".dll"):
-        return False
-    return short_library_name(name) in scan.knowledge.parts.other_systems_libraries
 
 
 def _find_listed_files(

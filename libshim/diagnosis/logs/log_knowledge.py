@@ -35,6 +35,7 @@ class LogKnowledge:
         self.generation_for_version = self._cuda.find_generation
         self.generations_with_library = self._cuda.generations_with_file
         self.is_gpu_library = knowledge.is_toolkit_library
+        self.is_other_systems_library = knowledge.is_other_systems_library
 
     def generations_with_all_libraries(self, names: list[str]) -> list[Generation]:
         """Return the generations that have all of these names. One that none has does not count."""

@@ -13,6 +13,7 @@ from urllib.parse import unquote
 
 from libshim.host.folders import glob_sorted
 from libshim.host.hashing import sha256_of_file
+from libshim.host.package_managers import APT
 from libshim.host.text import read_text_or_empty
 from libshim.model.errors import SourceRefused
 from libshim.net.distributions import debian_index
@@ -65,7 +66,7 @@ class Apt(PackageManager):
     """apt, with its lists and caches in a private folder."""
 
     kind = "deb"
-    program = "apt-get"
+    program = APT
 
     def list_installed_packages(self) -> set[str]:
         """Return the names of the packages that dpkg's status file lists as installed."""

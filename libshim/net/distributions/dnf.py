@@ -1,9 +1,7 @@
 """RHEL, Rocky, Alma, Fedora and their kin."""
 
 import math
-import os
 import re
-import shutil
 import subprocess
 from collections import defaultdict
 from collections.abc import Sequence
@@ -13,6 +11,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from libshim.host.folders import glob_sorted
+from libshim.host.package_managers import DNF, find_manager_programs
 from libshim.host.text import read_text_or_empty
 from libshim.net.distributions.catalogue import (
     DistroPackage,
@@ -56,7 +55,7 @@ class Dnf(PackageManager):
     """dnf, with its cache and logs in a private folder."""
 
     kind = "rpm"
-    program = "dnf"
+    program = DNF
     _skipped_repositories: Sequence[str] = ()  # The repositories that could not be refreshed.
 
     def list_installed_packages(self) -> set[str]:
@@ -77,7 +76,7 @@ class Dnf(PackageManager):
     @cached_property
     def _settings(self) -> DnfSettings:
         """The settings that dnf reports. Raises `PackageManagerFailed`."""
-        program = shutil.which(self.program, path=os.defpath) or self.program
+        program = find_manager_programs().get(self.program, self.program)
         if Path(program).resolve().name == "dnf5":
             process = self._run_checked("--dump-main-config", "--dump-repo-config=*")
         else:

@@ -3,7 +3,6 @@
 import hashlib
 import os
 import re
-import shutil
 import subprocess
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
@@ -16,6 +15,7 @@ import msgspec
 
 from libshim.host import Host
 from libshim.host.locks import file_lock
+from libshim.host.package_managers import find_manager_programs
 from libshim.host.privacy import redact_in_text
 from libshim.host.text import read_text_or_empty
 from libshim.model.errors import describe_os_error
@@ -67,7 +67,7 @@ class PackageManager(ABC):
 
     def is_set_up(self) -> bool:
         """Say whether the manager is installed, and has a source."""
-        return bool(shutil.which(self.program, path=os.defpath)) and self._has_sources()
+        return self.program in find_manager_programs() and self._has_sources()
 
     def load_catalogue(self, also: Sequence[str] = ()) -> Catalogue:
         """Return an up-to-date catalogue of the sources that could be verified.

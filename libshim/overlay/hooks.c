@@ -7,6 +7,7 @@
 #include <fcntl.h>
 #include <link.h>
 #include <stdarg.h>
+#include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -64,7 +65,7 @@ enum { MAX_LINK_DEPTH = 16 };
     X(posix_spawnp, b, redirect(b, buffer))
 
 /* These have wrappers of their own. */
-#define OTHER_FUNCTIONS(X) X(execl) X(execlp) X(execle) X(dlopen) X(dlsym)
+#define OTHER_FUNCTIONS(X) X(execl) X(execlp) X(execle) X(dlopen) X(dlsym) X(dladdr)
 
 #define DEFINE_INDEX(name, ...) HOOK_##name,
 enum { PATH_FUNCTIONS(DEFINE_INDEX) OTHER_FUNCTIONS(DEFINE_INDEX) HOOK_COUNT };
@@ -75,6 +76,14 @@ typedef const void *word;
 typedef word path_function(word, word, word, word, word, word);
 typedef void *dlopen_function(const char *, int);
 typedef void *dlsym_function(void *, const char *);
+typedef int dladdr_function(const void *, Dl_info *);
+
+struct kept_path {
+    struct kept_path *next;
+    char text[];
+};
+
+static struct kept_path *kept_paths;
 
 /* Redirects the path of an `open`, unless it writes or creates. */
 static const char *for_flags(const char *path, word flags, char buffer[PATH_MAX])
@@ -203,6 +212,44 @@ static void *wrap_dlsym(void *handle, const char *name)
     __attribute__((musttail)) return next(handle, name);
 }
 
+/* Returns a copy of a path that is never freed, or NULL. Each path is kept about once. */
+static const char *keep_path(const char *path)
+{
+    struct kept_path *kept = __atomic_load_n(&kept_paths, __ATOMIC_ACQUIRE);
+    for (; kept; kept = kept->next) {
+        if (strcmp(kept->text, path) == 0)
+            return kept->text;
+    }
+    kept = malloc(sizeof *kept + strlen(path) + 1);
+    if (!kept)
+        return 0;
+    strcpy(kept->text, path);
+    kept->next = __atomic_load_n(&kept_paths, __ATOMIC_ACQUIRE);
+    /* Another thread's entry may be lost from the list here, and then stays valid all the same. */
+    __atomic_store_n(&kept_paths, kept, __ATOMIC_RELEASE);
+    return kept->text;
+}
+
+/* Names a plugin in the tree by its real path, as `realpath` does.
+ *
+ * A host compares the two, to learn that a symbol is the plugin's own and no dependency's.
+ */
+static int wrap_dladdr(const void *address, Dl_info *info)
+{
+    dladdr_function *next = next_function(HOOK_dladdr, false);
+    if (!next(address, info))
+        return 0;
+    int saved_errno = errno;
+    char buffer[PATH_MAX];
+    if (info->dli_fname && is_in_tree(info->dli_fname) && realpath(info->dli_fname, buffer)) {
+        const char *kept = keep_path(buffer);
+        if (kept)
+            info->dli_fname = kept;
+    }
+    errno = saved_errno;
+    return 1;
+}
+
 #define DEFINE_HOOK(name, ...) {#name, wrap_##name},
 static struct hook hooks[HOOK_COUNT] = {PATH_FUNCTIONS(DEFINE_HOOK) OTHER_FUNCTIONS(DEFINE_HOOK)};
 
@@ -226,7 +273,7 @@ void find_real_functions(void)
     }
 }
 
-/* Says whether a function starts a program or loads a library. Those come last in the table. */
+/* Says whether a function starts a program or is the loader's. Those come last in the table. */
 bool runs_code(const struct hook *hook)
 {
     return hook >= &hooks[HOOK_execv];

@@ -18,6 +18,7 @@ struct hook {
 bool find_own_folder(void);
 const char *redirect(const char *path, char buffer[PATH_MAX]);
 const char *redirect_pattern(const char *pattern, char buffer[PATH_MAX]);
+bool is_in_tree(const char *path);
 bool folder_has(const char *name);
 bool is_from_folder(const char *library);
 

@@ -119,6 +119,12 @@ bool folder_has(const char *name)
     return *name && !strchr(name, '/') && join(path, folder, name) && probe(path) == 0;
 }
 
+/* Says whether a path is one that `redirect` may have given. */
+bool is_in_tree(const char *path)
+{
+    return starts_with(path, root) && path[strlen(root)] == '/';
+}
+
 static bool read_status(const char *path, struct stat *status)
 {
     return syscall(SYS_newfstatat, AT_FDCWD, path, status, 0) == 0;

@@ -188,6 +188,25 @@ for name in ("good", "bad", "absent"):
     assert run_python(code) == ["sees", "libgone.so.1:", f"{SHARE}/absent.so:"]
 
 
+def test_a_plugin_has_the_same_path_for_dladdr_as_for_realpath(overlay, tmp_path):
+    host = """
+    #define _GNU_SOURCE
+    #include <dlfcn.h>
+    #include <stdlib.h>
+    #include <string.h>
+    int is_its_own(const char *path) {
+        Dl_info info;
+        dladdr(dlsym(dlopen(path, RTLD_NOW), "run"), &info);
+        return strcmp(info.dli_fname, realpath(path, 0)) == 0;
+    }
+    """
+    library(overlay / "libreader.so", host + READER)
+    plugin = library(tmp_path / "plugin.so", PLUGIN)
+    (overlay / f"{ROOT_FOLDER}{SHARE}/plugin.so").symlink_to(plugin)
+
+    assert run_python(f"print(attach('{overlay}').is_its_own(b'{SHARE}/plugin.so'))") == ["1"]
+
+
 def test_two_overlays_share_a_library_that_opens_files_for_both(overlay, tmp_path):
     shared = library(tmp_path / "libshared.so", READER)
     other = make_overlay(tmp_path / "other", {f"{SHARE}/b": "B"})

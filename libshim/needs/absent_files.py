@@ -19,6 +19,7 @@ _PRINTED_PATH = re.compile(
 _ABSENCE = re.compile(
     r"(?i)no such|not (found|exist)|(n't|not|to) (find|open|access|read|load)|failed|should have"
 )
+_IN_PRIVATE_FOLDER = re.compile(r"/usr/lib\w*/(\w+-linux-gnu\w*/)?(?!\w+-linux-gnu).+/.+\.so")
 _MAX_GUESSES = 8
 
 
@@ -38,6 +39,7 @@ def split_files_by_blame(
     """Return the absent files that an error names, and the others that are worth a try.
 
     Those share a word with the output. Where a failure gives no reason, any may be the cause.
+    So may a plugin, since its host tends to go on with another and to report that one's error.
     """
     named = [miss for miss in misses if _is_named_in(final_error, miss.name)]
     named.sort(key=lambda miss: "-linux-gnu" not in miss.name)  # Debian's folder, of several tried.
@@ -50,9 +52,10 @@ def split_files_by_blame(
         in_error = _count_shared_words(miss.name, final_error)
         in_output = _count_shared_words(miss.name, output)
         may_be_unspoken = gives_no_reason and not program_at(miss.name)
-        if miss not in blamed and (in_output or may_be_unspoken):
+        is_plugin = miss.is_plugin and bool(_IN_PRIVATE_FOLDER.fullmatch(miss.name))
+        if miss not in blamed and (in_output or may_be_unspoken or is_plugin):
             unshared = len(list_telling_words(miss.name)) - in_output
-            ranked.append(((miss.name in printed, in_error, in_output, -unshared), miss))
+            ranked.append(((miss.name in printed, is_plugin, in_error, in_output, -unshared), miss))
     ranked.sort(key=lambda pair: pair[0], reverse=True)
     return list(dict.fromkeys(blamed)), [miss for _, miss in ranked[:_MAX_GUESSES]]
 

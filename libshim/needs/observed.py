@@ -50,6 +50,7 @@ class MissedLibrary:
     is_program: bool = False  # It was looked for on `PATH`.
     is_file: bool = False  # It was looked for at the full path that is its name.
     script: str = field(default="", compare=False)  # With `is_file`: the one that was running.
+    is_plugin: bool = field(default=False, compare=False)  # With `is_file`: `dlopen` was given it.
     graphics_api: str = field(default="", compare=False)  # It would give this one a driver.
     is_long_shot: bool = field(default=False, compare=False)  # Unless the output speaks of that.
 
@@ -104,7 +105,9 @@ def read_misses(log: Path, loader: Loader) -> list[MissedLibrary]:
             misses[miss] = replace(miss, programs=tuple(programs))
     programs_missed = _list_missed_programs(searches, loader, packages)
     failed_opens = [pair for pair in unmet_requests if not pair[0].linked_by]
-    files_missed = _list_missed_files([*absent_files, *failed_opens], loader, packages)
+    plugins = _list_missed_files(failed_opens, loader, packages)
+    files = dict.fromkeys([*_list_missed_files(absent_files, loader, packages), *plugins])
+    files_missed = [replace(miss, is_plugin=miss in plugins) for miss in files]
     return [*misses.values(), *programs_missed, *files_missed]
 
 

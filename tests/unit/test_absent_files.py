@@ -72,6 +72,23 @@ def test_a_file_is_a_guess_only_if_the_failure_hints_at_it_or_gives_no_reason():
     assert blame("AssertionError", *paths) == ([], paths)
 
 
+@pytest.mark.slow
+def test_a_plugin_that_could_not_be_opened_is_the_first_guess(world):
+    plugin = "/usr/lib/toy/plugins/libEngine.so"
+    code = f"""
+import ctypes, os
+os.path.exists("/etc/toy/servers.conf")
+try:
+    ctypes.CDLL({plugin!r})
+except OSError:
+    pass
+raise ConnectionError("no server answers")
+"""
+    run = watched(world, world.python, "-c", code)
+
+    assert [miss.name for miss in run.misses] == [plugin, "/etc/toy/servers.conf"]
+
+
 def test_of_many_folders_for_fonts_the_one_that_holds_them_all_is_tried_first():
     paths = ["/usr/share/fonts/type1", "/usr/share/fonts/X11/misc", "/usr/share/fonts"]
     assert blame("TTFontError: unknown url type", *paths)[1][0] == "/usr/share/fonts"

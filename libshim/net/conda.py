@@ -53,11 +53,14 @@ class CondaChannel:
         self._lock = threading.Lock()
         self._subdir_futures: list[Future[SubdirIndex | None]] = []
         self._records_by_package: dict[str, list[rattler.RepoDataRecord]] = {}
+        self._files_by_package: dict[str, list[IndexFile]] = {}
 
     def list_files(self, package: str) -> list[IndexFile]:
         """Return a package's files for our platform, oldest first, without pre-releases."""
-        records = sorted(self.list_records(package), key=_record_sort_key)
-        return [self.to_index_file(record) for record in records]
+        if package not in self._files_by_package:
+            records = sorted(self.list_records(package), key=_record_sort_key)
+            self._files_by_package[package] = list(map(self.to_index_file, records))
+        return self._files_by_package[package]
 
     def list_records(self, package: str) -> list[rattler.RepoDataRecord]:
         """Return the index's records of a package's usable files, or raise `IndexFailure`."""
@@ -76,12 +79,12 @@ class CondaChannel:
             return False
 
     @cached_property
-    def package_names(self) -> set[str]:
+    def package_names(self) -> frozenset[str]:
         """The names of all the channel's packages. Raises `IndexFailure`."""
         names: set[str] = set()
         for index in self._open_subdirs():
             names.update(index.list_package_names())
-        return names
+        return frozenset(names)
 
     def to_index_file(self, record: rattler.RepoDataRecord) -> IndexFile:
         """Convert one of the records that `list_records` gave."""

@@ -1,7 +1,8 @@
 """Which conda packages may hold a library, going by their names."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
+from functools import cache
 
 from libshim.model.names import library_major_version, library_stem
 
@@ -28,9 +29,15 @@ def guess_package_names(name: str) -> list[str]:
     return list(dict.fromkeys([*names, f"lib{project}", project]))
 
 
-def find_similar_names(name: str, packages: Iterable[str]) -> list[str]:
-    """Return the few of a channel's packages whose names are most like a library's, best first."""
-    bare = _without_number(_stem_of(name))
+def find_similar_names(name: str, packages: frozenset[str], tried: Container[str]) -> list[str]:
+    """Return the few untried packages whose names are most like a library's, best first."""
+    ranked = _rank_by_likeness(_without_number(_stem_of(name)), packages)
+    return [package for package in ranked if package not in tried][:_MAX_SIMILAR_NAMES]
+
+
+@cache  # Firebird asks for ICU under hundreds of version numbers.
+def _rank_by_likeness(bare: str, packages: frozenset[str]) -> list[str]:
+    """Return the packages whose names are like a library's bare name, best first."""
     start = bare[:_MIN_PROJECT_LENGTH]
     ranked = []
     for package in packages:
@@ -38,7 +45,7 @@ def find_similar_names(name: str, packages: Iterable[str]) -> list[str]:
             continue
         if distance := _name_distance(bare.replace("_", "-"), package.replace("_", "-")):
             ranked.append((distance, package))
-    return [package for _, package in sorted(ranked)[:_MAX_SIMILAR_NAMES]]
+    return [package for _, package in sorted(ranked)]
 
 
 def list_split_parts(package: str, depends: Iterable[str]) -> list[str]:

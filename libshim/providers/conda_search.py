@@ -205,7 +205,7 @@ class CondaSearchProvider(Provider):
             *guess_package_names(library),
         ]
         yield from likeliest
-        yield from find_similar_names(library, channel.package_names.difference(likeliest))
+        yield from find_similar_names(library, channel.package_names, likeliest)
 
     def _find_unhashed_file(self, library: str, channel: CondaChannel) -> IndexFile | None:
         """Return the newest file of the likeliest package of which no file has a hash, if any."""

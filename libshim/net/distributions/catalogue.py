@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Container, Iterable
+from functools import cached_property
 
 import msgspec
 
@@ -78,7 +79,7 @@ class Catalogue:
             version = parse_version(soname[len(stem) :]) or (-1,)
             return -self._link_counts[soname], -version[0], len(version)
 
-        sonames = self._find_listed_sonames(stem) or self._names.list_sonames(stem)
+        sonames = self._listed_sonames.get(stem) or self._names.list_sonames(stem)
         return sorted((soname for soname in sonames if library_stem(soname) == stem), key=sort_key)
 
     def _add_to_lookup_tables(self, record: DistroPackage) -> None:
@@ -105,13 +106,13 @@ class Catalogue:
                 records += self._packages_without_file_list[alias]
         return sorted(dict.fromkeys(records), key=lambda record: (-record.dependents, -record.size))
 
-    def _find_listed_sonames(self, stem: str) -> list[str]:
-        """Return the names that begin with a stem, and that lie in the loader's folders."""
-        prefix = stem + ".so"
-        sonames = []
+    @cached_property
+    def _listed_sonames(self) -> dict[str, list[str]]:
+        """The names of the libraries in the loader's folders, by what comes before `.so`."""
+        sonames: dict[str, list[str]] = {}
         for name, records in self._packages_by_library.items():
-            if name.startswith(prefix) and any(name in record.libraries for record in records):
-                sonames.append(name)
+            if any(name in record.libraries for record in records):
+                sonames.setdefault(name.rpartition(".so")[0], []).append(name)
         return sonames
 
 

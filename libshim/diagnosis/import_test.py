@@ -46,6 +46,7 @@ class ImportResult:
 
     failures: list[StepFailure] = field(default_factory=list)
     loaded_files: list[str] = field(default_factory=list)
+    python_paths: list[str] = field(default_factory=list)
     output: bytes = b""
 
 
@@ -120,6 +121,8 @@ def _add_reports(child: ChildResult, first_step: str, result: ImportResult) -> s
             current_step = step
         elif status == "loaded":
             result.loaded_files.append(json.loads(detail))
+        elif status == "python":
+            result.python_paths.append(json.loads(detail))
         elif status != "ok":
             printed = _extract_output_of(step, output)
             lacks_module = status == "lacks-module"

@@ -11,6 +11,7 @@ FindingCode = Literal[
     "unsupported-platform",
     "unsupported-cpu",
     "python-changed",
+    "incomplete-python",
     "cpu-only-build",
     "wrong-bitness",
     "glibc-too-old",

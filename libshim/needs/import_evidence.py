@@ -34,6 +34,10 @@ class ImportedPackage:
         """The failure of a top module, if there was one."""
         return self.record.find_failure(self.plan.top_modules) if self.record else None
 
+    @property
+    def is_known_to_import(self) -> bool:
+        return bool(self.record) and not self.main_failure
+
     def list_needs(self, knowledge: Knowledge) -> list[Need]:
         """Return a need for each library that an import failed for, or looked for in vain."""
         if not self.record:

@@ -1,4 +1,4 @@
-"""What importing each package has shown, remembered until the package or the machine changes."""
+"""What importing each package has shown, remembered until its files or the machine change."""
 
 import os
 import re
@@ -44,6 +44,7 @@ class ImportRecord:
 
     failures: tuple[FailedImport, ...] = ()
     loaded_files: tuple[str, ...] = ()  # All the binaries that the process had in the end.
+    python_paths: tuple[str, ...] = ()  # The source that it ran, and where it sought any in vain.
     tolerated: tuple[MissedLibrary, ...] = ()  # What the modules that imported did without.
     unobtainable: tuple[str, ...] = ()  # What its code names, and a fix has sought in vain.
 
@@ -108,5 +109,5 @@ class ImportCache:
         self._file.write(self._entries)
 
     def _compute_state(self, package: PythonPackage, record: ImportRecord) -> str:
-        files = list(map(self._file_fingerprint, record.loaded_files))
+        files = list(map(self._file_fingerprint, record.loaded_files + record.python_paths))
         return digest_of(self._machine, package.fingerprint, files)

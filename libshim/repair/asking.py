@@ -1,7 +1,8 @@
 """The first step of a plain fix: import each package that only a run can judge."""
 
+import io
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from libshim.model.findings import Finding, Severity
@@ -36,15 +37,30 @@ def ask_packages(target_state: TargetState, progress: Progress) -> TargetState:
     if not (jobs and python and python.runs_here):
         return target_state
 
-    shim = target_state.shim
-    with progress.task(f"Importing {format_name_list(job.name for job in jobs)}"):
-        records = Importer.with_shim(target_state, shim).import_all(jobs)
-    save_records(records, describe_fix_in_effect(shim), target_state)
+    packages = target_state.scan.imported
+    records = import_and_remember(jobs, packages, target_state.shim, target_state, progress)
     return target_state.with_import_records(records)
 
 
+def import_and_remember(
+    jobs: Sequence[ImportJob],
+    packages: Mapping[str, ImportedPackage],
+    shim: Shim | None,
+    target_state: TargetState,
+    progress: Progress,
+) -> dict[str, ImportRecord]:
+    """Run imports with an installed fix in effect, and save and return their records."""
+    with progress.task(f"Importing {format_name_list(job.name for job in jobs)}"):
+        records = Importer.with_shim(target_state, shim).import_all(jobs)
+    save_records(records, packages, describe_fix_in_effect(shim), target_state)
+    return records
+
+
 def save_records(
-    records: Mapping[str, ImportRecord], fix: FixInEffect, target_state: TargetState
+    records: Mapping[str, ImportRecord],
+    packages: Mapping[str, ImportedPackage],
+    fix: FixInEffect,
+    target_state: TargetState,
 ) -> None:
     """Remember how these packages' imports went with a fix in effect.
 
@@ -52,9 +68,9 @@ def save_records(
     """
     cache = ImportCache(target_state.loader, target_state.request.host)
     for name, record in records.items():
-        if name not in target_state.scan.imported:
+        if name not in packages:
             continue
-        imported = replace(target_state.scan.imported[name], record=record)
+        imported = replace(packages[name], record=record)
         failure = imported.main_failure
         if not failure or failure.blamed:
             cache.put(imported.package, record, fix)
@@ -132,7 +148,7 @@ def _list_jobs(target_state: TargetState) -> list[ImportJob]:
     for name, imported in target_state.scan.imported.items():
         if name == named:
             jobs.append(ImportJob(name, imported.plan, consumers.get(name), LONG_TIMEOUT_SECONDS))
-        elif not imported.record or imported.main_failure:
+        elif not imported.is_known_to_import:
             jobs.append(ImportJob(name, imported.plan, consumers.get(name), TIMEOUT_SECONDS))
     return jobs
 
@@ -165,12 +181,23 @@ def import_failure_finding(
     elif failure.blamed and target_state.request.lock:
         hint = "the lock lacks a library. Run `libshim fix --no-lock`, and then `libshim lock`."
     elif failure.lacks_python_module:
-        hint = "install the Python package that has that module."
+        hint = _advise_on_absent_module(failure, target_state)
     elif is_fault_of_machine(name, failure, target_state):
         severity = "warning"
         hint = "run it where there is a display, or the GPU's driver, as it asks."
     message = f"`import {failure.step}` still fails: {failure.error}."
     return Finding("verify-failed", severity, message, hint, (name,))
+
+
+def _advise_on_absent_module(failure: FailedImport, target_state: TargetState) -> str:
+    """Return the hint for an absent module, which pip cannot install if it is Python's own."""
+    from libshim.diagnosis.logs import explain_log  # A fix that works needs none of that code.
+
+    log = io.BytesIO(failure.error.encode(errors="replace"))
+    for finding in explain_log(log, target_state.loader.knowledge).findings:
+        if finding.code == "incomplete-python":
+            return finding.hint
+    return "install the Python package that has that module."
 
 
 def _format_python(target_state: TargetState) -> str:

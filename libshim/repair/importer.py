@@ -120,6 +120,7 @@ class Importer:
         return ImportRecord(
             failures=tuple(failures),
             loaded_files=tuple(dict.fromkeys(result.loaded_files)),
+            python_paths=tuple(dict.fromkeys(result.python_paths)),
             tolerated=tuple(miss for miss in libraries if miss.step not in failed_steps),
         )
 

@@ -178,6 +178,18 @@ def test_a_result_is_remembered_until_the_package_or_the_machine_changes(noting)
     assert imported_so_far(noting) == ["audio"] * 3
 
 
+@pytest.mark.parametrize("changed", ["helper/__init__.py", "space/part.py", "optional.py"])
+def test_a_result_is_forgotten_when_python_code_that_it_imports_changes(noting, changed):
+    imports_others = "import helper, space.part\ntry: import optional\nexcept ImportError: pass\n"
+    install(noting, "audio", {"audio.py": imports_others + LOADS_ZLIB})
+    install(noting, "helper", {"helper/__init__.py": "", "space/part.py": ""})
+    assert noting.fix().ok
+
+    (noting.site / changed).write_text("raise TypeError('too new')")
+
+    assert codes(noting.fix(), "error") == ["verify-failed"]
+
+
 def test_a_fix_that_is_undone_is_not_remembered_as_working(world):
     install(world, "audio", {"audio.py": BROKEN["composed name"]})
     put(world.home / "old", SND, **ANSWERS)
@@ -558,3 +570,10 @@ def test_an_add_on_for_an_absent_framework_does_not_hold_up_the_package(world):
 
     assert report.ok
     assert world.run(world.python, "-c", "import geometry").returncode == 0
+
+
+def test_an_import_that_lacks_tkinter_is_not_sent_to_pip(world):
+    absent = "raise ModuleNotFoundError(\"No module named 'tkinter'\", name='tkinter')"
+    install(world, "audio", {"audio.py": f"{absent}\n{BROKEN['composed name']}"})
+    (finding,) = world.fix().findings
+    assert "`python3-tk`" in finding.hint

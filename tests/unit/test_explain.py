@@ -34,6 +34,7 @@ SMI = "| NVIDIA-SMI {0}   Driver Version: {0}   CUDA Version: 11.4 |\n"
 NEAR_MISSES = {
     "unsupported-platform": ("alpine", "Error loading shared", "error while loading shared"),
     "unsupported-cpu": ("tf-windows-no-avx-error-code", "3221225501", "3221225781"),
+    "incomplete-python": ("python-without-tkinter", "tkinter", "tkinterdnd2"),
     "missing-program": ("7-psycopg2-no-pg-config", "pg_config executable", "Settings"),
     "missing-data": ("tesseract-no-language", "TESSDATA_PREFIX", "OMP_THREAD_LIMIT"),
     "cpu-only-build": ("conda-mkl-build", "mkl_", "gpu_"),

@@ -137,3 +137,13 @@ def test_the_hint_mends_a_program(world, typed):
     follow_hint(world, world.run(typed, PATH=folder))
 
     assert world.cli("run", "--", app).returncode == 42
+
+
+@pytest.mark.parametrize(
+    ("module", "is_pythons_own"),
+    [("tkinter", True), ("_bz2", True), ("Tkinter", False), ("tkinterdnd2", False)],
+)
+def test_a_module_that_pip_cannot_install_is_told_from_one_that_it_can(module, is_pythons_own):
+    log = io.BytesIO(f"ModuleNotFoundError: No module named '{module}'\n".encode())
+    codes = [finding.code for finding in explain_log(log, KNOWLEDGE).findings]
+    assert ("incomplete-python" in codes) == is_pythons_own

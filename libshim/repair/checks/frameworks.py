@@ -5,19 +5,16 @@ still fail for a reason that no library cures, such as a NumPy or protobuf that 
 """
 
 from collections.abc import Iterator, Mapping
-from dataclasses import replace
 
 from libshim.model.findings import Finding
-from libshim.model.formatting import format_name_list
 from libshim.model.need import Consumer
 from libshim.model.progress import Progress
-from libshim.model.target import Target
-from libshim.needs.cache_file import digest_of
+from libshim.needs.import_evidence import ImportedPackage
 from libshim.needs.import_plan import ImportPlan
-from libshim.needs.import_record import ImportCache, ImportRecord
-from libshim.needs.packages import PythonPackage, read_package
-from libshim.repair.asking import import_failure_finding
-from libshim.repair.importer import Importer, ImportJob
+from libshim.needs.import_record import FixInEffect, ImportCache, ImportRecord
+from libshim.needs.packages import read_package
+from libshim.repair.asking import import_and_remember, import_failure_finding, save_records
+from libshim.repair.importer import ImportJob
 from libshim.repair.outcome import Outcome
 from libshim.repair.target_state import TargetState
 from libshim.shims.installed import Shim, describe_fix_in_effect
@@ -63,38 +60,31 @@ def _import_frameworks(
     target_state: TargetState,
     progress: Progress,
 ) -> dict[str, ImportRecord]:
-    """Return each framework's record. One that is known to import is not imported again."""
-    target = target_state.target
-    host = target_state.request.host
-    shim = Shim.load(find_active_placement(target, host))
+    """Return the records of the frameworks that an earlier command has not seen to import."""
+    shim = Shim.load(find_active_placement(target_state.target, target_state.request.host))
     fix = describe_fix_in_effect(shim)
-    cache = ImportCache(target_state.loader, host)
-
-    packages = {each.name: _read_framework(each, target) for each in frameworks}
-    records = {}
+    packages = _read_frameworks(frameworks, fix, target_state)
+    records = {name: known[name] for name in packages if name in known}
+    if records:
+        save_records(records, packages, fix, target_state)
     jobs = []
     for framework in frameworks:
-        name = framework.name
-        if record := known.get(name) or cache.get(packages[name], fix):
-            records[name] = record
-        else:
-            jobs.append(ImportJob(name, ImportPlan(), framework))
+        imported = packages[framework.name]
+        if not (framework.name in records or imported.is_known_to_import):
+            jobs.append(ImportJob(framework.name, imported.plan, framework))
     if jobs:
-        with progress.task(f"Importing {format_name_list(job.name for job in jobs)}"):
-            records |= Importer.with_shim(target_state, shim).import_all(jobs)
-
-    for name, record in records.items():
-        if not record.failures:
-            cache.put(packages[name], record, fix)
-    cache.save()
+        records |= import_and_remember(jobs, packages, shim, target_state, progress)
     return records
 
 
-def _read_framework(framework: Consumer, target: Target) -> PythonPackage:
-    """Return a framework's package, with a fingerprint that any `pip install` changes.
-
-    Most of what breaks its import is another package's Python code.
-    """
-    package = read_package(framework.name, [framework.location], target)
-    installed = [(each.name, each.version) for each in target.distributions]
-    return replace(package, fingerprint=digest_of(package.fingerprint, installed))
+def _read_frameworks(
+    frameworks: list[Consumer], fix: FixInEffect, target_state: TargetState
+) -> dict[str, ImportedPackage]:
+    """Return each framework as a package to import, with its record if that still holds."""
+    cache = ImportCache(target_state.loader, target_state.request.host)
+    packages = {}
+    for framework in frameworks:
+        package = read_package(framework.name, [framework.location], target_state.target)
+        plan = ImportPlan(top_modules=(*framework.main_modules, *framework.opened_by))
+        packages[framework.name] = ImportedPackage(package, plan, cache.get(package, fix))
+    return packages

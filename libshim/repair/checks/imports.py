@@ -77,7 +77,7 @@ class ImportCheck:
 
         self.records = records
         fix = describe_fix_in_effect(Shim(staged.place, staged.folder, staged.receipt))
-        save_records(records, fix, target_state)
+        save_records(records, target_state.scan.imported, fix, target_state)
         return None
 
     def review_retry(self, plan: Plan) -> Feedback | None:

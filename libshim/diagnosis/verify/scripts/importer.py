@@ -11,16 +11,35 @@ import os
 import runpy
 import sys
 import traceback
+from collections.abc import Sequence
 
 SCRIPT_FOLDER = os.path.dirname(os.path.realpath(__file__))
 # A mere library, or a part that only the package's own code can import.
 IGNORED_IMPORT_ERRORS = ("does not define module export function", "circular import")
 MAX_DLLS = 4096
+STANDARD_LIBRARY = os.path.dirname(os.__file__)
 
 runner = runpy.run_path(os.path.join(SCRIPT_FOLDER, "runner.py"))
 report = runner["report"]
 open_libraries = []  # type: list[object]  # PyPy closes one whose handle is collected.
 reported_files = set()  # type: set[str]
+
+
+class AbsentModuleFinder:
+    """Notes where each module that is not found would lie. It comes last, and finds nothing."""
+
+    def __init__(self) -> None:
+        self.paths = []  # type: list[str]
+
+    def find_spec(
+        self, name: str, path: "Sequence[str] | None" = None, target: object = None
+    ) -> None:
+        for folder in path or sys.path:
+            stem = os.path.join(str(folder), name.rpartition(".")[2])
+            self.paths += [stem, stem + ".py"]
+
+
+absent_modules = AbsentModuleFinder()
 
 
 def to_local_path(path: str) -> str:
@@ -103,16 +122,41 @@ def list_loaded_files() -> "list[str]":
     return [path for path in paths if os.path.isabs(path)]
 
 
+def list_source_files() -> "list[str]":
+    """Return the source of each module that is imported, but for the hook, which a fix rewrites."""
+    paths = []
+    for name, module in list(sys.modules.items()):
+        try:  # `getattr` would run a lazy module.
+            path = object.__getattribute__(module, "__dict__").get("__file__")
+        except AttributeError:
+            continue
+        if isinstance(path, str) and path.endswith(".py") and not str(name).startswith("_libshim"):
+            paths.append(path)
+    return paths
+
+
+def list_python_paths() -> "list[str]":
+    """Return the paths that imports have read or sought, outside the standard library."""
+    paths = filter(os.path.isabs, [*list_source_files(), *absent_modules.paths])
+    return [path for path in paths if "-packages" in path or not path.startswith(STANDARD_LIBRARY)]
+
+
+def report_files(status: str, files: "list[str]") -> None:
+    """Report each file that is new to this process, as JSON, which keeps any path whole."""
+    for file in files:
+        if file not in reported_files:
+            reported_files.add(file)
+            os.write(1, f"\n@libshim\t\t{status}\t{json.dumps(file)}\n".encode("ascii"))
+
+
 def report_loaded_files() -> None:
-    """Report each binary that is new in this process, as JSON, which keeps any path whole."""
+    """Report the binaries and the Python code that the steps so far rest on."""
+    report_files("python", list_python_paths())
     try:
         files = list_loaded_files()
     except (ImportError, OSError):  # There is no ctypes, or another thread has unloaded a DLL.
         return
-    for file in files:
-        if file not in reported_files:
-            reported_files.add(file)
-            os.write(1, f"\n@libshim\t\tloaded\t{json.dumps(file)}\n".encode("ascii"))
+    report_files("loaded", files)
 
 
 def run_step(name: str, module: str, file: str, is_preloaded: bool) -> bool:
@@ -142,6 +186,8 @@ def main(path: str) -> None:
         job = json.load(job_file)
     if job["hook"]:
         start_hook(*job["hook"])
+    reported_files.update(list_source_files())  # Those of start-up, which no step has asked for.
+    sys.meta_path.append(absent_modules)
     failed = ()  # type: tuple[str, ...]
     for name, module, file, is_preloaded in job["steps"]:
         if not name.startswith(failed) and not run_step(name, module, file, is_preloaded):

@@ -141,6 +141,10 @@ class Knowledge:
         stem = library_stem(name)
         return Family(id=stem, title=stem, kind="general", linux=(f"{stem}.so*",), windows=(name,))
 
+    def list_setup_commands(self) -> list[tuple[str, str]]:
+        """Return the scripts that stand in for install scripts, each with its file."""
+        return [*self.data.list_link_commands(), *self.programs.setup_commands]
+
     def can_provide(self, name: str) -> bool:
         """Say whether libshim may provide a library: it is not the driver's or glibc's."""
         return self.family_of(name).kind not in ("driver", "system")

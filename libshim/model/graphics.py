@@ -6,6 +6,15 @@ from libshim.model.manifest_table import ManifestTable
 from libshim.model.names import library_stem
 
 
+class WindowSigns(ManifestTable, frozen=True):
+    """Expressions that together show a package to be of no use without drawing in a window."""
+
+    purpose: str  # For its name or its summary.
+    context: str  # For the functions that give a window its context.
+    shader: str  # For a shader's source.
+    toolkits: tuple[str, ...]  # Glob patterns for the bundled libraries whose shaders do not count.
+
+
 class GraphicsApi(ManifestTable, frozen=True):
     """One way to draw: the library that programs call, and how that finds a driver."""
 
@@ -14,9 +23,11 @@ class GraphicsApi(ManifestTable, frozen=True):
     software_driver: str  # Mesa's. It needs no GPU.
     nvidia_driver: str
     purpose: str  # An expression for a word in the summary of a package that is there to use it.
+    purpose_if_linked: str = ""  # A wider one, for a package that links the dispatcher.
     companions: tuple[str, ...] = ()  # The libraries that have the drawing functions.
     module: str = ""  # A package with a module of this name draws in this way.
     needs_display: bool = False
+    window: WindowSigns | None = None  # Such a package gets a driver even with no display here.
     use: str = "drawing"  # For messages.
     software_variables: dict[str, str] = msgspec.field(default_factory=dict)  # Mesa's needs these.
 

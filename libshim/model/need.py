@@ -73,6 +73,10 @@ class Need:
         """Whether a fix goes and gets it, without being asked to."""
         return self.required or self.is_offered
 
+    def is_fetched(self, takes_offers: bool) -> bool:
+        """Say whether a plan downloads it, given whether that still takes what is only offered."""
+        return self.required or (self.is_offered and takes_offers)
+
     @property
     def is_offered_by_name(self) -> bool:
         """Whether it is offered only because some code names it, or has looked for it."""

@@ -1,6 +1,6 @@
 """The parts of Python packages that ordinary work does without, and those that open more."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from pathlib import Path
 
 from libshim.model.manifest_table import ManifestTable
@@ -13,6 +13,7 @@ class Extra(ManifestTable, frozen=True):
     patterns: tuple[str, ...]
     serves: str
     offered_if_set: str = ""  # A variable that shows the feature to be in use here.
+    offered_if_imported: str = ""  # A module. So does a package whose top module imports that.
 
 
 class OpenedLibrary(ManifestTable, frozen=True):
@@ -33,7 +34,6 @@ class PackageParts(ManifestTable, frozen=True):
     other_systems_libraries: tuple[str, ...]  # In lower case, as `find_library` is given them.
     window_libraries: tuple[str, ...]  # Patterns for what code has to open to show a window.
     vital_libraries: tuple[str, ...]  # Code that names one of these cannot do without it.
-    dotnet_drawing_libraries: tuple[str, ...]  # Code that uses one lists the font folders itself.
     started_from_c: tuple[str, ...]  # The programs in wheels that no Python code starts.
     not_packages: frozenset[str]  # Folders in site-packages that no program imports by that name.
     # By distribution: the wheel in which its makers ship its libraries. `{version}` is its own.
@@ -42,10 +42,6 @@ class PackageParts(ManifestTable, frozen=True):
     def describe_plugin(self, path: Path) -> str:
         """Return what a plugin serves if it is an extra, or else nothing."""
         return _find_feature(self.plugin, [path.as_posix()])
-
-    def list_features_in_use(self, variables: Mapping[str, str]) -> set[str]:
-        """Return what those extras serve that this shell shows a use for."""
-        return {extra.serves for extra in self.plugin if variables.get(extra.offered_if_set)}
 
     def describe_libraries(self, names: Iterable[str]) -> str:
         """Return what a part serves if it lacks a library that only extras use, or else nothing."""

@@ -14,6 +14,7 @@ class ProgramRow(ManifestTable, frozen=True):
     rpm: tuple[str, ...] = ()
     conda: tuple[str, ...] | None = None  # If it is empty, no conda package will do.
     called: tuple[str, ...] = ()  # Other words for the software, as descriptions have them.
+    runs: str = ""  # The suffix of the files that the main program runs: `.jar`.
     variable: str = ""  # Code that loads the software into its own process finds it by this.
     folders: tuple[str, ...] = ()  # Patterns for that variable's value, in a prefix.
 
@@ -25,6 +26,7 @@ class ProgramRules(ManifestTable, frozen=True):
     row: tuple[ProgramRow, ...]
     needs_install_scripts: tuple[str, ...] = ()  # Distributions' packages that fail without those.
     never_inferred: tuple[str, ...] = ()  # Only a run, or the user, can show that one is needed.
+    only_if_announced: tuple[str, ...] = ()  # Inferred only from a package's name or summary.
     namesakes: tuple[str, ...] = ()  # Well-known programs whose packages have their names.
     everyday_words: tuple[str, ...] = ()  # Programs whose name alone, in a package, proves little.
     also_libraries: tuple[str, ...] = ()  # Programs for which there is a `libNAME.so` too.

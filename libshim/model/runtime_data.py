@@ -1,5 +1,7 @@
 """The files that a library looks for at run time: a database, its configuration, its modules."""
 
+import posixpath
+
 import msgspec
 
 from libshim.model.manifest_table import ManifestTable
@@ -40,6 +42,21 @@ class SystemFileRow(ManifestTable, frozen=True):
     packages: tuple[str, ...]  # In one distribution or another.
     source: str = ""  # A pattern for the package's file that an install script would put there.
     is_built: bool = False  # A setup script builds it, with programs that the package depends on.
+    along: tuple[str, ...] = ()  # Those of these packages that the distribution has come too.
+
+
+class SystemFileUse(ManifestTable, frozen=True):
+    """How to tell, without a run, that a package is of little use without one of those files."""
+
+    path: str
+    serves: str  # For the reader: it looks for ... there.
+    purpose: str  # An expression for the name or the summary of such a package.
+    sign: str  # An expression for its source, its binaries or their names.
+    own_copy: str = ""  # An expression for a line in the `RECORD` of a wheel that will do instead.
+    # Patterns for other places at which the machine may have it. One may begin with `$VARIABLE`.
+    found_at: tuple[str, ...] = ()
+    # What leads a wheel's own build of a library there: paths in a package, such as `{file}`.
+    variables: dict[str, str] = msgspec.field(default_factory=dict)
 
 
 class SystemFileRules(ManifestTable, frozen=True):
@@ -47,6 +64,11 @@ class SystemFileRules(ManifestTable, frozen=True):
 
     never_provided: tuple[str, ...]  # Glob patterns.
     row: tuple[SystemFileRow, ...]
+    use: tuple[SystemFileUse, ...] = ()
+
+    def find_use(self, path: str) -> SystemFileUse | None:
+        """Return what tells that a package uses a path, if anything does."""
+        return next((use for use in self.use if use.path == path), None)
 
     def find_row(self, path: str) -> SystemFileRow | None:
         """Return the row that is about a path, if there is one."""
@@ -63,6 +85,7 @@ class RuntimeDataRules(ManifestTable, frozen=True):
     comes_with: dict[str, tuple[str, ...]]  # By package: others that hold its plugins.
     least_versions: dict[str, tuple[int, ...]]  # By package. An older release gives wrong results.
     in_package: dict[str, tuple[str, ...]]  # By file: its packages, in one distribution or another.
+    links: dict[str, str]  # Those that install scripts make: by path in a package, the target's.
     fonts: FontRules
     system_files: SystemFileRules
     row: tuple[RuntimeDataRow, ...]
@@ -73,6 +96,15 @@ class RuntimeDataRules(ManifestTable, frozen=True):
         for packages in (*self.comes_with.values(), *self.in_package.values()):
             names.update(packages)
         return sorted(names)
+
+    def list_link_commands(self) -> list[tuple[str, str]]:
+        """Return the target of each of the `links`, with a script that makes it in a prefix."""
+        commands = []
+        for path, target in self.links.items():
+            folder = posixpath.dirname(path)
+            link = f"ln -sf {posixpath.relpath(target, folder)} {path}"
+            commands.append((target, f"mkdir -p {folder}; {link}"))
+        return commands
 
     def rows_for(self, *libraries: str) -> list[RuntimeDataRow]:
         """Return the rows that apply to any of these libraries."""

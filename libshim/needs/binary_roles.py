@@ -14,8 +14,9 @@ from libshim.knowledge import Knowledge
 from libshim.loader.target_loader import Loader
 from libshim.model.names import is_namesake, is_within
 from libshim.model.need import Consumer
+from libshim.model.package_parts import Extra
 from libshim.needs.drawing import DRAWING_IN_A_WINDOW
-from libshim.needs.imports import ModuleImports, find_module_imports
+from libshim.needs.imports import ModuleImports, always_imports, find_module_imports
 from libshim.needs.loading_source import LoadingSource
 from libshim.needs.packages import PythonPackage
 
@@ -129,9 +130,15 @@ def describe_special_libraries(names: Collection[str], knowledge: Knowledge) -> 
     return knowledge.parts.describe_libraries(names)
 
 
-def want_features_in_use(consumer: Consumer, loader: Loader) -> Consumer:
-    """Return a consumer whose extras are offered if this shell shows a use for them."""
-    features = loader.knowledge.parts.list_features_in_use(loader.variables)
+def want_features_in_use(
+    consumer: Consumer, loader: Loader, packages: Collection[PythonPackage]
+) -> Consumer:
+    """Return a consumer whose extras are offered if this shell or a package shows their use."""
+    lacking = {entry.serves for entry in consumer.entries if entry.lacks}
+    features = set()
+    for extra in loader.knowledge.parts.plugin:
+        if extra.serves in lacking and _is_in_use(extra, loader, packages):
+            features.add(extra.serves)
     entries = []
     for entry in consumer.entries:
         if entry.lacks and entry.serves in features:
@@ -143,6 +150,13 @@ def want_features_in_use(consumer: Consumer, loader: Loader) -> Consumer:
             need = replace(need, is_offered=True)
         needs.append(need)
     return replace(consumer, entries=tuple(entries), needs=tuple(needs))
+
+
+def _is_in_use(extra: Extra, loader: Loader, packages: Collection[PythonPackage]) -> bool:
+    if loader.variables.get(extra.offered_if_set):
+        return True
+    module = extra.offered_if_imported
+    return bool(module) and any(always_imports(package, module) for package in packages)
 
 
 def want_all_of(consumer: Consumer, module: str, knowledge: Knowledge) -> Consumer:

@@ -10,7 +10,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from libshim.needs.program_names import PROGRAM_NAME
-from libshim.needs.python_source import list_nodes
+from libshim.needs.python_source import list_nodes, name_of_node
 
 # How many variables a value may pass through. Each one lets in more that only share a name.
 NEAR = 2
@@ -25,7 +25,7 @@ _PROGRAM_VARIABLE = re.compile(
     r"cmd|command|executable|program|tool|(?<![a-z])(exec?|bin|binary)(?![a-z])", re.IGNORECASE
 )
 # What follows a program's name in a command line is an option or a value, and in prose a word.
-_COMMAND_LINE = re.compile(r"(\S+)( [-{%<\"'$].*| ?| \w+ [-{%].*| \w+ )", re.DOTALL)
+_COMMAND_LINE = re.compile(r"(\S+)( [-{%<\"'$].*| ?| [\w-]+ [-{%].*| \w+ )", re.DOTALL)
 _LEAVES = (ast.Name, ast.Constant, ast.Attribute)  # Most nodes are these, and they bind nothing.
 _STARTED = "<started>"  # The variable to which every starter's first argument is given.
 
@@ -72,7 +72,7 @@ class CommandLiterals:
             node = pending.pop()
             if word := _first_word(node):
                 self._words_by_variable[variable].add(word)
-            elif name := _name_of(node):
+            elif name := name_of_node(node):
                 self._sources_by_variable[variable].add(name)
             pending += _list_leading_parts(node)
 
@@ -88,13 +88,13 @@ def _first_word(node: ast.AST) -> str:
 def _iter_bindings(node: ast.AST) -> Iterator[tuple[str, ast.expr]]:
     """Yield each variable to which a node gives a value, with that value."""
     if isinstance(node, ast.Assign):
-        yield _name_of(node.targets[0]), node.value
+        yield name_of_node(node.targets[0]), node.value
     elif isinstance(node, ast.AnnAssign | ast.NamedExpr) and node.value:
-        yield _name_of(node.target), node.value
+        yield name_of_node(node.target), node.value
     elif isinstance(node, ast.For | ast.comprehension):
         values = node.iter.elts if isinstance(node.iter, ast.List | ast.Tuple) else [node.iter]
         for value in values:
-            yield _name_of(node.target), value
+            yield name_of_node(node.target), value
     elif isinstance(node, ast.Call):
         yield from _iter_arguments(node)
     elif isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef):
@@ -107,12 +107,16 @@ def _iter_bindings(node: ast.AST) -> Iterator[tuple[str, ast.expr]]:
 
 def _iter_arguments(call: ast.Call) -> Iterator[tuple[str, ast.expr]]:
     """Yield a call's arguments. One that is given by position is named as in `function#0`."""
-    function = _name_of(call.func)
+    function = name_of_node(call.func)
     for position, value in enumerate(call.args):
         yield f"{function}#{position}", value
     for keyword in call.keywords:
         yield keyword.arg or "", keyword.value
-    receiver = f"{_name_of(call.func.value)}." if isinstance(call.func, ast.Attribute) else ""
+    receiver = f"{name_of_node(call.func.value)}." if isinstance(call.func, ast.Attribute) else ""
+    if function in ("append", "extend", "insert") and call.args:  # A command, built bit by bit.
+        is_first = function != "insert" or ast.unparse(call.args[0]) == "0"
+        if is_first and receiver:
+            yield receiver[:-1], call.args[-1]
     if _STARTER.fullmatch(receiver + function):
         named = [each.value for each in call.keywords if each.arg in ("args", "cmd")]
         for value in call.args[:1] or named:
@@ -166,15 +170,8 @@ def _list_leading_parts(node: ast.AST) -> list[ast.expr]:
         return [node.body, node.orelse]
     if not isinstance(node, ast.Call):
         return []
-    if _name_of(node.func) in ("get", "getenv", "join"):  # A default, or the end of a path.
+    if name_of_node(node.func) in ("get", "getenv", "join"):  # A default, or the end of a path.
         return node.args[-1:]
     if isinstance(node.func, ast.Attribute) and node.func.attr in ("format", "split", "copy"):
         return [node.func.value, *node.args[:1]]
     return [node.func, *node.args[:1]]
-
-
-def _name_of(node: ast.AST) -> str:
-    """Return the last part of a dotted name, or nothing for any other expression."""
-    if isinstance(node, ast.Attribute):
-        return node.attr
-    return node.id if isinstance(node, ast.Name) else ""

@@ -127,7 +127,8 @@ def _scan_environment(loader: Loader, host: Host, request: ScanRequest) -> Consu
 
     focus = packages.find_focus(package_needs)
     scripts = build_script_consumers(merge_needs(script_needs), loader.target)
-    if runtime := build_runtime_consumer(packages.runtime_uses, runtime_needs, loader):
+    order = packages.import_order
+    if runtime := build_runtime_consumer(packages.runtime_uses, order, runtime_needs, loader):
         scripts.append(runtime)
         focus = focus and focus | {runtime.name}
     return ConsumerScan(

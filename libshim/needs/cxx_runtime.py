@@ -13,12 +13,13 @@ from libshim.loader.model import LoadResult
 from libshim.loader.process import absent_versions
 from libshim.loader.target_loader import Loader
 from libshim.model.need import Consumer, ConsumerBinary, Need
+from libshim.needs.import_order import ImportOrder
 from libshim.needs.scripts import ANY_EXTENSION
 
 
 @dataclass(frozen=True)
 class RuntimeUse:
-    """What one package, if it is imported first, does about the two copies of the runtime."""
+    """What one package's binaries, each loaded first, do about the two copies of the runtime."""
 
     loads_older: bool = False
     needs_newer: bool = False
@@ -48,7 +49,7 @@ def find_runtime_use(binaries: Iterable[Path], loader: Loader) -> RuntimeUse:
 
 
 def build_runtime_consumer(
-    uses: Mapping[str, RuntimeUse], named: Sequence[Need], loader: Loader
+    uses: Mapping[str, RuntimeUse], order: ImportOrder, named: Sequence[Need], loader: Loader
 ) -> Consumer | None:
     """Return the consumer that stands for all orders of imports, if one of them would fail.
 
@@ -56,11 +57,15 @@ def build_runtime_consumer(
     code which we cannot see has that fault.
     """
     older = find_older_runtime(loader)
-    first = _choose_example([name for name, use in uses.items() if use.loads_older])
-    second = _choose_example([name for name, use in uses.items() if use.needs_newer])
-    if not (older and (named or (first and second))):
+    if not older:
         return None
-    title = f"`import {first}, {second}`" if first and second else "compiled code"
+    packages = sorted(uses, key=_rank_as_example)
+    second = next((name for name in packages if uses[name].needs_newer), None)
+    suspects = [name for name in packages if second and uses[name].loads_older]
+    first = next((name for name in suspects if not _loads_newer_first(name, order, loader)), None)
+    if not (named or first):
+        return None
+    title = f"`import {first}, {second}`" if first else "compiled code"
     need = Need(CXX_RUNTIME, required=bool(named), is_offered=True, is_vital=True)
     return Consumer(
         name=ANY_EXTENSION,
@@ -70,6 +75,19 @@ def build_runtime_consumer(
         needs=(need,),
         called=title,
     )
+
+
+def _loads_newer_first(package: str, order: ImportOrder, loader: Loader) -> bool:
+    """Say whether a package's import has the newer runtime before any binary can load the older.
+
+    SciPy imports NumPy before its own modules, so the copy that NumPy finds serves them all.
+    """
+    process = loader.after_login().new_process()
+    for module in order.iter_first_modules(package):
+        process.import_module(module)
+        if runtime := process.find_loaded(CXX_RUNTIME):
+            return runtime.binary.path != find_older_runtime(loader)
+    return False
 
 
 def _loads_file(load: LoadResult, file: Path) -> bool:
@@ -83,6 +101,6 @@ def _needs_more_than(load: LoadResult, runtime: Path, loader: Loader) -> bool:
     return any(absent_versions(file, CXX_RUNTIME, copy) for file in files)
 
 
-def _choose_example(packages: Sequence[str]) -> str | None:
-    """Return the package to name in a message: one that users import, if there is any."""
-    return min(packages, key=lambda name: (name.startswith("_"), name), default=None)
+def _rank_as_example(package: str) -> tuple[bool, str]:
+    """Return the sort key of a package to name in a message. Those that users import come first."""
+    return package.startswith("_"), package

@@ -27,6 +27,13 @@ class InstalledDistributions:
             return namesake
         return self._by_site_and_import_name.get((site, name))
 
+    def list_namespace_parts(self, location: Path) -> list[Distribution]:
+        """Return the distributions that share a folder, or none if it is an ordinary package."""
+        if location.is_file() or (location / "__init__.py").exists():
+            return []
+        here = [each for each in self._distributions if each.site_directory == location.parent]
+        return [each for each in here if location.name in each.top_level_names]
+
     def find_libraries_with_dependencies(self, location: Path) -> dict[str, Path]:
         """Return the binaries of a package's distribution and all it requires, by lower-case name.
 

@@ -18,6 +18,7 @@ from libshim.needs.python_source import (
     is_named_for_another_system,
     list_dict_items,
     list_nodes,
+    name_of_node,
     parse_source_file,
     walk_source,
 )
@@ -143,7 +144,9 @@ class FfiSource:
         searches = any(_callee_name(node) == "find_library" for node in (call, *inputs))
         is_strict = _callee_name(call) in _STRICT_LOADERS
         has_choices = any(isinstance(node, ast.IfExp | ast.BoolOp | ast.Dict) for node in inputs)
-        has_choices |= any(len(self._assignments.get(_name_of(node), ())) > 1 for node in inputs)
+        has_choices |= any(
+            len(self._assignments.get(name_of_node(node), ())) > 1 for node in inputs
+        )
         is_plain = is_first and call in self._plain_calls and not (searches or has_choices)
         return DlopenCall(
             names=(),
@@ -225,18 +228,18 @@ class FfiSource:
         parameters = {}
         for node, _ in self._nodes:
             if isinstance(node, ast.Assign):
-                values[_name_of(node.targets[0])].append(node.value)
+                values[name_of_node(node.targets[0])].append(node.value)
             elif isinstance(node, ast.AnnAssign) and node.value:
-                values[_name_of(node.target)].append(node.value)
+                values[name_of_node(node.target)].append(node.value)
             elif isinstance(node, ast.For | ast.comprehension):
-                values[_name_of(node.target)].append(node.iter)
+                values[name_of_node(node.target)].append(node.iter)
             elif isinstance(node, ast.FunctionDef):
                 names = [parameter.arg for parameter in node.args.args]
                 parameters[node.name] = [name for name in names if name not in ("self", "cls")]
         for node, _ in self._nodes:
             if isinstance(node, ast.Call):
                 for name, argument in zip(
-                    parameters.get(_name_of(node.func), ()), node.args, strict=False
+                    parameters.get(name_of_node(node.func), ()), node.args, strict=False
                 ):
                     values[name].append(argument)
         values.pop("", None)
@@ -262,7 +265,7 @@ class FfiSource:
         nodes: set[ast.AST] = set()
         for statement in self._tree.body if self._tree else ():
             for handler in statement.handlers if isinstance(statement, ast.Try) else ():
-                if handler.type and _name_of(handler.type) == "ImportError":
+                if handler.type and name_of_node(handler.type) == "ImportError":
                     nodes.update(ast.walk(handler))
         return nodes
 
@@ -300,14 +303,7 @@ def _callee_name(node: ast.AST) -> str:
     """Return the name that a call uses, without leading underscores. Other nodes have none."""
     if not isinstance(node, ast.Call):
         return ""
-    return _name_of(node.func).lstrip("_")
-
-
-def _name_of(node: ast.AST) -> str:
-    """Return the name of a node that is a variable or an attribute, or else nothing."""
-    if isinstance(node, ast.Attribute):
-        return node.attr
-    return node.id if isinstance(node, ast.Name) else ""
+    return name_of_node(node.func).lstrip("_")
 
 
 def _iter_evaluated_calls(node: ast.AST) -> Iterator[ast.Call]:

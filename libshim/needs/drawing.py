@@ -4,19 +4,24 @@ Many more link a dispatcher, and never call it. Mesa is 50 MB, so those get none
 """
 
 import os
-import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 
-from libshim.binaries.inspector import find_strings
 from libshim.binaries.record import BadBinary
 from libshim.loader.graphics import has_own_driver
 from libshim.loader.target_loader import Loader
 from libshim.model.graphics import GraphicsApi
-from libshim.model.names import library_stem
+from libshim.model.names import compile_globs, library_stem
 from libshim.model.need import Consumer
 from libshim.needs.dlopen_calls import DlopenCall
 from libshim.needs.loading_source import LoadingSource
+from libshim.needs.package_contents import (
+    any_binary_matches,
+    any_source_matches,
+    has_text,
+    is_described_as,
+    list_shipped_binaries,
+)
 
 DRAWING_IN_A_WINDOW = "drawing in a window"
 
@@ -30,14 +35,14 @@ def find_graphics_apis(source: LoadingSource) -> list[GraphicsApi]:
     if source.loader.target.platform.system != "linux" or package.is_standard:
         return []
     modules = _list_module_names(source)
-    distribution = source.installed.find_distribution(package.location)
-    summary = f"{distribution.name} {distribution.summary}" if distribution else ""
     apis: list[GraphicsApi] = []
     for api in source.loader.knowledge.graphics.api:
-        has_purpose = bool(re.search(rf"\b({api.purpose})\b", summary, re.IGNORECASE))
+        has_purpose = is_described_as(source, rf"\b({api.purpose})\b")
         # One that draws with EGL will use the same functions in a window.
         has_purpose |= any(api.dispatcher in earlier.companions for earlier in apis)
-        if api.module in modules or (has_purpose and _names_dispatcher(api, source)):
+        is_announced = has_purpose and _names_dispatcher(api, source)
+        is_announced = is_announced or _is_built_on(api, source)
+        if api.module in modules or is_announced or _lives_in_a_window(api, source):
             apis.append(api)
     return apis
 
@@ -45,7 +50,8 @@ def find_graphics_apis(source: LoadingSource) -> list[GraphicsApi]:
 def iter_drawing_calls(apis: Sequence[GraphicsApi], source: LoadingSource) -> Iterator[DlopenCall]:
     """Yield a call for each library that a package's ways to draw will open.
 
-    A server has no display, so the driver for windows is an extra, unless Mesa is coming anyway.
+    A server has no display, so the driver for windows is an extra, unless Mesa is coming anyway
+    or the package can do nothing else.
     """
     has_headless_gl = any(api.companions for api in apis)
     for api in apis:
@@ -54,11 +60,12 @@ def iter_drawing_calls(apis: Sequence[GraphicsApi], source: LoadingSource) -> It
             names.append(api.dispatcher)
         if not has_own_driver(api, source.loader):
             names.append(api.software_driver)
+        is_essential = has_headless_gl or not api.needs_display or _lives_in_a_window(api, source)
         for name in names:
             yield DlopenCall(
                 (name,),
                 source.package.location / name,
-                is_essential=has_headless_gl or not api.needs_display,
+                is_essential=is_essential,
                 is_vital=True,
                 serves=DRAWING_IN_A_WINDOW if api.needs_display else f"{api.use} with {api.name}",
             )
@@ -93,8 +100,31 @@ def _names_dispatcher(api: GraphicsApi, source: LoadingSource) -> bool:
     if any(api.is_dispatcher(name) for call in source.calls for name in call.names):
         return True
     pattern = rf"{library_stem(api.dispatcher)}(?:-\w+)?\.so"
+    return any_binary_matches(source.package.libraries.values(), pattern)
+
+
+def _is_built_on(api: GraphicsApi, source: LoadingSource) -> bool:
+    """Say whether a package is there to draw, in whatever way, and links this dispatcher."""
+    if not (api.purpose_if_linked and is_described_as(source, api.purpose_if_linked)):
+        return False
     for file in source.package.libraries.values():
         with suppress(BadBinary):
-            if find_strings(file, pattern):
+            if any(map(api.is_dispatcher, source.loader.inspector.read(file).needed)):
                 return True
     return False
+
+
+def _lives_in_a_window(api: GraphicsApi, source: LoadingSource) -> bool:
+    """Say whether a package is there to show a window, and fills that with shaders of its own.
+
+    SDL and Qt have shaders too, and draw without a driver where there is none.
+    """
+    window = api.window
+    if not (window and is_described_as(source, window.purpose)):
+        return False
+    is_toolkit = compile_globs(window.toolkits).match
+    own = [file for file in list_shipped_binaries(source) if not is_toolkit(file.name)]
+    has_shaders = any_binary_matches(own, window.shader) or any_source_matches(
+        source, window.shader
+    )
+    return has_shaders and has_text(source, window.context)

@@ -16,6 +16,7 @@ from libshim.needs.distributions import InstalledDistributions
 from libshim.needs.extensions import check_extension_compatibility
 from libshim.needs.frameworks import find_framework_consumers
 from libshim.needs.import_evidence import ImportedPackage, SuccessfulImport
+from libshim.needs.import_order import ImportOrder
 from libshim.needs.import_plan import ImportPlan
 from libshim.needs.import_record import FixInEffect, ImportCache, ImportRecord
 from libshim.needs.inspection import PackageInspection
@@ -23,6 +24,7 @@ from libshim.needs.named import add_named_needs
 from libshim.needs.package_locations import find_package_locations
 from libshim.needs.packages import read_package
 from libshim.needs.scan_cache import ScanCache
+from libshim.needs.used_files import find_system_file
 
 
 class EnvironmentPackages:
@@ -42,6 +44,7 @@ class EnvironmentPackages:
         self._named_module = named_module
         self._installed = InstalledDistributions(loader.target)
         self._locations = find_package_locations(loader.target, loader.knowledge)
+        self.import_order = ImportOrder(self._locations, loader.target)
         self.frameworks = {consumer.name: consumer for consumer in find_framework_consumers(loader)}
         self.inspections: dict[str, PackageInspection] = {}
         for name, locations in self._locations.items():
@@ -51,7 +54,7 @@ class EnvironmentPackages:
 
         self.lacking: dict[str, Consumer] = {}  # The packages that reading shows to lack a library.
         self.imported: dict[str, ImportedPackage] = {}  # Those that only a run can judge.
-        self._wrapped_programs: dict[str, list[Need]] = {}
+        self._inferred_helpers: dict[str, list[Need]] = {}
         self.runtime_uses: dict[str, RuntimeUse] = {}  # By the name that each is imported by.
         for framework in self.frameworks.values():
             binaries = [entry.path for entry in framework.entries if entry.required]
@@ -60,7 +63,7 @@ class EnvironmentPackages:
         import_cache = ImportCache(loader, host)
         for name, inspection in self.inspections.items():
             result = scan_cache.get_or_inspect(inspection)
-            self._wrapped_programs[name] = result.programs
+            self._inferred_helpers[name] = result.helpers
             self.runtime_uses[name] = result.runtime_use
             if result.consumer:
                 self.lacking[name] = result.consumer
@@ -94,14 +97,13 @@ class EnvironmentPackages:
         return needs
 
     def list_inferred_helpers(self, name: str) -> list[Need]:
-        """Return the programs that a package exists to wrap, and that this shell does not find.
+        """Return the programs and files that a package is there to use, and this shell lacks.
 
         A package that has been fixed keeps them all, since another machine may lack them.
         """
         needs = []
-        for need in self._wrapped_programs.get(name, ()):
-            is_found = any(shutil.which(each, path=self._program_path) for each in need.names)
-            if name in self._fix.consumers or not is_found:
+        for need in self._inferred_helpers.get(name, ()):
+            if name in self._fix.consumers or not self._is_on_machine(need):
                 needs.append(replace(need, required=need.required or name == self.named_package))
         return needs
 
@@ -139,12 +141,12 @@ class EnvironmentPackages:
             unseen = [need for need in needs if need.alternatives or need.name not in seen]
             consumer = add_named_needs(consumer, unseen)
         consumer = self._without_unobtainable_offers(consumer)
-        consumer = want_features_in_use(consumer, self._loader)
+        packages = [each.package for each in self.inspections.values()]
+        consumer = want_features_in_use(consumer, self._loader, packages)
         if name == self.named_package and self._named_module:
             consumer = want_all_of(consumer, self._named_module, self._loader.knowledge)
 
-        distribution = self._installed.find_distribution(consumer.location)
-        consumer = replace(consumer, distribution=distribution)
+        consumer = self._with_distribution(consumer)
         frameworks = self.frameworks.values()
         consumer = check_extension_compatibility(consumer, frameworks, self._loader)
         if _is_covered_by_stack(consumer, frameworks):
@@ -154,8 +156,19 @@ class EnvironmentPackages:
     def build_plain_consumer(self, name: str) -> Consumer:
         """Return a package that lacks no library as a consumer."""
         location = self.inspections[name].package.location
-        distribution = self._installed.find_distribution(location)
-        return Consumer(name, location, (name,), distribution)
+        return self._with_distribution(Consumer(name, location, (name,)))
+
+    def _with_distribution(self, consumer: Consumer) -> Consumer:
+        """Add a package's distribution. A namespace that several share keeps its own name."""
+        distribution = self._installed.find_distribution(consumer.location)
+        is_shared = len(self._installed.list_namespace_parts(consumer.location)) > 1
+        called = f"`{consumer.name}`" if is_shared else consumer.called
+        return replace(consumer, distribution=distribution, called=called)
+
+    def _is_on_machine(self, helper: Need) -> bool:
+        if helper.is_system_file:
+            return bool(find_system_file(helper, self._loader))
+        return any(shutil.which(name, path=self._program_path) for name in helper.names)
 
     def _adapt_import_plan(self, name: str, plan: ImportPlan | None) -> ImportPlan | None:
         """Return what to import of a package, given the module that the user has named."""

@@ -31,7 +31,7 @@ def find_module_imports(
         if not tree:
             continue
         for node, is_guarded in walk_source(tree, system):
-            names = set(_iter_imported_names(node, source, package)).intersection(modules)
+            names = set(iter_imported_names(node, source, package)).intersection(modules)
             if is_guarded:
                 imports.guarded |= names
             else:
@@ -39,6 +39,18 @@ def find_module_imports(
             if names and package.is_top_module(source) and node in tree.body:
                 imports.certain |= names
     return imports
+
+
+def always_imports(package: PythonPackage, module: str) -> bool:
+    """Say whether a package's top module imports another top-level module, unindented."""
+    location = package.location
+    source = location if location.suffix == ".py" else location / "__init__.py"
+    tree = _parse_if_it_mentions(source, [module.encode()])
+    for node in tree.body if tree else ():
+        for name in iter_imported_names(node, source, package):
+            if name.partition(".")[0] == module:
+                return True
+    return False
 
 
 def _parse_if_it_mentions(source: Path, words: Collection[bytes]) -> ast.Module | None:
@@ -53,7 +65,7 @@ def _parse_if_it_mentions(source: Path, words: Collection[bytes]) -> ast.Module 
     return None
 
 
-def _iter_imported_names(node: ast.AST, source: Path, package: PythonPackage) -> Iterator[str]:
+def iter_imported_names(node: ast.AST, source: Path, package: PythonPackage) -> Iterator[str]:
     """Yield the full name of each module that a statement may import."""
     if isinstance(node, ast.Import):
         for alias in node.names:

@@ -25,6 +25,7 @@ from libshim.needs.package_binaries import (
     names_of,
 )
 from libshim.needs.packages import PythonPackage
+from libshim.needs.used_files import list_used_files
 
 
 class PackageInspection:
@@ -54,11 +55,12 @@ class PackageInspection:
             names.update(call.names)
         return names
 
-    def list_wrapped_programs(self) -> list[Need]:
-        """Return the programs that the package exists to wrap, whether or not they are found."""
-        from libshim.needs.wrapped_programs import WrappedPrograms  # A saved result needs none.
+    def list_helpers(self) -> list[Need]:
+        """Return the programs and the system's files that the package is there to use."""
+        # A saved result needs none of that code.
+        from libshim.needs.wrapped_programs import list_wrapped_programs
 
-        return WrappedPrograms(self.source).list_needs()
+        return [*list_wrapped_programs(self.source), *list_used_files(self.source)]
 
     def plan_imports(self) -> ImportPlan | None:
         """Return what to import of the package.

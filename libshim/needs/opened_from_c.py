@@ -12,6 +12,7 @@ from libshim.loader.target_loader import Loader
 from libshim.model.names import compile_globs, library_base_name, spelling_preference
 from libshim.needs.dlopen_calls import DlopenCall
 from libshim.needs.loading_source import LoadingSource
+from libshim.needs.package_contents import list_shipped_binaries
 
 # For a package with compiled modules. A larger binary names many libraries, and is slow to read.
 _MAX_SCANNED_BYTES = 40 << 20
@@ -27,8 +28,7 @@ def find_calls_from_c(source: LoadingSource) -> Iterator[DlopenCall]:
     loader = source.loader
     if loader.target.platform.system != "linux":
         return
-    grafted = source.installed.find_grafted_libraries(package.location)
-    files = list(dict.fromkeys([*package.libraries.values(), *grafted]))
+    files = list_shipped_binaries(source)
     for row in loader.knowledge.parts.opens:
         is_opener = compile_globs(row.files).match
         for opener in [file for file in files if is_opener(file.as_posix())][:1]:

@@ -25,7 +25,9 @@ def find_package_locations(target: Target, knowledge: Knowledge) -> dict[str, li
     its parts.
     """
     locations: dict[str, list[Path]] = {}
-    ignored = _NOT_PACKAGES | knowledge.parts.not_packages
+    # `testing.postgresql` does mean to install `testing`.
+    intended = {distribution.name.partition("-")[0] for distribution in target.distributions}
+    ignored = (_NOT_PACKAGES - intended) | knowledge.parts.not_packages
     for name, path in _iter_candidates(target, knowledge):
         if not name.isidentifier() or name.startswith(("__", "_libshim_")) or name in ignored:
             continue

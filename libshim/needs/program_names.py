@@ -12,7 +12,9 @@ from libshim.needs.packages import PythonPackage, walk_files
 PROGRAM_NAME = re.compile(r"\w[\w.+-]{0,100}", re.ASCII)
 
 _STARTER_WORDS = (b"subprocess", b"os.system", b"os.popen", b"os.exec", b"os.spawn", b"pexpect")
-_STARTER_PACKAGES = (b"easyprocess", b"plumbum", b"import sh\n", b"from sh import")
+_STARTER_PACKAGES = (b"easyprocess", b"plumbum", b"mirakuru", b"sarge", b"delegator")
+_STARTER_IMPORTS = (b"import sh\n", b"from sh import")
+_STARTER_CALLS = (b"open_process", b"run_process", b"which(", b"find_executable(")
 
 
 def can_provide_program(name: str, knowledge: Knowledge) -> bool:
@@ -54,7 +56,8 @@ def may_start_program(package: PythonPackage, name: str) -> bool:
 
 def mentions_a_starter(source: bytes) -> bool:
     """Say whether Python source mentions a way to start a program."""
-    return any(word in source for word in (*_STARTER_WORDS, *_STARTER_PACKAGES))
+    words = (*_STARTER_WORDS, *_STARTER_PACKAGES, *_STARTER_IMPORTS, *_STARTER_CALLS)
+    return any(word in source for word in words)
 
 
 def _read_files(paths: Iterable[str]) -> Iterator[bytes]:

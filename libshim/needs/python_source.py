@@ -53,6 +53,13 @@ def walk_source(tree: ast.AST, system: System) -> Iterator[tuple[ast.AST, bool]]
             pending.append((child, is_guarded))
 
 
+def name_of_node(node: ast.AST) -> str:
+    """Return the last part of a dotted name, or nothing for any other expression."""
+    if isinstance(node, ast.Attribute):
+        return node.attr
+    return node.id if isinstance(node, ast.Name) else ""
+
+
 def find_string_literals(nodes: Iterable[ast.AST]) -> list[str]:
     """Return the text of each of these nodes that is a string literal."""
     texts = []

@@ -25,7 +25,7 @@ class InspectionResult(msgspec.Struct):
     files: list[str]  # All that the loader tried, whether they were there or not.
     consumer: Consumer | None  # None if it lacks nothing.
     import_plan: ImportPlan | None
-    programs: list[Need]  # Those that it exists to wrap, whether or not the machine has them.
+    helpers: list[Need]  # Those that it is there to use, whether or not the machine has them.
     runtime_use: RuntimeUse
 
 
@@ -63,9 +63,9 @@ class ScanCache:
             runtime_use = find_runtime_use(inspection.package.libraries.values(), inspection.loader)
         files = sorted(map(str, tried))
         fingerprint = self._compute_fingerprint(inspection.package, files)
-        programs = inspection.list_wrapped_programs()
+        helpers = inspection.list_helpers()
         import_plan = inspection.plan_imports()
-        return InspectionResult(fingerprint, files, consumer, import_plan, programs, runtime_use)
+        return InspectionResult(fingerprint, files, consumer, import_plan, helpers, runtime_use)
 
     def _compute_fingerprint(self, package: PythonPackage, files: list[str]) -> str:
         file_fingerprints = list(map(self._file_fingerprint, files))

@@ -17,6 +17,13 @@ _NO_DEMAND = re.compile(
     r"option|if you (want|wish|would|plan|intend|need)|\b(no|not|without|pip3?|clone|tests?)\b"
     r"|develop|contribut|documentation|n't"
 )
+# A section for the package's own developers, up to the next heading of Markdown or of reST.
+_SIDE_TITLE = r"[^\n]{0,30}\b(?:dev|develop\w*|contribut\w*|tests?|testing|optional)\b[^\n]{0,30}"
+_UNDERLINE = r"\n[-=~^]{4,}$"
+_SIDE_SECTION = re.compile(
+    rf"^(?:##+ {_SIDE_TITLE}$|{_SIDE_TITLE}{_UNDERLINE}).*?(?=^##+ |^[^\n]+{_UNDERLINE}|\Z)",
+    re.MULTILINE | re.DOTALL,
+)
 _CALLED_A_PROGRAM = r"([\w+-]+) (?:executable|binary|program|command[- ]line|cli)\b"
 _WRAPPED_PHRASES = (
     r"\b(?:wrapper|interface|binding|front-?end|driver|bridge)s?(?: \w+)? "
@@ -45,7 +52,13 @@ class SelfDescription:
     summary: frozenset[str]
     wrapped: frozenset[str]  # Those of the summary that stand as in "a wrapper for X".
     demanded: frozenset[str]  # Its keywords, and the sentences that say what to install.
-    installed: frozenset[str]  # Those that stand as in "apt install X" or "the X executable".
+    # Those that stand as in "apt install X" or "the X executable", and its classifiers' languages.
+    installed: frozenset[str]
+
+    @property
+    def is_pure(self) -> bool:
+        """Whether the package says that it does its work in Python alone."""
+        return {"pure", "python"} <= self.summary
 
     def fetches(self, name: str) -> bool:
         """Say whether this is a tool that downloads or installs a program."""
@@ -71,7 +84,9 @@ def read_self_description(package: str, distribution: Distribution | None) -> Se
     summary = [_ENUMERATION.sub(" ", distribution.summary.lower())] if distribution else []
     demands = re.findall(r"(?m)^(?:keywords|requires-external):(.*)", headers)
     body += "".join(re.findall(r"(?m)^ {8}(.*\n)", headers))  # As the oldest format has it.
-    for sentence in _SENTENCE_END.split(re.sub(r"https?://[^\s)>]+", "", body)):
+    languages = re.findall(r"(?m)^classifier: programming language :: (\w+)$", headers)
+    body = _SIDE_SECTION.sub("", re.sub(r"https?://[^\s)>]+", "", body))
+    for sentence in _SENTENCE_END.split(body):
         if _DEMAND.search(sentence) and not _NO_DEMAND.search(sentence):
             demands.append(sentence)
     return SelfDescription(
@@ -80,7 +95,7 @@ def read_self_description(package: str, distribution: Distribution | None) -> Se
         summary=_split_words(summary),
         wrapped=_find_phrases(_WRAPPED_PHRASES, summary),
         demanded=_split_words(demands),
-        installed=_find_phrases(_INSTALLED_PHRASES, demands),
+        installed=_find_phrases(_INSTALLED_PHRASES, demands).union(languages),
     )
 
 

@@ -1,66 +1,78 @@
 """The programs that a package exists to wrap, as its source and its metadata together show.
 
 Source shows what a package can start, and most that can start `git` do well without it. Metadata
-shows what the package is for.
+shows what the package is for, and so does how much of its source is about the program.
 """
 
 import os
 import re
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 
 from libshim.host.text import read_text_or_empty
-from libshim.model.need import Need, helper_program_need
+from libshim.model.need import Need, helper_program_need, merge_needs
 from libshim.model.target import Distribution
-from libshim.needs.command_literals import FAR, NEAR, CommandLiterals
 from libshim.needs.loading_source import LoadingSource
-from libshim.needs.program_names import can_provide_program, mentions_a_starter
-from libshim.needs.python_source import parse_source_file
+from libshim.needs.program_evidence import ProgramEvidence
 from libshim.needs.self_description import SelfDescription, read_self_description
 
 _MAX_TINY_FILES = 12  # Such a package has one job, so what it starts serves that.
 _MAX_SMALL_FILES = 40  # A larger package is read only if its metadata names a known program.
 _MAX_FILES = 200
-_MIN_SHARE = 0.15  # Of a package's files, so many mention a program that it is about.
 _MIN_IMPORTER_SHARE = 0.05  # Of its files, so many import a package that it is built on.
 _MAX_PREREQUISITES = 2  # A package that starts more programs has a choice of back ends.
-_FIRST_WORD = re.compile(rb"""['"](\w[\w.+-]{1,40})['" ]""")
 _SIDE_PACKAGES = ("tasks", "tools", "fabfile")  # A project's own chores, which a wheel may carry.
-# These ask `git` for the package's version, or fetch something once.
-_SIDE_FILES = re.compile(r"_*(version\w*|setup|conftest|\w*download\w*)_*\.py")
 
 
-class WrappedPrograms:
-    """One package's evidence, each part of which is read only if a question needs it."""
+def list_wrapped_programs(source: LoadingSource) -> list[Need]:
+    """Return a need for each program that a package is of little use without.
 
-    def __init__(self, source: LoadingSource) -> None:
+    Each distribution in a namespace, such as `sphinxcontrib`, is judged by itself.
+    """
+    package = source.package
+    if package.is_standard or package.name in _SIDE_PACKAGES:
+        return []
+    parts = source.installed.list_namespace_parts(package.location)
+    if len(parts) < 2:
+        distribution = source.installed.find_distribution(package.location)
+        return _Wrapper(source, distribution, package.sources).list_needs()
+    needs = []
+    for distribution in parts:
+        files = set(map(str, distribution.files_matching(r"\.py,")))
+        sources = [path for path in package.sources if path in files]
+        needs += _Wrapper(source, distribution, sources).list_needs()
+    return list(merge_needs(needs))
+
+
+class _Wrapper:
+    """One distribution's share of a package, which may exist to wrap a program."""
+
+    def __init__(
+        self, source: LoadingSource, distribution: Distribution | None, sources: Sequence[str]
+    ) -> None:
         self._source = source
+        self._distribution = distribution
+        self._sources = sources
         self._package = source.package
         self._installed = source.installed
         self._knowledge = source.loader.knowledge
         self._rules = self._knowledge.programs
-        self._distribution = source.installed.find_distribution(source.package.location)
 
     def list_needs(self) -> list[Need]:
         """Return a need for each program that the package is of little use without.
 
         It is optional if the package came only to serve one feature of another.
         """
-        if not self._may_be_wrapper():
-            return []
-        known = [name for name in self._candidates if name in self._known]
-        names = list(filter(self._is_subject, known))
-        if not names and self._starting_files and not self._has_native_code:
-            names = list(filter(self._is_unlisted_subject, self._candidates))
-            names = names or self._list_prerequisites(known)
-        groups = self._group(names)
-        groups += [(name,) for name in self._list_embedded() if name not in names]
+        groups = self._list_program_groups() if self._may_be_wrapper() else []
+        for name in self._list_runtimes_of_payload():
+            if not any(name in group for group in groups):
+                groups.append((name,))
         needs = []
         for best, *alternatives in groups:
-            if not (self._is_shipped([best, *alternatives]) or self._description.fetches(best)):
+            if not (self._is_shipped([best, *alternatives]) or self._is_fetched(best)):
                 need = helper_program_need(best, self._package.name, "inferred")
                 required = self._is_installed_for_use
                 needs.append(replace(need, required=required, alternatives=tuple(alternatives)))
@@ -68,23 +80,44 @@ class WrappedPrograms:
 
     def _may_be_wrapper(self) -> bool:
         """Say whether the package is worth parsing, from its size and its metadata."""
-        package = self._package
-        if len(package.sources) > _MAX_FILES or package.is_standard:
-            return False
-        if package.name in _SIDE_PACKAGES or self._lists_back_ends:
+        if len(self._sources) > _MAX_FILES or self._lists_back_ends:
             return False
         if any(map(self._is_announced, self._known)):
             return True
         is_worth_reading = self._is_small or any(map(self._is_demanded, self._known))
-        return is_worth_reading and bool(self._starting_files)
+        return is_worth_reading and self._evidence.starts_programs
+
+    def _list_program_groups(self) -> list[tuple[str, ...]]:
+        """Return the programs that the source names or loads, each with its alternatives."""
+        candidates = self._evidence.candidates
+        known = [name for name in candidates if name in self._known]
+        names = list(filter(self._is_subject, known))
+        if not names and self._evidence.starts_programs and not self._has_native_code:
+            names = self._list_prerequisites(known) or list(
+                filter(self._is_unlisted_subject, candidates)
+            )
+        groups = self._group(names)
+        return groups + [(name,) for name in self._list_embedded() if name not in names]
 
     def _list_embedded(self) -> list[str]:
         """Return the runtimes that the package announces, and finds by a variable to load them."""
         names = []
         for row in self._rules.row:
-            if not (row.variable and self._is_announced(row.names[0])):
-                continue
-            if any(row.variable.encode() in text for text in self._texts.values()):
+            is_announced = row.variable and self._is_announced(row.names[0])
+            if is_announced and self._evidence.contains(row.variable):
+                names.append(row.names[0])
+        return names
+
+    def _list_runtimes_of_payload(self) -> list[str]:
+        """Return the programs that run most of what the package holds, as `java` does PySpark's."""
+        own = self._distribution
+        if not own or not self._sources or own.binaries:
+            return []
+        names = []
+        for row in self._rules.row:
+            files = own.files_matching(rf"{re.escape(row.runs)},") if row.runs else []
+            files = list(filter(self._package.contains, files))
+            if files and _total_size(files) > _total_size(self._sources):
                 names.append(row.names[0])
         return names
 
@@ -106,51 +139,55 @@ class WrappedPrograms:
 
     def _is_subject(self, name: str) -> bool:
         """Say whether the package announces a known program, and uses it."""
-        if not (self._is_announced(name) and (self._is_small or self._is_pervasive(name))):
+        evidence = self._evidence
+        if not (self._is_announced(name) and (self._is_small or evidence.is_pervasive(name))):
             return False
         is_everyday = name in self._rules.everyday_words
-        if not self._starting_files:  # It may hand its command line to another package.
-            return not is_everyday and self._is_used_as_command(name)
-        if not self._is_titled(name) and self._has_native_code:
+        if not evidence.starts_programs:  # It may hand its command line to another package.
+            return not is_everyday and evidence.is_used_as_command(name)
+        if not self._is_titled(name) and (self._has_native_code or self._description.is_pure):
             return False
         if is_everyday and not self._is_titled(name):
-            return name in self._literals.list_started(FAR)
+            return evidence.may_be_started(name)
         if is_everyday or (name in self._rules.also_libraries and self._calls_libraries):
-            return self._is_used_as_command(name)
-        return name in self._literals.words
+            return evidence.is_used_as_command(name)
+        return evidence.is_literal(name)
 
     def _is_unlisted_subject(self, name: str) -> bool:
         """Say whether a small package starts a program that only its own metadata tells of."""
         description = self._description
+        evidence = self._evidence
         if name in self._known or not self._is_small:
             return False
         if name in description.wrapped:
-            return self._is_used_as_command(name)
-        if name in description.name_parts - {description.own_name, self._package.name}:
-            return name in self._literals.list_started(FAR)
-        return name in self._literals.list_started(NEAR) and self._is_pervasive(name)
+            return evidence.is_used_as_command(name)
+        if name in description.name_parts:
+            return evidence.may_be_started(name)
+        is_central = evidence.is_pervasive(name) if self._is_tiny else evidence.is_frequent(name)
+        return evidence.is_surely_started(name) and is_central
 
     def _list_prerequisites(self, known: Iterable[str]) -> list[str]:
         """Return the programs that the package's work rests on, though it is not named for them."""
-        used = list(filter(self._is_used_as_command, known))
+        used = list(filter(self._evidence.is_used_as_command, known))
         has_back_ends = len(self._group(used)) > _MAX_PREREQUISITES
-        names = []
-        for name in used:
-            if self._is_small and self._known[name] & self._description.installed:
-                is_needed = True
-            elif self._is_demanded(name):
-                is_needed = self._is_tiny or self._is_pervasive(name)
-            elif has_back_ends or name in self._rules.everyday_words or not self._is_small:
-                is_needed = False
-            else:
-                is_needed = self._is_tiny or self._is_pervasive(name)
-            if is_needed:
-                names.append(name)
+        names = [name for name in used if self._is_prerequisite(name, has_back_ends)]
         return names if len(self._group(names)) <= _MAX_PREREQUISITES else []
 
-    def _is_used_as_command(self, name: str) -> bool:
-        literals = self._literals
-        return name in literals.list_started(FAR) or name in literals.list_kept_as_commands()
+    def _is_prerequisite(self, name: str, has_back_ends: bool) -> bool:
+        """Say whether the package's work rests on a known program that it uses as a command."""
+        evidence = self._evidence
+        is_everyday = name in self._rules.everyday_words
+        if name in self._rules.only_if_announced:
+            return False
+        if self._known[name] & self._description.installed:
+            return self._is_small or not is_everyday
+        is_stressed = evidence.is_frequent(name) or (self._is_demanded(name) and not is_everyday)
+        if self._is_small and is_stressed and evidence.is_surely_started(name):
+            return True
+        is_plain = not (has_back_ends or is_everyday)
+        if self._is_demanded(name) or (self._is_small and is_plain):
+            return self._is_tiny or evidence.is_pervasive(name)
+        return False
 
     def _group(self, names: Collection[str]) -> list[tuple[str, ...]]:
         """Return one list of alternatives for each of the packages that hold these programs.
@@ -161,7 +198,7 @@ class WrappedPrograms:
         known = [name for name in self._known if name in names]
         for name in (*known, *sorted(set(names).difference(known))):
             choices = self._rules.list_interchangeable(name)
-            choices = tuple(each for each in choices if each in self._literals.words)
+            choices = tuple(filter(self._evidence.is_literal, choices))
             groups.setdefault(self._rules.find_row(choices[0]) or choices[0], choices)
         return list(groups.values())
 
@@ -175,12 +212,17 @@ class WrappedPrograms:
             files += distribution.files_matching(rf"/{filename},")
         return any(re.fullmatch(filename, file.name) and _is_program(file) for file in files)
 
-    def _is_pervasive(self, name: str) -> bool:
-        """Say whether a good share of the package's files mention a program."""
-        any_term = "|".join(map(re.escape, {name.lower(), *self._known.get(name, ())}))
-        word = re.compile(rf"(?<![a-z])({any_term})(?![a-z])".encode())
-        count = sum(1 for text in self._texts.values() if word.search(text.lower()))
-        return count >= _MIN_SHARE * len(self._texts)
+    def _is_fetched(self, name: str) -> bool:
+        """Say whether the package, or a tiny one that it requires, downloads a program itself."""
+        if self._description.fetches(name) or self._evidence.downloads(name):
+            return True
+        own = self._distribution
+        for distribution in self._installed.list_with_dependencies(own)[1:] if own else ():
+            sources = list(map(str, distribution.files_matching(r"\.py,")))
+            is_tiny = len(sources) <= _MAX_TINY_FILES
+            if is_tiny and ProgramEvidence(sources, (), self._knowledge).downloads(name):
+                return True
+        return False
 
     @cached_property
     def _is_installed_for_use(self) -> bool:
@@ -216,59 +258,22 @@ class WrappedPrograms:
 
     @property
     def _is_tiny(self) -> bool:
-        return len(self._package.sources) <= _MAX_TINY_FILES
+        return len(self._sources) <= _MAX_TINY_FILES
 
     @property
     def _is_small(self) -> bool:
-        return len(self._package.sources) <= _MAX_SMALL_FILES
+        return len(self._sources) <= _MAX_SMALL_FILES
 
     @cached_property
     def _description(self) -> SelfDescription:
         return read_self_description(self._package.name, self._distribution)
 
     @cached_property
-    def _texts(self) -> dict[str, bytes]:
-        texts = {}
-        for path in self._package.sources:
-            if _SIDE_FILES.fullmatch(os.path.basename(path)):
-                continue
-            with suppress(OSError):
-                texts[path] = Path(path).read_bytes()
-        return texts
-
-    @cached_property
-    def _starting_files(self) -> list[str]:
-        return [path for path, text in self._texts.items() if mentions_a_starter(text)]
-
-    @cached_property
-    def _candidates(self) -> dict[str, list[str]]:
-        """The quoted words that are known programs or in the metadata, with the files of each."""
-        files_by_word: dict[bytes, list[str]] = {}
-        for path, text in self._texts.items():
-            for quoted in set(_FIRST_WORD.findall(text)):
-                files_by_word.setdefault(quoted, []).append(path)
-        described = self._description.name_parts - {self._description.own_name}
-        described |= self._description.wrapped | self._description.installed
-        candidates = {}
-        for quoted, files in files_by_word.items():
-            name = quoted.decode()
-            if name in self._rules.never_inferred or not (name in self._known or name in described):
-                continue
-            if can_provide_program(name, self._knowledge):
-                candidates[name] = files
-        return candidates
-
-    @cached_property
-    def _literals(self) -> CommandLiterals:
-        """What is done with the literals of the files that may name or start a program."""
-        paths = set(self._starting_files)
-        for name, files in self._candidates.items():
-            if name != self._package.name or name in self._known:
-                paths.update(files)
-        literals = CommandLiterals()
-        for tree in filter(None, map(parse_source_file, paths)):
-            literals.add_file(tree)
-        return literals
+    def _evidence(self) -> ProgramEvidence:
+        description = self._description
+        described = description.name_parts - {description.own_name, self._package.name}
+        described |= description.wrapped | description.installed
+        return ProgramEvidence(self._sources, described, self._knowledge)
 
 
 def _is_built_on(distribution: Distribution, package: str) -> bool:
@@ -280,6 +285,14 @@ def _is_built_on(distribution: Distribution, package: str) -> bool:
         if file.name == "__init__.py" and file.parent.parent == distribution.site_directory:
             return True
     return len(importers) >= max(1, _MIN_IMPORTER_SHARE * len(files))
+
+
+def _total_size(files: Iterable[str | Path]) -> int:
+    total = 0
+    for file in files:
+        with suppress(OSError):
+            total += os.path.getsize(file)
+    return total
 
 
 def _is_compiled(file: Path) -> bool:

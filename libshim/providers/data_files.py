@@ -76,6 +76,9 @@ def find_library_data(name: str, file: Path, loader: Loader) -> LibraryData:
     companions = Store(store).find_dependencies(own.package)
     entries = [own, *filter(None, companions.values())]
     files = merge_entries(entries)
+    for path, target in loader.knowledge.data.links.items():
+        if target in files:
+            files.setdefault(path, files[target])
     data = _select_by_rows(rows, files) if rows else _select_for_overlay(file, own, files)
     data = replace(data, packages=[entry.package for entry in entries if entry.package])
     lacks_a_companion = not all(companions.values())

@@ -123,7 +123,7 @@ class DistroPrefixSource(PrefixSource):
 
     def install(self, downloads: Sequence[Download], store: Store) -> Prefix:
         packages = [download.package for download in downloads]
-        setup_commands = self.provider.loader.knowledge.programs.setup_commands
+        setup_commands = self.provider.loader.knowledge.list_setup_commands()
         return store.install_prefix(
             packages, self._write_archives, self.provider.progress, setup_commands
         )
@@ -179,7 +179,9 @@ class DistroPrefixSource(PrefixSource):
             is_usable = not (is_not_data(other.name) or self.provider.is_glibc_or_driver(other))
             return is_usable and (other.is_for_any_machine or bool(row and row.is_built))
 
-        return list(map(self._make_download, self._graph.with_dependencies([record], has_data)))
+        along = filter(None, map(self._graph.uninstalled.get, row.along if row else ()))
+        records = self._graph.with_dependencies([record, *along], has_data)
+        return list(map(self._make_download, records))
 
     def _make_download(self, record: DistroPackage) -> Download:
         manager = self.provider.manager

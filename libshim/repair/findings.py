@@ -1,7 +1,5 @@
 """Gathers the findings about a target: what is needed, where it resolves, and what is wrong."""
 
-import os
-import shutil
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -10,13 +8,13 @@ from libshim.diagnosis.absent_data import absent_data_findings, vendor_file_find
 from libshim.diagnosis.activation import describe_activation, explain_withheld_links
 from libshim.diagnosis.conflicts import bundled_conflict_findings, toolkit_conflict_findings
 from libshim.diagnosis.driver import CUDA
-from libshim.diagnosis.fonts import font_findings
 from libshim.diagnosis.hints import HintBuilder
 from libshim.diagnosis.installers import wheel_installer
 from libshim.diagnosis.libraries import diagnose_unmet_needs, library_findings
 from libshim.diagnosis.pollution import pollution_findings
 from libshim.diagnosis.python_version import python_version_findings
 from libshim.diagnosis.shim_access import shim_access_findings
+from libshim.host.package_managers import find_manager_programs
 from libshim.loader.linker import is_missing_linker_name, link_time_libraries
 from libshim.loader.need_result import NeedResult
 from libshim.model.findings import Finding, sort_findings
@@ -121,9 +119,6 @@ def _diagnose_consumer(
     findings += missing_program_findings(
         consumer, missing, plan, hints.fix_command, setbacks.offline_hint
     )
-    findings += font_findings(
-        consumer, target_state.loader.knowledge, target_state.request.host.root
-    )
     cuda_version = consumer.built_with.get(CUDA, ())
     if cuda_version:
         cudnn = _cudnn_version(answers)
@@ -184,7 +179,7 @@ def _may_use_distribution(target_state: TargetState) -> bool:
     """Say whether a fix may download with a package manager, as far as shows without running it."""
     if not (target_state.settings.distribution and target_state.target.platform.system == "linux"):
         return False
-    return any(shutil.which(program, path=os.defpath) for program in ("apt-get", "dnf"))
+    return bool(find_manager_programs())
 
 
 def _format_makers_wheel_command(consumer: Consumer, target_state: TargetState) -> str:

@@ -48,12 +48,15 @@ class HelperPlanner:
                 if not plan and find_on_path(need, target_state):
                     continue
                 plan = plan or _find_on_disk(need, consumer, target_state)
-                is_wanted = need.required or (need.is_offered and takes_offers)
+                is_wanted = need.is_fetched(takes_offers)
                 is_in_focus = target_state.scan.is_in_focus(consumer.name)
                 if not plan and is_wanted and is_in_focus and may_download:
                     plan = self._find_download(need, consumer)
                 plans.append(plan or HelperPlan(consumer.name, need))
-        return (*plans, *self._files.plan(target_state, self.pinned, may_download=may_download))
+        plans += self._files.plan(
+            target_state, self.pinned, may_download=may_download, takes_offers=takes_offers
+        )
+        return tuple(plans)
 
     def install(self, plan: HelperPlan, target_state: TargetState) -> None:
         """Install a plan's packages. If they fail, the next plan takes another source's."""

@@ -9,6 +9,7 @@ from libshim.formats.options import format_need
 from libshim.model.findings import Finding, Severity
 from libshim.model.need import Consumer, Need
 from libshim.model.plan import HelperPlan, Plan
+from libshim.needs.used_files import find_system_file
 from libshim.repair.target_state import TargetState
 from libshim.shims.placement import list_placements
 
@@ -19,7 +20,7 @@ def find_on_path(need: Need, target_state: TargetState) -> Path | None:
     The environment's `bin` does not count, since only an activation puts that on `PATH`.
     """
     if need.is_system_file:
-        return Path(need.name) if os.path.exists(need.name) else None
+        return find_system_file(need, target_state.loader)
     host = target_state.request.host
     target = target_state.target
     ours = [place.root for place in list_placements(target, host)]
@@ -55,12 +56,13 @@ def missing_program_findings(
     """Yield a finding for each program or file that a consumer does not find."""
     for need in missing:
         helper_plan = plan.find_helper_plan(consumer.name, need.name)
-        if need.is_system_file:
-            message = f"{consumer.title} looks for `{need.name}`, which this machine lacks."
-            hint = _build_hint(helper_plan, fix_command, offline_hint)
-            yield Finding("missing-data", "error", message, hint, need.names)
-            continue
         severity: Severity = "error" if need.required else "warning"
+        if need.is_system_file:
+            sought = f"{need.serves} in `{need.name}`" if need.serves else f"`{need.name}`"
+            message = f"{consumer.title} looks for {sought}, which this machine lacks."
+            hint = _build_hint(helper_plan, fix_command, offline_hint)
+            yield Finding("missing-data", severity, message, hint, need.names)
+            continue
         verb = "starts" if need.required else "may start"
         message = f"{consumer.title} {verb} the program `{need.name}`, which is not installed."
         hint = _build_hint(helper_plan, fix_command, offline_hint)

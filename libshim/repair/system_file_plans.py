@@ -13,6 +13,7 @@ from libshim.model.need import Need
 from libshim.model.package import Download
 from libshim.model.plan import HelperPlan, Objection
 from libshim.model.system_files import program_at
+from libshim.needs.used_files import find_system_file
 from libshim.repair.target_state import TargetState
 from libshim.store import Prefix, prefix_containing
 
@@ -37,7 +38,12 @@ class SystemFilePlanner:
         self._installed: dict[str, Path] = {}
 
     def plan(
-        self, target_state: TargetState, pinned: Sequence[Prefix], *, may_download: bool
+        self,
+        target_state: TargetState,
+        pinned: Sequence[Prefix],
+        *,
+        may_download: bool,
+        takes_offers: bool,
     ) -> list[HelperPlan]:
         """Return a plan for each file that this machine lacks, or that the last fix gave."""
         plans = []
@@ -51,10 +57,17 @@ class SystemFilePlanner:
                 file = file or self._installed.get(need.name)
                 if file:
                     plans.append(HelperPlan(consumer.name, need, need.name, file))
-                elif not os.path.exists(need.name):
+                elif find_system_file(need, target_state.loader):
+                    continue
+                elif (
+                    may_download
+                    and need.is_fetched(takes_offers)
+                    and _is_in_focus(need, target_state)
+                ):
                     lacking.append(need)
-        if may_download:
-            self._search_indexes([need.name for need in lacking])
+                else:
+                    plans.append(HelperPlan(consumer.name, need))
+        self._search_indexes([need.name for need in lacking])
         return [*plans, *map(self._plan_download, lacking)]
 
     def install(self, plan: HelperPlan, target_state: TargetState) -> None:
@@ -85,13 +98,16 @@ class SystemFilePlanner:
 
     def _plan_download(self, need: Need) -> HelperPlan:
         """Return the plan that takes the next offer for a file, or says why there is none."""
-        search = self._searches.get(need.name)
-        if not search:
-            return HelperPlan(need.owner, need)
+        search = self._searches[need.name]
         if search.offers:
             return HelperPlan(need.owner, need, need.name, downloads=tuple(search.offers[0][1]))
         no_source = Objection("missing-data", "only a distribution has it, and none is in use")
         return HelperPlan(need.owner, need, misses=tuple(search.misses or [no_source]))
+
+
+def _is_in_focus(need: Need, target_state: TargetState) -> bool:
+    """Say whether a need is the user's, a run's, or that of a package that this fix is about."""
+    return need.origin != "inferred" or target_state.scan.is_in_focus(need.owner)
 
 
 def _smallest_first(prefixes: Sequence[Prefix]) -> list[Prefix]:

@@ -44,11 +44,23 @@ def build_helpers(
             helpers[plan.name] = Helper(plan.name, str(plan.file), prefix.packages[0])
             continue
         helpers[plan.name] = _helper_in_prefix(plan.name, plan.file, prefix)
-        siblings = prefix.list_programs_of(prefix.package_of(plan.file))
+        siblings = _list_siblings(plan.file, prefix, rules)
         for name in list_named_programs(consumer.location, siblings):
             if program := prefix.find_program(name):
                 helpers.setdefault(name, _helper_in_prefix(name, program, prefix))
     return tuple(helpers[name] for name in sorted(helpers))
+
+
+def _list_siblings(program: Path, prefix: Prefix, rules: ProgramRules) -> list[str]:
+    """Return the programs of a program's package, and the well-known ones that came with it.
+
+    Debian spreads MariaDB's over four packages.
+    """
+    names = prefix.list_programs_of(prefix.package_of(program))
+    known = set(rules.list_known()).difference(rules.everyday_words, rules.never_inferred)
+    for package in prefix.packages:
+        names += [name for name in prefix.list_programs_of(package) if name in known]
+    return names
 
 
 def build_home_variables(helpers: Iterable[Helper], rules: ProgramRules) -> list[Variable]:

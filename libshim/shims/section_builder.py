@@ -34,7 +34,7 @@ from libshim.shims.installed import Shim
 from libshim.shims.link_builder import LinkBuilder
 from libshim.shims.machines import glibc_needed_by
 from libshim.shims.placement import Placement
-from libshim.shims.system_files import find_system_files
+from libshim.shims.system_files import build_file_variables, find_system_files
 from libshim.shims.vendor_files import VendorFiles, build_vendor_files
 from libshim.store import prefix_containing
 from libshim.store.entries import entry_folder_containing
@@ -378,6 +378,7 @@ class SectionBuilder:
             *self._tool_variables(links),
             *self._prefix_variables(),
             *data_files.variables,
+            *build_file_variables(self.file_plans, self.loader.knowledge.data),
             *self._vendor_files.variables,
         ]
         if linker_scripts:

@@ -4,11 +4,12 @@ import os
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
+from libshim.formats.receipt import Variable
 from libshim.model.names import compile_globs
 from libshim.model.plan import HelperPlan
 from libshim.model.runtime_data import RuntimeDataRules
 from libshim.model.system_files import program_at
-from libshim.providers.data_files import LibraryData
+from libshim.providers.data_files import LibraryData, data_need_name
 from libshim.store import prefix_containing
 
 _MAX_FOLDER_LINKS = 2  # In one path.
@@ -33,6 +34,20 @@ def find_system_files(
             files[plan.name.lstrip("/")] = plan.file
         found[plan.name] = LibraryData(files)
     return found
+
+
+def build_file_variables(plans: Iterable[HelperPlan], rules: RuntimeDataRules) -> list[Variable]:
+    """Return the variables that lead a wheel's own build of a library to the planned files."""
+    variables = []
+    for plan in plans:
+        use = rules.system_files.find_use(plan.name)
+        prefix = prefix_containing(plan.file) if plan.file else None
+        if not (use and plan.file and prefix):
+            continue
+        for name, value in use.variables.items():
+            path = data_need_name(value.format(file=plan.file.relative_to(prefix.root)))
+            variables.append(Variable(name, path, links=(path,)))
+    return variables
 
 
 def _iter_files(root: Path, folder: str, links_left: int) -> Iterator[tuple[str, Path]]:

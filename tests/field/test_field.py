@@ -24,6 +24,23 @@ def test_plain_fix_cures_the_job(workspace, setting, name):
     assert outcome.verdict is Verdict.CURED, outcome.log
 
 
+@pytest.mark.parametrize("name", ["resvg", "midi2audio"])
+def test_plain_fix_supplies_the_data_that_a_package_is_there_to_use(workspace, name):
+    (job,) = [each for each in load_batch("practice") if each.name == name]
+
+    outcome = repair(workspace, job, SETTINGS["bookworm-venv"], installed_libshim())
+
+    assert outcome.verdict is Verdict.CURED, outcome.log
+
+
+def test_plain_fix_supplies_x11_to_a_package_that_is_built_on_tkinter(workspace):
+    (job,) = [each for each in load_batch("fifteenth") if each.name == "customtkinter"]
+
+    outcome = repair(workspace, job, SETTINGS["bookworm-conda"], installed_libshim())
+
+    assert outcome.verdict is Verdict.CURED, outcome.log
+
+
 @pytest.mark.parametrize("name", ONLY_A_RUN_SHOWS)
 def test_a_watched_run_cures_the_job(workspace, name):
     outcome = repair(workspace, JOBS[name], SETTINGS["bookworm-venv"], installed_libshim())

@@ -72,8 +72,7 @@ def test_check_all_raises_no_alarm_in_a_healthy_environment(user):
     done = user.run(installed_libshim(), "check", env)
     assert done.returncode == 0, done.stdout
     assert "error:" not in done.stdout
-    # The second is a prediction from single modules. The imports that it names do work here.
-    expected = ("warning: optional parts of torch", "warning: `import scipy, optree` cannot load")
+    expected = "warning: optional parts of torch"
     warnings = re.findall("^warning: .*", done.stdout, re.MULTILINE)
     assert [line for line in warnings if not line.startswith(expected)] == []
     in_full = user.run(installed_libshim(), "check", env, "--verbose").stdout

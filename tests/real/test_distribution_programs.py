@@ -47,6 +47,19 @@ def test_a_program_finds_its_libraries_and_data_outside_usr(world, repository):
     assert "LD_" not in variables
 
 
+def test_a_well_known_program_of_a_dependency_comes_too_if_the_source_names_it(world, repository):
+    script = b"#!/bin/sh\n"
+    repository.add("toy-client", {"usr/bin/mysqladmin": script, "usr/bin/toyhelp": script})
+    repository.add("toyserver", {"usr/bin/toyserver": script}, depends=["toy-client"])
+    repository.publish()
+    (world.site / "user/__init__.py").write_text("NAMES = ['mysqladmin', 'toyhelp']")
+
+    assert world.fix(needs=["user:bin/toyserver"], offline=False).ok
+
+    code = "import shutil, user; print(*filter(shutil.which, user.NAMES))"
+    assert world.run(world.python, "-c", code).stdout == "mysqladmin\n"
+
+
 def test_conda_serves_when_the_distributions_download_fails(world, repository):
     for file in repository.served.rglob("toy-data*"):
         file.unlink()

@@ -120,6 +120,28 @@ def test_any_order_of_imports_gets_the_newer_cxx_runtime(rivals):
     assert not rivals.fix().changed
 
 
+@pytest.mark.parametrize(
+    ("start", "fails"),
+    [
+        ("import base", False),
+        ("from base import core as other", False),
+        ("from .inner import other", False),
+        ("from . import core; import base", True),
+        ("def later(): import base", True),
+        ("import typing\nif typing.TYPE_CHECKING: import base", True),
+        ("try: import os\nexcept ImportError: import base", True),
+        ("import ctypes; ctypes.CDLL(__path__[0] + '/core.so'); import base", True),
+    ],
+)
+def test_an_order_of_imports_is_judged_by_what_a_package_imports_first(rivals, start, fails):
+    compiled_package(rivals, "base", needs=[SYSTEM_RUNTIME])
+    (rivals.site / "wheel/inner.py").write_text("import wheel, base.core as other")
+    (rivals.site / "wheel/__init__.py").write_text(f"{start}\nfrom . import core")
+    assert bool(python_errors(rivals, "import wheel, native")) == fails
+
+    assert codes(rivals.check()) == (["libstdcxx-too-old"] if fails else [])
+
+
 def test_a_watched_run_cures_the_order_of_imports(rivals):
     session = Session(rivals).given(script="import wheel, native")
 

@@ -1,7 +1,7 @@
 """Which packages are taken to draw, and so are offered a graphics driver."""
 
-import msgspec
 import pytest
+from msgspec.structs import replace
 
 from libshim.knowledge import Knowledge
 from libshim.model.graphics import GraphicsRules
@@ -16,7 +16,7 @@ NVIDIA = "libToyGL_nvidia.so.0"
 def world(world, tmp_path):
     """A world with EGL under other names, since this machine may have the real one."""
     world.knowledge = Knowledge()
-    egl = msgspec.structs.replace(
+    egl = replace(
         world.knowledge.graphics.api[0],
         dispatcher=DISPATCHER,
         software_driver=SOFTWARE,
@@ -56,6 +56,17 @@ def test_only_a_package_that_is_there_to_draw_lacks_a_driver(world, summary, mod
     assert ("missing-data" in codes(report)) == draws
 
 
+@pytest.mark.parametrize("is_linked", [True, False])
+def test_a_package_that_links_a_dispatcher_need_not_say_which_it_draws_with(world, is_linked):
+    (egl,) = world.knowledge.graphics.api
+    world.knowledge.graphics = GraphicsRules((replace(egl, purpose_if_linked="plots"),))
+    install(world, "Fast plots")
+    dispatcher = put(world.home / "lib", DISPATCHER)
+    put(world.site / "user", "libplots.so", needs=[dispatcher] if is_linked else [])
+
+    assert (SOFTWARE in [need.name for need in world.check().needs]) == is_linked
+
+
 def test_nvidias_driver_gets_a_vendor_file_only_where_it_has_none(world, tmp_path):
     install(world, "An offscreen renderer")
     driver = put(tmp_path / "driver", NVIDIA).parent
@@ -81,3 +92,26 @@ print(folder and open(folder + "/vendor.json").read())
 def test_a_copy_of_nvidias_graphics_driver_is_never_linked(world):
     assert not world.knowledge.can_provide("libEGL_nvidia.so.0")
     assert not world.knowledge.can_provide("libGLX_nvidia.so.0")
+
+
+@pytest.mark.parametrize(
+    ("summary", "has_shaders", "is_offered"),
+    [
+        ("A retro game engine", True, True),
+        ("A retro game engine", False, False),
+        ("A kernel for 3D geometry", True, False),
+    ],
+)
+def test_a_package_that_lives_in_a_window_is_offered_a_driver_with_no_display(
+    world, summary, has_shaders, is_offered
+):
+    glx = Knowledge().graphics.api[1]
+    names = {"dispatcher": DISPATCHER, "software_driver": SOFTWARE, "nvidia_driver": NVIDIA}
+    world.knowledge.graphics = GraphicsRules((replace(glx, **names),))
+    install(world, summary)
+    toolkit = 'const char text[] = "glXCreateContext gl_Position";'
+    put(world.site / "user", "libSDL2.so", source=toolkit)
+    if has_shaders:
+        (world.site / "user/core.py").write_text("SHADER = 'gl_Position = corner;'")
+
+    assert ("missing-data" in codes(world.check())) == is_offered

@@ -145,3 +145,64 @@ def test_one_of_many_output_formats_is_not_what_a_package_wraps(world):
     files = {f"part{number}.py": "# latex" for number in range(50)}
     install(world, "converter", source, summary, files)
     assert helpers(world) == []
+
+
+def test_a_package_whose_code_is_mostly_about_git_needs_it(world):
+    calls = [f"subprocess.run(['git', '{word}'])" for word in ("tag", "add", "commit", "push")]
+    source = "\n".join(["import subprocess", *calls])
+    install(world, "bump", source)
+    install(world, "plots", source, files={"figures.py": "# Draws a figure.\n" * 1000})
+    consumers = read_target_state(world.request()).scan.consumers
+    assert [(each.name, each.helpers[0].names) for each in consumers] == [("bump", ("git",))]
+
+
+def test_each_distribution_in_a_namespace_is_judged_by_itself(world):
+    parts = {
+        "frob": {"frob.py": RUNS_FROB},
+        "large": {f"large/{name}": RUNS_FFMPEG for name in FILLER},
+    }
+    for part, files in parts.items():
+        texts = {f"testing/{path}": text for path, text in files.items()}
+        texts[f"testing_{part}-1.dist-info/RECORD"] = "".join(f"{path},,\n" for path in texts)
+        texts[f"testing_{part}-1.dist-info/METADATA"] = f"Name: testing-{part}\nVersion: 1\n"
+        write(world.site, texts)
+    assert helpers(world) == [("frob", True)]
+    assert world.check().findings[0].message.startswith("`testing` starts the program `frob`")
+
+
+@pytest.mark.parametrize(("jar_size", "expected"), [(5000, [("java", True)]), (10, [])])
+def test_a_package_that_is_mostly_a_jar_needs_java(world, jar_size, expected):
+    install(world, "tables", "# Reads tables.\n" * 10, files={"core.jar": "x" * jar_size})
+    assert helpers(world) == expected
+
+
+def test_a_package_that_downloads_its_program_needs_none(world):
+    download = "import tarfile\ntarfile.open(urlopen('https://ffmpeg.org/build.tar'))"
+    install(world, "sound", RUNS_FFMPEG, files={"fetch.py": download})
+    assert helpers(world) == []
+
+
+@pytest.mark.parametrize(
+    ("heading", "expected"), [("Installing", [("frob", True)]), ("Development", [])]
+)
+def test_what_only_a_packages_developers_install_is_no_need(world, heading, expected):
+    install(world, "thing", RUNS_FROB, f"\n## {heading}\n\nRun `apt-get install frob`.")
+    assert helpers(world) == expected
+
+
+@pytest.mark.parametrize(
+    ("summary", "expected"),
+    [("Screenshots with headless Chrome", [("chromium", True)]), ("Shows a report", [])],
+)
+def test_a_browser_is_needed_only_by_a_package_that_announces_it(world, summary, expected):
+    source = "import subprocess\nsubprocess.run(['chromium', '--headless'])"
+    install(world, "pages", source, f"Summary: {summary}")
+    assert helpers(world) == expected
+
+
+def test_a_pure_python_rival_of_a_program_does_not_need_it(world):
+    files = {f"part{number}.py": "# ffmpeg" for number in range(50)}
+    install(world, "films", RUNS_FFMPEG, "Summary: A reader of films, with ffmpeg", files)
+    install(world, "sound", RUNS_FFMPEG, "Summary: A pure Python rival of ffmpeg", files)
+    consumers = read_target_state(world.request()).scan.consumers
+    assert [each.name for each in consumers] == ["films"]

@@ -144,7 +144,7 @@ def _install_prefix(
             with path.open("wb") as file:
                 file.writelines(bundle.read_chunks(archives[package]))
 
-    setup_commands = target_state.loader.knowledge.programs.setup_commands
+    setup_commands = target_state.loader.knowledge.list_setup_commands()
     target_state.store.install_prefix(prefix.packages, write_archives, progress, setup_commands)
     return LockedPrefix(tuple(map(LockedPackage.from_package, prefix.packages)), prefix.libraries)
 

@@ -83,6 +83,7 @@ def test_a_newer_libstdcxx_is_provided_and_a_newer_glibc_only_explained(
     assert codes(world.fix(target=str(library))) == ([code] if code == "glibc-too-old" else [])
 
 
+@pytest.mark.slow
 def test_check_names_the_command_that_repairs_a_package(world):
     package(world, "vision", {"core": ("libGL.so.99",)})
     package(world, "sound", {"core": ()})

@@ -81,6 +81,7 @@ def node(tmp_path):
     return World(tmp_path / "node").install_tensorflow("2.2.0")
 
 
+@pytest.mark.slow
 def test_a_bundle_reproduces_the_fix_and_then_it_is_an_ordinary_one(source, bundle, node, tmp_path):
     before, carried = snapshot(node.env), shutil.copy(bundle, tmp_path)
     rival = cudnn(node.home / "cudnn", "7.6.5") / "libcudnn.so.7.6.5"
@@ -110,6 +111,7 @@ def test_a_bundle_is_the_same_each_time_and_names_no_folder(source, bundle, tmp_
     assert origins["cudnn"].startswith("the archive `cudnn-7.6.5")
 
 
+@pytest.mark.slow
 def test_a_download_leaves_no_address_or_password_in_it(node, tmp_path):
     toolkit(node.home / "cuda", "10.1")
     with serve(tmp_path / "server") as server:
@@ -128,6 +130,7 @@ def test_a_download_leaves_no_address_or_password_in_it(node, tmp_path):
     assert list(store.glob("cudnn-*")) == [download]
 
 
+@pytest.mark.slow
 def test_what_the_exporter_finds_unlinked_travels_too(node, world):
     world.install_tensorflow("2.2.0")
     toolkit(world.home / "cuda", "10.1")
@@ -237,6 +240,7 @@ def test_other_files_are_neither_read_as_bundles_nor_overwritten(source, node, t
     assert "Not a regular file" in str(refusal(node, tmp_path / "pipe"))
 
 
+@pytest.mark.slow
 def test_only_a_sound_fix_is_exported(node, bundle):
     with pytest.raises(LibshimError, match="has no fix"):
         exported(node)

@@ -119,6 +119,7 @@ def test_fix_why_run_activate_and_undo(active):
     assert "is as it was" in active.cli("undo").stdout
 
 
+@pytest.mark.slow
 def test_why_says_where_the_search_was_cut_short(active):
     deep = active.home / "a/b/c/d/e/f/g/h/i"
     deep.mkdir(parents=True)
@@ -178,6 +179,7 @@ def test_a_terminal_is_asked_before_a_download(active, reply, status):
     assert active.has_gpu() == (status == 0)
 
 
+@pytest.mark.slow
 def test_explain_reads_a_file_and_exits_0(world):
     done = world.cli("explain", FIXTURES / "logs/cudnn-in-home-dir.txt", "--json")
     document = json.loads(done.stdout)
@@ -189,6 +191,7 @@ def test_explain_reads_a_file_and_exits_0(world):
     assert world.cli("explain").stdout.startswith("Nothing in this log is known")
 
 
+@pytest.mark.slow
 def test_version_and_help(world):
     assert world.cli("--version").stdout == f"libshim {libshim.__version__}\n"
     asked, bare, group = world.cli("-h"), world.cli(), world.cli("store")
@@ -205,6 +208,7 @@ def test_starting_imports_nothing_heavy(world):
     assert packages & {"typer", "pydantic", "rich", "requests", "elftools", "msgspec"} == {"typer"}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("shell", "script"),
     [
@@ -249,6 +253,7 @@ def test_an_error_keeps_its_status_when_it_cannot_be_written(world, streams):
     assert (done.returncode, "Traceback" in done.stderr) == (2, False)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("streams", [">&- 2> /dev/full", "<&- >&- 2>&-"])
 def test_a_fix_needs_nowhere_to_write(active, streams):
     assert redirected(active, f"fix --offline {streams}").returncode == 0
@@ -299,6 +304,7 @@ def test_export_and_prune_as_json(active):
         assert (entry["package"], document["freed"] > 0) == ("cudnn", True)
 
 
+@pytest.mark.slow
 def test_the_python_api(active, monkeypatch):
     monkeypatch.setenv("HOME", str(active.home))
     monkeypatch.delenv("XDG_DATA_HOME", raising=False)

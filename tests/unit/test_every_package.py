@@ -28,6 +28,7 @@ def test_a_name_that_is_certain_to_stop_the_import_is_an_error_and_is_fixed(worl
     assert imports(world, "audio")
 
 
+@pytest.mark.slow
 def test_one_features_library_is_named_and_is_fixed_only_when_asked_for_by_any_name(world):
     files = {f"suite/part{number}.py": "" for number in range(20)}
     files["suite/__init__.py"] = ""
@@ -93,6 +94,7 @@ def test_a_module_for_another_python_is_passed_over(world):
     assert world.check().findings == ()
 
 
+@pytest.mark.slow
 def test_a_library_that_lacks_a_symbol_is_reported_and_is_no_candidate(world):
     extension(world, "audio")
     lacking = put(world.home / "a", SND, source="int snd_other;")
@@ -153,6 +155,7 @@ def test_a_remembered_verdict_ends_with_any_change_to_what_it_rested_on(world):
     assert [finding.names for finding in world.check().findings] == [("libnew.so.9",)]
 
 
+@pytest.mark.slow
 def test_the_report_names_the_environment_and_its_limits_and_why_knows_a_sound_package(world):
     install(world, "packer", {"packer.py": "import ctypes; ctypes.CDLL('libz.so.1')"})
     lines = world.cli("check", world.env).stdout.splitlines()

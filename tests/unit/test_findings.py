@@ -191,6 +191,7 @@ def test_a_ptxas_of_another_cuda_counts_as_missing(healthy, version, fits):
     assert report.ok
 
 
+@pytest.mark.slow
 def test_a_dependency_that_only_this_shell_provides_is_made_permanent(world):
     world.install_tensorflow("2.16.1")
     cudnn(toolkit(world.site / "tensorflow", "12.3", without=["nvJitLink"]), "8.9.7")

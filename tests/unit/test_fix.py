@@ -43,6 +43,7 @@ def test_check_names_the_one_missing_library_and_where_it_is(university):
     assert snapshot_without_cache(university.directory) == before
 
 
+@pytest.mark.slow
 def test_a_fix_needs_no_variable_and_undo_restores_the_tree(university):
     university.as_conda()
     before = snapshot(university.env)
@@ -178,6 +179,7 @@ def test_a_nodes_own_disk_is_copied_when_the_environment_is_shared(university):
     assert university.loaded()["libcudnn.so.7"].parent == university.cudnn
 
 
+@pytest.mark.slow
 def test_flags_are_remembered_until_undo(world):
     world.install_tensorflow("2.2.0")
     far = cudnn(toolkit(world.directory / "far/away", "10.1"), "7.6.5")
@@ -192,6 +194,7 @@ def test_flags_are_remembered_until_undo(world):
     assert not world.fix().ok
 
 
+@pytest.mark.slow
 def test_xla_is_pointed_at_ptxas_and_libdevice_and_keeps_the_users_flags(tmp_path):
     world = World(tmp_path, name="my env").install_tensorflow("2.13.1")
     root = xla_tools(world.home / "cuda", "11.8.89")
@@ -256,6 +259,7 @@ def test_a_damaged_receipt_is_reported_and_rebuilt_with_the_same_files(world, da
     }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("pattern", ["*/receipt.json", "ledger.json"])
 def test_a_record_from_a_newer_version_is_refused_and_left(university, pattern):
     university.fix()
@@ -277,6 +281,7 @@ def test_awkward_paths_work(tmp_path, name):
     assert world.has_gpu(LC_ALL="C")
 
 
+@pytest.mark.slow
 def test_a_moved_environment_keeps_working(university):
     toolkit(university.site / "nvidia/all/lib", "10.1")
     university.fix()

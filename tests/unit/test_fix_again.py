@@ -31,6 +31,7 @@ def test_the_latest_search_wins_and_repeating_it_changes_nothing(world):
     assert not world.fix().changed
 
 
+@pytest.mark.slow
 def test_a_cure_for_one_shell_survives_a_fix_from_another(world):
     good, old = cudnn(world.site / "tensorflow", "8.6.0"), cudnn(world.directory / "old", "8.0.4")
     world.variables["LD_LIBRARY_PATH"] = str(old)
@@ -41,6 +42,7 @@ def test_a_cure_for_one_shell_survives_a_fix_from_another(world):
     assert cudnn_folder(world, LD_LIBRARY_PATH=old) == good
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("mode", ["auto", "symlink"])
 def test_prune_does_not_take_the_only_copy(world, mode):
     original = cudnn(world.home / "cudnn", "8.6.0")
@@ -52,6 +54,7 @@ def test_prune_does_not_take_the_only_copy(world, mode):
     assert world.has_gpu()
 
 
+@pytest.mark.slow
 def test_prune_spares_a_shim_that_a_newer_version_registered(world):
     cudnn(world.home / "cudnn", "8.6.0")
     world.fix(link_mode="copy")
@@ -68,6 +71,7 @@ def test_a_mistyped_need_is_not_remembered(world):
     assert world.fix().ok
 
 
+@pytest.mark.slow
 def test_the_larger_jit_cache_survives_a_fix_on_a_login_node(world):
     cudnn(world.home / "cudnn", "8.6.0")
     world.fix(capabilities=["9.0"])
@@ -82,6 +86,7 @@ def test_check_knows_when_the_hook_is_turned_off(world):
     assert codes(world.check()) == ["lib-not-on-path", "stale-shim"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("pointer", ["garbage", "0123456789"])
 def test_prune_spares_a_shim_whose_pointer_is_damaged(world, pointer):
     cudnn(world.home / "cudnn", "8.6.0")
@@ -92,6 +97,7 @@ def test_prune_spares_a_shim_whose_pointer_is_damaged(world, pointer):
     assert world.has_gpu()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("text", ["\0", "x" * 5000])
 def test_a_receipt_with_an_impossible_path_counts_as_damaged(world, text):
     cudnn(world.home / "cudnn", "8.6.0")

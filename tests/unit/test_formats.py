@@ -27,6 +27,7 @@ def test_a_configuration_file(version, world):
     assert settings.python_indexes == ("https://example.org/simple",)
 
 
+@pytest.mark.slow
 def test_an_installed_shim_loads_and_can_be_checked_fixed_and_undone(version, world):
     before = snapshot(world.env)
     replay(world, version / "files.json")

@@ -49,6 +49,7 @@ def test_a_lazy_import_fires_when_the_module_is_first_used(fixed):
     assert python(fixed, code) == "False\nTrue"
 
 
+@pytest.mark.slow
 def test_start_up_imports_nothing_else(fixed):
     listing = "import sys; print(*sys.modules)"
     with_hook = set(python(fixed, listing).split())
@@ -62,6 +63,7 @@ def test_it_can_be_turned_off(fixed):
     assert fixed.has_gpu(LIBSHIM_DISABLE="0")
 
 
+@pytest.mark.slow
 def test_an_upgrade_with_the_same_needs_goes_on_working_with_advice(fixed):
     fixed.install_tensorflow("2.3.0")
     assert fixed.has_gpu(advice="GPU packages have changed; run `libshim fix")
@@ -105,6 +107,7 @@ def test_another_copy_of_the_package_is_not_served(fixed):
     assert python(fixed, f"import tensorflow; {MAPPED}") == "False"
 
 
+@pytest.mark.slow
 def test_a_running_job_keeps_its_generation(fixed):
     (first,) = fixed.env.glob(".libshim/*/for/tensorflow/libcudnn.so.7")
     other = cudnn(fixed.directory / "other", "7.6.4")

@@ -391,6 +391,7 @@ def test_a_large_channel_is_read_once(ask, server, tmp_path):
     assert newest_and_readings(XDG_CACHE_HOME=str(index)) == (first, 3)  # It cannot be made.
 
 
+@pytest.mark.slow
 def test_the_manifest_check_fails_on_a_package_that_lacks_a_file(server, tmp_path):
     server.add_conda("libffi", "3.3", {"lib/libffi.so.7": b""})
     server.add_wheel("nvidia-cublas-cu12", "12.3.4.1", {"lib/libcublas.so.12": b""})

@@ -92,6 +92,7 @@ def test_a_mistake_names_the_file_the_key_and_what_was_expected(tmp_path, text, 
         knowing(tmp_path).family_of("libz.so.1")
 
 
+@pytest.mark.slow
 def test_a_mistake_is_the_users_error_and_does_not_prevent_an_undo(world):
     toy_packages.write(world.home, {"m/mine.toml": "nonsense"})
     for folder, words in (("m", "mine.toml"), ("absent", "cannot read the folder")):

@@ -16,6 +16,7 @@ def plan(world, **flags):
     return sources(world.fix(dry_run=True, **flags))
 
 
+@pytest.mark.slow
 def test_search_beats_the_environment_which_beats_the_disk_which_beats_the_home(world):
     world.install_tensorflow("2.2.0")
     named = world.directory / "named"
@@ -144,6 +145,7 @@ def tf24(world):
     return world
 
 
+@pytest.mark.slow
 def test_an_allowed_alias_is_delivered_and_reported(tf24):
     report = tf24.fix(offline=False, yes=False)
 

@@ -44,6 +44,7 @@ def test_a_library_that_fails_the_import_changes_nothing_or_gives_way(world, fau
     assert imports(world, "audio")
 
 
+@pytest.mark.slow
 def test_the_one_good_mixture_is_found(world):
     extension(world, "audio")
     base = toy("libbase.so.9", source="int base(void) { return 1; }")
@@ -67,6 +68,7 @@ def test_a_dependency_that_uses_its_users_symbols_loads_with_it(world):
     assert world.run(world.python, "-c", "import audio").stderr == ""
 
 
+@pytest.mark.slow
 def test_a_file_that_fails_one_package_still_serves_another(world):
     extension(world, "audio")
     opener(world, "mixer", SND)
@@ -76,6 +78,7 @@ def test_a_file_that_fails_one_package_still_serves_another(world):
     assert imports(world, "mixer")
 
 
+@pytest.mark.slow
 def test_a_package_that_lacks_one_of_two_libraries_gets_neither_and_blocks_nobody(world):
     both = "import ctypes\nctypes.CDLL('libsnd.so.9')\nctypes.CDLL('libnone.so.9')"
     install(with_tensorflow(world), "audio", {"audio.py": both})
@@ -85,6 +88,7 @@ def test_a_package_that_lacks_one_of_two_libraries_gets_neither_and_blocks_nobod
     assert world.has_gpu()
 
 
+@pytest.mark.slow
 def test_a_download_that_needs_consent_holds_up_only_its_own_package(world, channel):
     opener(with_tensorflow(world), "audio", SND)
     channel.add_conda("snd", "1", {f"lib/{SND}": toy(SND).read_bytes()})
@@ -106,6 +110,7 @@ def test_a_download_that_fails_holds_up_only_its_own_package(world, channel, tmp
     assert (imports(world, "uses_img"), imports(world, "uses_snd")) == (True, False)
 
 
+@pytest.mark.slow
 def test_a_missing_python_module_does_not_refute_the_library(world):
     install(world, "audio", {"audio/__init__.py": "import nothing\nfrom . import core"})
     extension(world, "audio/core")
@@ -118,6 +123,7 @@ def test_a_missing_python_module_does_not_refute_the_library(world):
     assert world.cli("verify", world.env).returncode == 1
 
 
+@pytest.mark.slow
 def test_a_seeming_probe_that_stops_the_import_is_fixed(world):
     source = """
 import ctypes

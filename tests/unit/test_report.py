@@ -30,6 +30,7 @@ def inline(text):
     return [child for token in PARSER.parse(text) for child in token.children or ()]
 
 
+@pytest.mark.slow
 def test_the_page_says_what_is_missing_and_nothing_of_the_person(tmp_path):
     world = World(tmp_path, name="home/<b>[x](y)`z").install_tensorflow("2.2.0")
     folder = toolkit(tmp_path / f"scratch/jdoe_{platform.node()}", "10.1")

@@ -30,6 +30,7 @@ def activated(world, shell, target, *lines, **variables):
     return run_session(COMMANDS[shell], session, world.home, **variables)
 
 
+@pytest.mark.slow
 def test_a_python_that_starts_no_hook_gets_what_the_system_lacks(world):
     package(world, "vision", {"core": ("libGL.so.99",)}, "load('core')")
     package(world, "squeeze", {})

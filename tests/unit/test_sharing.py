@@ -30,6 +30,7 @@ def exported(world):
     return {path.name for path in (world.env / ".libshim" / generation / "exported").iterdir()}
 
 
+@pytest.mark.slow
 def test_a_contested_name_stays_private_and_each_package_keeps_its_own(world):
     packages.torch(world)
     report = world.fix()
@@ -56,6 +57,7 @@ def test_the_other_packages_copy_is_not_loaded_until_it_is_imported(world):
     assert "libcusparse.so.12.6" not in maps
 
 
+@pytest.mark.slow
 def test_pytorch_installed_afterwards_loses_nothing_and_nor_does_tensorflow(world):
     world.fix()
     packages.torch(world)
@@ -64,6 +66,7 @@ def test_pytorch_installed_afterwards_loses_nothing_and_nor_does_tensorflow(worl
     assert world.has_gpu(advice="GPU packages have changed")
 
 
+@pytest.mark.slow
 def test_the_copy_of_a_pytorch_that_was_replaced_is_forgotten(world):
     packages.torch(world)
     world.fix()
@@ -82,6 +85,7 @@ def test_a_family_that_cannot_repeat_is_left_to_a_newcomer(world):
     assert [name for name, file in loaded.items() if not file] == ["libcudnn.so.8"]
 
 
+@pytest.mark.slow
 def test_a_file_that_satisfies_both_is_shared(world):
     wheel = packages.torch(world, "12.4", "12.3.1.170")
     report = world.fix()
@@ -90,6 +94,7 @@ def test_a_file_that_satisfies_both_is_shared(world):
     assert answers(world, "tensorflow, torch") == ["3", "3"]
 
 
+@pytest.mark.slow
 def test_where_no_order_helps_the_finding_says_so(world):
     packages.ctranslate2(world)
     cudnn(toolkit(world.home / "cuda-11.8", "11.8"), "8.6.0")

@@ -98,6 +98,7 @@ def test_its_own_headers_serve_only_with_their_release_of_nvrtc(world):
     assert of_headers(world.check()) == ["info"]
 
 
+@pytest.mark.slow
 def test_names_with_no_version_get_the_builds_own_release(world):
     version = "\nmajor = '2'\ncuda_version = '11.8'\n"
     packages.write(world.site / "paddle", {"__init__.py": "", "version/__init__.py": version})
@@ -318,6 +319,7 @@ print(bool(provider.build()))
 """
 
 
+@pytest.mark.slow
 def test_tensorrt_10_comes_from_an_index_that_has_its_wheels(world):
     files = tensorrt_10(world)
     with serve(world.directory / "server") as server:
@@ -329,6 +331,7 @@ def test_tensorrt_10_comes_from_an_index_that_has_its_wheels(world):
     assert output(world, LOADS_TENSORRT) == "True"
 
 
+@pytest.mark.slow
 def test_tensorrt_10_is_otherwise_installed_as_the_hint_says(world):
     files = tensorrt_10(world)
     with serve(world.directory / "server") as server:

@@ -139,6 +139,7 @@ def test_a_cut_connection_is_resumed(scene, ranges, suffix):
     assert scene.starts() == [0, 300_000]
 
 
+@pytest.mark.slow
 def test_reading_stops_at_the_last_wanted_member(scene):
     files = {"lib/libcudnn.so.8": CODE, "lib/libcudnn_static.a": bytes(100_000)}
     path = archives.conda_package(scene.server.root, "cudnn", "8", files, suffix=".tar.bz2")

@@ -90,6 +90,11 @@ class Knowledge:
         return load_manifest_file(self.directory / "drivers.toml", DriverFacts)
 
     @cached_property
+    def known_programs(self) -> dict[str, set[str]]:
+        """Each program that a manifest names, with the words that show a text to be about it."""
+        return self.programs.list_known()
+
+    @cached_property
     def data(self) -> RuntimeDataRules:
         return load_manifest_file(self.directory / "data.toml", RuntimeDataRules)
 
@@ -143,7 +148,7 @@ class Knowledge:
 
     def list_setup_commands(self) -> list[tuple[str, str]]:
         """Return the scripts that stand in for install scripts, each with its file."""
-        return [*self.data.list_link_commands(), *self.programs.setup_commands]
+        return [*self.data.list_link_commands(), *self.programs.setup.items()]
 
     def can_provide(self, name: str) -> bool:
         """Say whether libshim may provide a library: it is not the driver's or glibc's."""

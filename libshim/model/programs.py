@@ -38,10 +38,6 @@ class ProgramRules(ManifestTable, frozen=True):
         """Return the row that names a program, if there is one."""
         return next((row for row in self.row if name in row.names), None)
 
-    @property
-    def setup_commands(self) -> list[tuple[str, str]]:
-        return list(self.setup.items())
-
     def list_known(self) -> dict[str, set[str]]:
         """Return each program that is named here, with the words that show a text to be about it.
 

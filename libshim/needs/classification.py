@@ -42,8 +42,8 @@ def _means_a_program(need: Need, loader: Loader, owners: NeedOwners | None) -> b
         return False
     if owners and owners.asks_for_library(need.owner, word):
         return False
-    rules = loader.knowledge.programs
-    if word in rules.list_known() and word not in rules.also_libraries:
+    knowledge = loader.knowledge
+    if word in knowledge.known_programs and word not in knowledge.programs.also_libraries:
         return True
     # Among all of an environment's packages, some have any word in their source by chance.
     return bool(owners and need.owner and owners.list_starters(need.owner, word))

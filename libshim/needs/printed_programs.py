@@ -49,7 +49,7 @@ def list_printed_misses(
 ) -> list[MissedLibrary]:
     """Return a miss for each absent program that a command's output names, and its log does not."""
     names = _find_names(_MESSAGES, output)
-    known = loader.knowledge.programs.list_known()
+    known = loader.knowledge.known_programs
     for word in _find_names(_VAGUE_MESSAGES, output):  # Prose may give a name a capital.
         names += [name for name in dict.fromkeys([word, word.lower()]) if name in known][:1]
     for row in loader.knowledge.programs.row:

@@ -31,7 +31,7 @@ class ProgramEvidence:
         self._sources = sources
         self._described = described  # The words of its metadata that may be programs' names.
         self._knowledge = knowledge
-        self._known = knowledge.programs.list_known()
+        self._known = knowledge.known_programs
 
     @property
     def candidates(self) -> list[str]:

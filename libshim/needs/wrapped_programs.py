@@ -252,9 +252,9 @@ class _Wrapper:
         """Whether the package has a core of its own, so that other programs only add to it."""
         return self._calls_libraries or any(map(_is_compiled, self._package.executables))
 
-    @cached_property
+    @property
     def _known(self) -> dict[str, set[str]]:
-        return self._rules.list_known()
+        return self._knowledge.known_programs
 
     @property
     def _is_tiny(self) -> bool:

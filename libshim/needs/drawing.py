@@ -17,8 +17,8 @@ from libshim.needs.dlopen_calls import DlopenCall
 from libshim.needs.loading_source import LoadingSource
 from libshim.needs.package_contents import (
     any_binary_matches,
+    any_file_matches,
     any_source_matches,
-    has_text,
     is_described_as,
     list_shipped_binaries,
 )
@@ -29,7 +29,8 @@ DRAWING_IN_A_WINDOW = "drawing in a window"
 def find_graphics_apis(source: LoadingSource) -> list[GraphicsApi]:
     """Return the ways in which a package draws.
 
-    It has a module for one, or else says that it is for drawing and names the dispatcher.
+    It has a module for one, or it says that it is for drawing and names or links the dispatcher,
+    or it fills a window with its own shaders.
     """
     package = source.package
     if source.loader.target.platform.system != "linux" or package.is_standard:
@@ -41,8 +42,8 @@ def find_graphics_apis(source: LoadingSource) -> list[GraphicsApi]:
         # One that draws with EGL will use the same functions in a window.
         has_purpose |= any(api.dispatcher in earlier.companions for earlier in apis)
         is_announced = has_purpose and _names_dispatcher(api, source)
-        is_announced = is_announced or _is_built_on(api, source)
-        if api.module in modules or is_announced or _lives_in_a_window(api, source):
+        is_announced = is_announced or _links_dispatcher_to_draw(api, source)
+        if api.module in modules or is_announced or _draws_in_a_window(api, source):
             apis.append(api)
     return apis
 
@@ -60,7 +61,7 @@ def iter_drawing_calls(apis: Sequence[GraphicsApi], source: LoadingSource) -> It
             names.append(api.dispatcher)
         if not has_own_driver(api, source.loader):
             names.append(api.software_driver)
-        is_essential = has_headless_gl or not api.needs_display or _lives_in_a_window(api, source)
+        is_essential = has_headless_gl or not api.needs_display or _draws_in_a_window(api, source)
         for name in names:
             yield DlopenCall(
                 (name,),
@@ -103,7 +104,7 @@ def _names_dispatcher(api: GraphicsApi, source: LoadingSource) -> bool:
     return any_binary_matches(source.package.libraries.values(), pattern)
 
 
-def _is_built_on(api: GraphicsApi, source: LoadingSource) -> bool:
+def _links_dispatcher_to_draw(api: GraphicsApi, source: LoadingSource) -> bool:
     """Say whether a package is there to draw, in whatever way, and links this dispatcher."""
     if not (api.purpose_if_linked and is_described_as(source, api.purpose_if_linked)):
         return False
@@ -114,7 +115,7 @@ def _is_built_on(api: GraphicsApi, source: LoadingSource) -> bool:
     return False
 
 
-def _lives_in_a_window(api: GraphicsApi, source: LoadingSource) -> bool:
+def _draws_in_a_window(api: GraphicsApi, source: LoadingSource) -> bool:
     """Say whether a package is there to show a window, and fills that with shaders of its own.
 
     SDL and Qt have shaders too, and draw without a driver where there is none.
@@ -124,7 +125,6 @@ def _lives_in_a_window(api: GraphicsApi, source: LoadingSource) -> bool:
         return False
     is_toolkit = compile_globs(window.toolkits).match
     own = [file for file in list_shipped_binaries(source) if not is_toolkit(file.name)]
-    has_shaders = any_binary_matches(own, window.shader) or any_source_matches(
-        source, window.shader
-    )
-    return has_shaders and has_text(source, window.context)
+    if not (any_binary_matches(own, window.shader) or any_source_matches(source, window.shader)):
+        return False
+    return any_file_matches(source, window.context)

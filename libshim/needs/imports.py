@@ -1,4 +1,4 @@
-"""How a package's own source imports its extension modules."""
+"""How a package's own source imports modules, such as its extension modules."""
 
 import ast
 from collections.abc import Collection, Iterator

@@ -24,7 +24,7 @@ def list_shipped_binaries(source: LoadingSource) -> list[Path]:
     return list(dict.fromkeys([*source.package.libraries.values(), *grafted]))
 
 
-def has_text(source: LoadingSource, pattern: str) -> bool:
+def any_file_matches(source: LoadingSource, pattern: str) -> bool:
     """Say whether a package's source, its binaries or their names match a pattern."""
     binaries = list_shipped_binaries(source)
     if any(re.search(pattern, file.name) for file in binaries):

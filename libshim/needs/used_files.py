@@ -13,7 +13,7 @@ from libshim.loader.target_loader import Loader
 from libshim.model.need import Need, system_file_need
 from libshim.model.runtime_data import SystemFileUse
 from libshim.needs.loading_source import LoadingSource
-from libshim.needs.package_contents import has_text, is_described_as
+from libshim.needs.package_contents import any_file_matches, is_described_as
 from libshim.overlay import overlay_library
 
 
@@ -53,7 +53,7 @@ def _is_used(use: SystemFileUse, source: LoadingSource) -> bool:
     # conda installs what a package needs, and its builds look in the environment.
     if not distribution or distribution.installer == "conda":
         return False
-    if not (is_described_as(source, use.purpose) and has_text(source, use.sign)):
+    if not (is_described_as(source, use.purpose) and any_file_matches(source, use.sign)):
         return False
     if not use.own_copy:
         return True

@@ -67,12 +67,12 @@ class _Wrapper:
         It is optional if the package came only to serve one feature of another.
         """
         groups = self._list_program_groups() if self._may_be_wrapper() else []
-        for name in self._list_runtimes_of_payload():
+        for name in self._list_interpreters():
             if not any(name in group for group in groups):
                 groups.append((name,))
         needs = []
         for best, *alternatives in groups:
-            if not (self._is_shipped([best, *alternatives]) or self._is_fetched(best)):
+            if not (self._is_shipped([best, *alternatives]) or self._downloads(best)):
                 need = helper_program_need(best, self._package.name, "inferred")
                 required = self._is_installed_for_use
                 needs.append(replace(need, required=required, alternatives=tuple(alternatives)))
@@ -108,7 +108,7 @@ class _Wrapper:
                 names.append(row.names[0])
         return names
 
-    def _list_runtimes_of_payload(self) -> list[str]:
+    def _list_interpreters(self) -> list[str]:
         """Return the programs that run most of what the package holds, as `java` does PySpark's."""
         own = self._distribution
         if not own or not self._sources or own.binaries:
@@ -212,7 +212,7 @@ class _Wrapper:
             files += distribution.files_matching(rf"/{filename},")
         return any(re.fullmatch(filename, file.name) and _is_program(file) for file in files)
 
-    def _is_fetched(self, name: str) -> bool:
+    def _downloads(self, name: str) -> bool:
         """Say whether the package, or a tiny one that it requires, downloads a program itself."""
         if self._description.fetches(name) or self._evidence.downloads(name):
             return True
